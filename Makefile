@@ -1,0 +1,45 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: demo test test-py39 test-cluster lint bench reference servers clean
+
+demo: $(VENV)/.product servers
+	$(BIN)/rusage-exporter demo
+
+test: lint servers
+	$(BIN)/pytest
+
+test-py39:
+	python="$$(scripts/find-python 3.9)" && $(MAKE) test PYTHON="$$python" VENV=.venv-3.9
+
+test-cluster: $(VENV)/.development servers
+	$(BIN)/pytest --capture=no --verbose tests/cluster
+
+lint: $(VENV)/.development
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/.development
+	$(BIN)/python -m tests.benchmarks.node_scrape
+
+reference: $(VENV)/.development
+	$(BIN)/python scripts/write_reference.py
+
+servers:
+	@scripts/install-servers
+
+$(BIN)/pip:
+	scripts/make-venv "$(PYTHON)" "$(VENV)"
+
+$(VENV)/.product: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/.development: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@
+
+clean:
+	rm -rf .venv .venv-3.9 dist .hypothesis .mypy_cache .pytest_cache .ruff_cache

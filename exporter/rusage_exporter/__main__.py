@@ -1,0 +1,5 @@
+import sys
+
+from rusage_exporter.cli.main import main
+
+sys.exit(main())

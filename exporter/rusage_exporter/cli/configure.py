@@ -1,0 +1,69 @@
+"""Makes Settings from defaults, the configuration file and flags. The later of these wins."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from rusage_exporter.cli.errors import UsageError
+from rusage_exporter.cli.options import BY_COMMAND, Option
+from rusage_exporter.settings import Settings
+
+
+def describe(option: Option) -> str:
+    return option.help + (" Repeatable." if option.repeatable else "")
+
+
+def add_flags(parser: argparse.ArgumentParser, command: str) -> None:
+    parser.add_argument(
+        "--config.file", dest="config_file", metavar="FILE", help="YAML with these flags as keys."
+    )
+    for option in BY_COMMAND[command]:
+        shape: dict[str, Any] = {"action": "append_const", "const": "true"}
+        text = describe(option)
+        if option.metavar:
+            shape = {"action": "append", "metavar": option.metavar}
+            text += f" Default: {option.default}" if option.default else ""
+        parser.add_argument(f"--{option.flag}", dest=option.field, help=text, **shape)
+
+
+def settings_from(arguments: argparse.Namespace) -> Settings:
+    in_file = {}
+    if arguments.config_file is not None:
+        # Imported here so that a node without a configuration file does not load PyYAML.
+        from rusage_exporter.cli import config_file
+
+        in_file = config_file.read(arguments.config_file, arguments.command)
+    fields: dict[str, Any] = {}
+    for option in BY_COMMAND[arguments.command]:
+        defaults = [] if option.default is None else [(option.default, "default")]
+        flags = [(text, f"--{option.flag}") for text in getattr(arguments, option.field) or ()]
+        # The file is checked even where a flag overrides it.
+        from_file = _parse(option, in_file.get(option.flag, defaults))
+        parsed = _parse(option, flags) or from_file
+        if option.repeatable:
+            fields[option.field] = tuple(dict.fromkeys(parsed))
+        elif parsed:
+            fields[option.field] = parsed[-1]
+    settings = Settings(**fields)
+    _check(settings)
+    return settings
+
+
+def _parse(option: Option, texts: list[tuple[str, str]]) -> list[object]:
+    parsed = []
+    for text, where in texts:
+        try:
+            parsed.append(option.parse(text))
+        except ValueError as error:
+            raise UsageError(f"{where}: {error}; found {text!r}") from error
+    return parsed
+
+
+def _check(settings: Settings) -> None:
+    addresses = dict(settings.node_targets)
+    for name, address in settings.node_targets:
+        if address != addresses[name]:
+            raise UsageError(f"node.target: {name} is both {address} and {addresses[name]}")
+    if len(settings.schedulers) > 1 and settings.schedulers & {"auto", "none"}:
+        raise UsageError("scheduler: auto and none each stand alone")

@@ -1,0 +1,62 @@
+"""The `rusage-exporter` command."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from rusage_exporter import __version__
+from rusage_exporter.cli import configure
+from rusage_exporter.cli.errors import CommandError, UsageError
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="rusage-exporter",
+        description="Prometheus exporter for the jobs and daemons of batch clusters.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def add(name: str, purpose: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+
+    configure.add_flags(add("node", "Serve the usage of this machine's jobs."), "node")
+    configure.add_flags(add("controller", "Serve job totals and daemon memory."), "controller")
+
+    bundle = add("bundle", "Write the alert rules, runbooks and dashboard into a directory.")
+    bundle.add_argument("directory", metavar="DIR")
+    bundle.add_argument("--force", action="store_true", help="Overwrite files that differ.")
+
+    demo = add("demo", "Run the whole system on loopback, with no scheduler and no root.")
+    demo.add_argument(
+        "--speedup",
+        type=int,
+        default=120,
+        metavar="N",
+        help="Divide every window of the rules by N, from 1 to 300. Default: %(default)s",
+    )
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    # Imported by name, so that a node loads none of the other commands' libraries.
+    command = importlib.import_module(f"rusage_exporter.cli.{arguments.command}")
+    try:
+        command.run(arguments)
+        sys.stdout.flush()
+    except (UsageError, CommandError) as error:
+        print(f"rusage-exporter {arguments.command}: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except BrokenPipeError:
+        # As with `--once | head`. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0

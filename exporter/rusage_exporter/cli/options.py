@@ -1,0 +1,207 @@
+"""Every flag of the two exporters. The parser, the configuration file and the docs read this."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rusage_exporter.cli import values
+from rusage_exporter.schedulers import SCHEDULERS
+
+NODE_PORT = 10117
+CONTROLLER_PORT = 10118
+
+
+class Option(NamedTuple):
+    flag: str
+    # The field of Settings.
+    field: str
+    parse: Callable[[str], object]
+    # Empty for a switch.
+    metavar: str
+    help: str
+    default: str | None = None
+    repeatable: bool = False
+
+
+def _listen_address(port: int) -> Option:
+    return Option(
+        "web.listen-address",
+        "listen_address",
+        values.address,
+        "HOST:PORT",
+        "Where to serve. Without a host, on every interface.",
+        f":{port}",
+    )
+
+
+COMMON = (
+    Option(
+        "log.level",
+        "log_level",
+        values.one_of("debug", "info", "warn", "warning", "error"),
+        "LEVEL",
+        "debug, info, warn or error.",
+        "info",
+    ),
+    Option(
+        "log.format",
+        "log_format",
+        values.one_of("logfmt", "json"),
+        "FORMAT",
+        "logfmt or json.",
+        "logfmt",
+    ),
+    Option("once", "once", values.boolean, "", "Collect once, print the metrics, exit.", "false"),
+    Option("path.procfs", "procfs", values.path, "DIR", "The host's /proc.", "/proc"),
+    Option("path.sysfs", "sysfs", values.path, "DIR", "The host's /sys.", "/sys"),
+    Option(
+        "path.rootfs",
+        "rootfs",
+        values.path,
+        "DIR",
+        "The host's root, for /etc/passwd, unit files and HTCondor's ads.",
+        "/",
+    ),
+    Option(
+        "linger",
+        "linger",
+        values.duration,
+        "DURATION",
+        "How long an ended job's last values stay.",
+        "5m",
+    ),
+)
+
+NODE = (
+    _listen_address(NODE_PORT),
+    Option(
+        "path.cgroupfs",
+        "cgroupfs",
+        values.path,
+        "DIR",
+        "The cgroup mount, if not SYSFS/fs/cgroup. Its version is told from what is there.",
+    ),
+    Option(
+        "unit",
+        "units",
+        values.unit,
+        "NAME=PATTERN",
+        "Jobs that are systemd units, in any slice. NAME becomes the scheduler label. "
+        "In the pattern, {jobid} is the id and * is any text.",
+        "xce=xcecd-worker-{jobid}.service",
+        repeatable=True,
+    ),
+    Option(
+        "slurm.node-name",
+        "slurm_node_name",
+        values.word,
+        "NAME",
+        "Of several slurmd on one machine, read only this one's jobs. "
+        "Without it, a job's cgroups are summed.",
+    ),
+    Option(
+        "htcondor.execute-dir",
+        "htcondor_execute_dir",
+        values.path,
+        "DIR",
+        "HTCondor's EXECUTE, for jobs that have no cgroup. A cgroup's name gives it away.",
+        "/var/lib/condor/execute",
+    ),
+)
+
+CONTROLLER = (
+    _listen_address(CONTROLLER_PORT),
+    Option(
+        "collect",
+        "collect",
+        values.some_of("daemons", "jobs"),
+        "LIST",
+        "What to publish. A database host wants only daemons.",
+        "daemons,jobs",
+    ),
+    Option(
+        "scheduler",
+        "schedulers",
+        values.some_of("auto", "none", *SCHEDULERS),
+        "LIST",
+        f"Which to ask: {', '.join(SCHEDULERS)} or none. auto is those whose commands are on PATH.",
+        "auto",
+    ),
+    Option(
+        "scheduler.timeout",
+        "scheduler_timeout",
+        values.positive_duration,
+        "DURATION",
+        "How long a scheduler's command may take. Without it, the poll interval, "
+        "kept between 10s and 30s.",
+    ),
+    Option(
+        "node.target",
+        "node_targets",
+        values.node_target,
+        "NAME=HOST:PORT",
+        "A node exporter, under the scheduler's name for the node. "
+        "Without any, every node that is up or runs a job, at the scheduler's address for it.",
+        repeatable=True,
+    ),
+    Option(
+        "node.port",
+        "node_port",
+        values.port,
+        "PORT",
+        "The node exporters' port on the nodes that a scheduler lists.",
+        str(NODE_PORT),
+    ),
+    Option(
+        "poll.interval",
+        "poll_interval",
+        values.positive_duration,
+        "DURATION",
+        "How often to ask the scheduler and the nodes. "
+        "A node that misses three polls is no longer fresh.",
+        "60s",
+    ),
+    Option(
+        "poll.timeout",
+        "poll_timeout",
+        values.positive_duration,
+        "DURATION",
+        "The deadline for polling all the nodes. Without it, half the poll interval, "
+        "kept between 2s and 30s.",
+    ),
+    Option(
+        "jobs.limit",
+        "jobs_limit",
+        values.count,
+        "N",
+        "How many jobs get series of their own, largest allocations first.",
+        "5000",
+    ),
+    Option(
+        "daemon",
+        "daemons",
+        values.daemon,
+        "[SCHEDULER=]NAME",
+        "A process to watch. Without any, the known scheduler daemons that are found.",
+        repeatable=True,
+    ),
+    Option(
+        "daemon.user",
+        "daemon_users",
+        values.word,
+        "NAME",
+        "A further account whose processes can be daemons.",
+        repeatable=True,
+    ),
+    Option(
+        "htcondor.schedd",
+        "htcondor_schedds",
+        values.word,
+        "NAME",
+        "A schedd to ask. Without any, all of the pool's.",
+        repeatable=True,
+    ),
+)
+
+BY_COMMAND = {"node": (*NODE, *COMMON), "controller": (*CONTROLLER, *COMMON)}

@@ -1,0 +1,101 @@
+"""Parsers for the values of flags. Each raises ValueError with a message for the user."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+from rusage_exporter.schedulers import SCHEDULERS
+from rusage_exporter.schedulers.units import JOBID
+from rusage_exporter.settings import Address
+
+_UNIT_SECONDS = {"y": 31536000, "w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
+_DURATION = re.compile("".join(f"(?:([0-9]{{1,9}}){unit})?" for unit in _UNIT_SECONDS))
+_ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9_.-]*)):([0-9]+)")
+_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
+
+
+def duration(text: str) -> float:
+    match = _DURATION.fullmatch("0s" if text == "0" else text)
+    if not text or match is None:
+        raise ValueError("expected a duration such as 500ms, 90s, 5m or 1h30m")
+    return sum(int(n) * unit for n, unit in zip(match.groups("0"), _UNIT_SECONDS.values()))
+
+
+def positive_duration(text: str) -> float:
+    seconds = duration(text)
+    if not 0 < seconds <= _UNIT_SECONDS["d"]:
+        raise ValueError("expected a duration above 0 and up to 1d")
+    return seconds
+
+
+def count(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,9}", text):
+        raise ValueError("expected a whole number, 0 or more")
+    return int(text)
+
+
+def port(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,5}", text) or int(text) > 65535:
+        raise ValueError("expected a port, up to 65535")
+    return int(text)
+
+
+def boolean(text: str) -> bool:
+    return one_of("true", "false", "yes", "no")(text) in ("true", "yes")
+
+
+def word(text: str) -> str:
+    if not text or text.startswith("-") or not text.isprintable() or " " in text:
+        raise ValueError("expected a name without spaces")
+    return text
+
+
+def path(text: str) -> str:
+    """Without its last slash, so that "/" is the empty prefix."""
+    if not text or "\0" in text:
+        raise ValueError("expected a path")
+    return text.rstrip("/")
+
+
+def one_of(*choices: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.lower() not in choices:
+            raise ValueError(f"expected one of {', '.join(choices)}")
+        return text.lower()
+
+    return parse
+
+
+def some_of(*choices: str) -> Callable[[str], frozenset[str]]:
+    return lambda text: frozenset(one_of(*choices)(item.strip()) for item in text.split(","))
+
+
+def address(text: str) -> Address:
+    match = _ADDRESS.fullmatch(text)
+    if match is None:
+        raise ValueError("expected HOST:PORT, [IPV6]:PORT or :PORT")
+    return Address(match[1] or match[2], port(match[3]))
+
+
+def node_target(text: str) -> tuple[str, Address]:
+    name, equals, where = (piece.strip() for piece in text.partition("="))
+    if not name or not equals or not _ADDRESS.fullmatch(where) or where.startswith(":"):
+        raise ValueError("expected NAME=HOST:PORT, such as n1=n1.example.org:10117")
+    return name, address(where)
+
+
+def unit(text: str) -> tuple[str, str]:
+    name, _, pattern = (piece.strip() for piece in text.partition("="))
+    if not _NAME.fullmatch(name) or pattern.count(JOBID) != 1 or "/" in pattern:
+        raise ValueError(f"expected NAME=PATTERN with one {JOBID}, as in 'xce=job-{JOBID}.service'")
+    return name, pattern
+
+
+def daemon(text: str) -> tuple[str, str]:
+    """The scheduler's name, and the process's."""
+    scheduler, _, name = (piece.strip() for piece in text.rpartition("="))
+    if not name or "/" in name or ("=" in text and not _NAME.fullmatch(scheduler)):
+        raise ValueError("expected a process's name without its directory, or SCHEDULER=NAME")
+    owners = (s.name for s in SCHEDULERS.values() if name.startswith((s.account, *s.daemons)))
+    return scheduler or next(owners, "other"), name

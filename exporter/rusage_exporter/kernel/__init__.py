@@ -1,0 +1,1 @@
+"""Readers of cgroups and /proc. They know no scheduler."""

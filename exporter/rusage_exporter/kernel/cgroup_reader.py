@@ -1,0 +1,132 @@
+"""Reads one cgroup's usage again and again, at the least cost.
+
+Every file is read at every call. The saving comes from keeping the files open, while the
+descriptor budget lasts, and from parsing only those whose bytes have changed.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+from collections.abc import Mapping, Sequence
+from itertools import repeat
+from typing import Union
+
+from rusage_exporter.health import VANISHED, Source, SourceError
+from rusage_exporter.kernel import cgroup_v1, cgroup_v2
+from rusage_exporter.kernel.files import CHUNK, DescriptorBudget, read_bytes, read_chunk
+from rusage_exporter.kernel.parsers import CgroupFile
+from rusage_exporter.usage import Usage
+
+# On a hybrid mount a v1 controller comes first, and the unified tree fills the gaps.
+_FILES = (*cgroup_v1.FILES, *cgroup_v2.FILES)
+_NOTHING: Usage = {}
+_Reading = Union[bytes, OSError]
+
+
+class CgroupGoneError(Exception):
+    """The cgroup was removed while it was being read."""
+
+
+class CgroupReader:
+    def __init__(
+        self, directories: Mapping[str, str], budget: DescriptorBudget, source: Source
+    ) -> None:
+        self._budget = budget
+        self._source = source
+        self._files: list[CgroupFile] = []
+        self._paths: list[str] = []
+        self._lacking: list[str] = []
+        self.provides: set[str] = set()
+        for file in _FILES:
+            if file.controller in directories and file.provides not in self.provides:
+                self._consider(file, f"{directories[file.controller]}/{file.name}")
+        self._descriptors = self._hold_open()
+        self._readings: Sequence[_Reading | None] = [None] * len(self._files)
+        self._parsed = [_NOTHING] * len(self._files)
+        self._errors: dict[int, SourceError] = {}
+        self._usage = _NOTHING
+
+    def _consider(self, file: CgroupFile, path: str) -> None:
+        if os.access(path, os.F_OK):
+            self._files.append(file)
+            self._paths.append(path)
+            self.provides.add(file.provides)
+        else:
+            self._lacking.append(path)
+
+    def _hold_open(self) -> list[int]:
+        """All the files or none: without descriptors, each read opens its file anew."""
+        descriptors: list[int] = []
+        if self._budget.take(len(self._paths)):
+            try:
+                descriptors.extend(os.open(path, os.O_RDONLY) for path in self._paths)
+            except OSError:
+                self._budget.give_back(len(self._paths))
+                while descriptors:
+                    os.close(descriptors.pop())
+        return descriptors
+
+    def close(self) -> None:
+        self._budget.give_back(len(self._descriptors))
+        while self._descriptors:
+            os.close(self._descriptors.pop())
+
+    def could_improve(self) -> bool:
+        """Whether a new reader would find more files, or descriptors to hold them with."""
+        if not self._descriptors and 0 < len(self._paths) <= self._budget.available:
+            return True
+        return any(os.access(path, os.F_OK) for path in self._lacking)
+
+    def read(self) -> Usage:
+        """The usage now. While nothing changes, the same object comes back."""
+        readings = self._read_all()
+        if readings != self._readings:
+            usage: dict[str, float] = {}
+            for index, (reading, previous) in enumerate(zip(readings, self._readings)):
+                if reading != previous:
+                    self._parsed[index] = self._parse(index, reading)
+                usage.update(self._parsed[index])
+            self._readings = readings
+            self._usage = usage
+        for error in self._errors.values():
+            self._source.count(error)
+        return self._usage
+
+    def _read_all(self) -> Sequence[_Reading]:
+        try:
+            if self._descriptors:
+                chunks = list(map(os.pread, self._descriptors, repeat(CHUNK), repeat(0)))
+            else:
+                chunks = list(map(read_chunk, self._paths))
+            if CHUNK not in map(len, chunks):
+                return chunks
+        except OSError:
+            pass
+        # One of them failed or is long. Take each alone, so that the others are kept.
+        return [self._read_one(path) for path in self._paths]
+
+    def _read_one(self, path: str) -> _Reading:
+        try:
+            return read_bytes(path)
+        except OSError as error:
+            # A removed cgroup gives ENODEV on read and ENOENT on open.
+            if error.errno == errno.ENODEV or not os.path.isdir(os.path.dirname(path)):
+                self._source.count(SourceError(VANISHED, f"{path} was removed during a read"))
+                raise CgroupGoneError from error
+            return error
+
+    def _parse(self, index: int, reading: _Reading) -> Usage:
+        file, path = self._files[index], self._paths[index]
+        self._errors.pop(index, None)
+        if isinstance(reading, OSError):
+            # Pressure files exist, and refuse to be read, on kernels booted with psi=0.
+            if reading.errno != errno.EOPNOTSUPP:
+                self._errors[index] = SourceError.from_os_error(reading, path, file.name)
+            return _NOTHING
+        try:
+            return file.parse(reading)
+        except ValueError as error:
+            reason = "malformed" if reading.strip() else "empty"
+            self._errors[index] = SourceError(reason, f"{path}: {error}", file.name)
+            return _NOTHING

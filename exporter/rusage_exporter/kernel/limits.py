@@ -1,0 +1,66 @@
+"""What a cgroup's settings say about the CPUs and memory that it was given."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from rusage_exporter.kernel import parsers
+from rusage_exporter.kernel.cgroup_v2 import UNIFIED, parse_cpu_max
+from rusage_exporter.kernel.files import read_optional
+
+_T = TypeVar("_T")
+# A controller's name to the cgroup's directory in that hierarchy.
+Directories = Mapping[str, str]
+
+
+def _setting(
+    directories: Directories, controller: str, name: str, parse: Callable[[bytes], _T]
+) -> _T | None:
+    if controller not in directories:
+        return None
+    raw = read_optional(f"{directories[controller]}/{name}")
+    try:
+        return None if raw is None else parse(raw)
+    except ValueError:
+        return None
+
+
+def cpuset_size(directories: Directories) -> int | None:
+    controller = "cpuset" if "cpuset" in directories else UNIFIED
+    return _setting(directories, controller, "cpuset.cpus", parsers.cpu_list_size)
+
+
+def cpu_quota(directories: Directories) -> float | None:
+    quota = _setting(directories, "cpu", "cpu.cfs_quota_us", parsers.limit)
+    period = _setting(directories, "cpu", "cpu.cfs_period_us", parsers.number)
+    if quota and period:
+        return quota / period
+    return _setting(directories, UNIFIED, "cpu.max", parse_cpu_max)
+
+
+def cpu_weight(directories: Directories) -> int | None:
+    shares = _setting(directories, "cpu", "cpu.shares", parsers.number)
+    return shares or _setting(directories, UNIFIED, "cpu.weight", parsers.number)
+
+
+def tightest_memory_limit(hierarchies: Directories, paths: Mapping[str, str]) -> int | None:
+    """The lowest limit on a process's cgroup or above it. `paths` is its /proc/PID/cgroup."""
+    controller, name = (
+        ("memory", "memory.limit_in_bytes") if "memory" in hierarchies else (UNIFIED, "memory.max")
+    )
+    if controller not in hierarchies or controller not in paths:
+        return None
+    steps = paths[controller].rstrip("/").split("/")
+    if ".." in steps:  # outside this process's cgroup namespace
+        return None
+    limits = (
+        _setting(
+            {controller: hierarchies[controller] + "/".join(steps[:depth])},
+            controller,
+            name,
+            parsers.limit,
+        )
+        for depth in range(1, len(steps) + 1)
+    )
+    return min((value for value in limits if value is not None), default=None)

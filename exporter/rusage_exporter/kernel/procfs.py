@@ -1,0 +1,162 @@
+"""Facts about processes and the machine. A process that is gone or hidden gives None."""
+
+from __future__ import annotations
+
+import os
+import socket
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import psutil
+
+from rusage_exporter.health import Source, SourceError
+from rusage_exporter.kernel.cgroup_v2 import UNIFIED
+from rusage_exporter.kernel.files import read_bytes, read_optional
+
+# The kernel keeps this many bytes of a process's name.
+NAME_LENGTH = 15
+# What psutil raises for a process that is gone or off limits, or whose files are garbled.
+PSUTIL_ERRORS = (psutil.Error, OSError, ValueError, LookupError)
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+_FORKED_WITHOUT_EXEC = 0x40
+_BOOT_TIME_MAX_AGE = 60
+
+
+class Process(NamedTuple):
+    pid: int
+    name: str
+    parent: int
+    session: int
+    # With the pid, this names a process for good, whatever happens to the clock.
+    start_ticks: int
+    is_zombie: bool
+    is_bare_fork: bool
+
+
+def parse_stat(raw: bytes) -> Process:
+    # The name is the owner's choice, and may hold spaces and brackets.
+    head, _, tail = raw.rpartition(b") ")
+    pid, _, name = head.partition(b" (")
+    fields = tail.split(None, 20)
+    if len(fields) < 20:
+        raise ValueError(f"too few fields in {raw[:40]!r}")
+    return Process(
+        pid=int(pid),
+        name=name.decode(errors="replace"),
+        parent=int(fields[1]),
+        session=int(fields[3]),
+        start_ticks=int(fields[19]),
+        is_zombie=fields[0] in (b"Z", b"X") and int(fields[17]) <= 1,
+        is_bare_fork=bool(int(fields[6]) & _FORKED_WITHOUT_EXEC),
+    )
+
+
+def first_number(raw: bytes, label: bytes) -> int | None:
+    """The first number after `label` at the start of a line, as in status, meminfo or limits."""
+    _, found, rest = (b"\n" + raw).partition(b"\n" + label)
+    words = rest.partition(b"\n")[0].split()
+    return int(words[0]) if found and words and words[0].isdigit() else None
+
+
+def _kib_field(raw: bytes, label: bytes) -> int | None:
+    value = first_number(raw, label)
+    return None if value is None else value * 1024
+
+
+class Memory(NamedTuple):
+    anon: int | None
+    shmem: int | None
+    swap: int | None
+
+
+class Procfs:
+    def __init__(self, root: str, source: Source) -> None:
+        self.root = root
+        self.source = source
+        self._boot_time: int | None = None
+        self._boot_time_read = -float("inf")
+
+    def _read(self, pid: int, name: str) -> bytes | None:
+        path = f"{self.root}/{pid}/{name}"
+        try:
+            return read_bytes(path)
+        except (FileNotFoundError, ProcessLookupError):
+            return None
+        except OSError as error:
+            self.source.count(SourceError.from_os_error(error, path, name))
+            return None
+
+    def entries(self) -> list[str]:
+        try:
+            return os.listdir(self.root)
+        except OSError as error:
+            raise SourceError.from_os_error(error, self.root) from error
+
+    def process(self, pid: int) -> Process | None:
+        raw = self._read(pid, "stat")
+        try:
+            return None if raw is None else parse_stat(raw)
+        except ValueError as error:
+            self.source.count(SourceError("malformed", f"{self.root}/{pid}/stat: {error}", "stat"))
+            return None
+
+    def oldest_first(self, pids: Iterable[int]) -> list[Process]:
+        found = filter(None, map(self.process, pids))
+        return sorted(found, key=lambda process: (process.start_ticks, process.pid))
+
+    def uid(self, pid: int) -> int | None:
+        """The real uid, which a set-uid program does not change."""
+        return first_number(self._read(pid, "status") or b"", b"Uid:")
+
+    def memory(self, pid: int) -> Memory:
+        """psutil tells these apart only through smaps, which needs privilege and is slow."""
+        raw = self._read(pid, "status") or b""
+        return Memory(*(_kib_field(raw, key) for key in (b"RssAnon:", b"RssShmem:", b"VmSwap:")))
+
+    def arguments(self, pid: int) -> list[str]:
+        raw = self._read(pid, "cmdline") or b""
+        return raw.rstrip(b"\0").decode(errors="replace").split("\0")
+
+    def environment_value(self, pid: int, name: str) -> str | None:
+        """Readable only for root and the owner, so a refusal is no error."""
+        raw = b"\0" + (read_optional(f"{self.root}/{pid}/environ") or b"")
+        _, found, rest = raw.partition(f"\0{name}=".encode())
+        return rest.partition(b"\0")[0].decode(errors="replace") if found else None
+
+    def cgroups(self, pid: int) -> dict[str, str]:
+        """Each controller's name, and UNIFIED, to the process's path in that hierarchy."""
+        paths = {}
+        for line in os.fsdecode(self._read(pid, "cgroup") or b"").split("\n"):
+            fields = line.split(":", 2)
+            if len(fields) == 3:
+                for controller in fields[1].split(","):
+                    paths[controller.removeprefix("name=") or UNIFIED] = fields[2]
+        return paths
+
+    def max_descriptors(self, pid: int) -> int | None:
+        return first_number(self._read(pid, "limits") or b"", b"Max open files")
+
+    def handle(self, pid: int) -> psutil.Process:
+        # psutil takes its root from this global, and from nowhere else.
+        psutil.PROCFS_PATH = self.root
+        return psutil.Process(pid)
+
+    def start_time(self, process: Process) -> float | None:
+        # /proc/stat is costly on a machine with many CPUs, and btime moves only with the clock.
+        if time.monotonic() - self._boot_time_read > _BOOT_TIME_MAX_AGE:
+            self._boot_time = first_number(read_optional(f"{self.root}/stat") or b"", b"btime ")
+            self._boot_time_read = time.monotonic()
+        if self._boot_time is None:
+            return None
+        return self._boot_time + process.start_ticks / _TICKS_PER_SECOND
+
+    def total_memory(self) -> int | None:
+        return _kib_field(read_optional(f"{self.root}/meminfo") or b"", b"MemTotal:")
+
+    def machine_id(self) -> str:
+        """The same for every exporter on this machine, until it reboots."""
+        boot_id = read_optional(f"{self.root}/sys/kernel/random/boot_id")
+        # A copy of /proc has no boot id, and stands for a machine of its own.
+        boot = os.path.realpath(self.root) if boot_id is None else boot_id.decode().strip()
+        return f"{socket.gethostname()}/{boot}"

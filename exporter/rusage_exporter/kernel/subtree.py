@@ -1,0 +1,117 @@
+"""The directories at and below one cgroup, and the processes in them."""
+
+from __future__ import annotations
+
+import errno
+import os
+
+from rusage_exporter.kernel.cgroup_v1 import parse_oom_control
+from rusage_exporter.kernel.files import read_bytes
+from rusage_exporter.kernel.parsers import number
+
+# Jobs with delegated cgroups can make any number. A real job has a few for each task.
+_MOST_DIRECTORIES = 8192
+_GONE = (errno.ENOENT, errno.ENODEV)
+
+
+class Subtree:
+    """Methods raise OSError or ValueError where they cannot know the answer."""
+
+    def __init__(self, root: str) -> None:
+        self.root = root
+        # Each directory's path below the root ("" or "/a/b") and its link count.
+        self._links: dict[str, int] = {}
+        self._witness = ""
+
+    def directories(self) -> list[str]:
+        """A listing is some 50 names a directory, so it is repeated only if the tree changed."""
+        if not self._links or not self._unchanged():
+            self._links = self._walk()
+        return list(self._links)
+
+    def _unchanged(self) -> bool:
+        # A directory's link count is 2 plus its subdirectories, where the file system keeps it.
+        try:
+            return all(
+                links >= 2 and os.stat(self.root + path).st_nlink == links
+                for path, links in self._links.items()
+            )
+        except OSError:
+            return False
+
+    def _walk(self) -> dict[str, int]:
+        found, pending = {}, [""]
+        while pending:
+            path = pending.pop()
+            try:
+                found[path] = os.stat(self.root + path).st_nlink
+                if found[path] != 2:
+                    with os.scandir(self.root + path) as entries:
+                        pending += [
+                            f"{path}/{entry.name}"
+                            for entry in entries
+                            if entry.is_dir(follow_symlinks=False)
+                        ]
+            except OSError as error:
+                if not path or error.errno not in _GONE:
+                    raise
+            if len(found) + len(pending) > _MOST_DIRECTORIES:
+                raise OSError(errno.E2BIG, f"more than {_MOST_DIRECTORIES} child cgroups")
+        return dict(sorted(found.items()))
+
+    def read_everywhere(self, name: str) -> dict[str, bytes]:
+        """One file of every directory. Steps come and go, so one that lacks it is passed over."""
+        contents = {}
+        for path in self.directories():
+            try:
+                contents[path] = read_bytes(f"{self.root}{path}/{name}")
+            except OSError as error:
+                # A threaded cgroup refuses cgroup.procs; its parent lists the processes.
+                if error.errno not in (*_GONE, errno.EOPNOTSUPP):
+                    raise
+        if not contents:
+            raise FileNotFoundError(errno.ENOENT, f"no {name}")
+        return contents
+
+    def processes(self) -> dict[str, list[int]]:
+        """The pids in each directory that has any."""
+        found = {
+            path: [number(word) for word in raw.split()]
+            for path, raw in self.read_everywhere("cgroup.procs").items()
+            if raw.strip()
+        }
+        self._witness = next(iter(found), "")
+        return found
+
+    def some_processes(self) -> list[int]:
+        """Pids from one directory; none only if there are none anywhere. Usually one read."""
+        try:
+            raw = read_bytes(f"{self.root}{self._witness}/cgroup.procs")
+        except OSError:
+            raw = b""
+        return [number(word) for word in raw.split()] or next(iter(self.processes().values()), [])
+
+    def count_lines(self, name: str) -> int:
+        return sum(len(raw.split()) for raw in self.read_everywhere(name).values())
+
+
+class LegacyOomKills:
+    """Adds up v1's OOM kills, which each directory counts for itself and takes with it."""
+
+    def __init__(self, memory_directory: str) -> None:
+        self._subtree = Subtree(memory_directory)
+        self._seen: dict[str, int] = {}
+        self._total = 0
+
+    def read(self) -> int | None:
+        counts = {}
+        for path, raw in self._subtree.read_everywhere("memory.oom_control").items():
+            count = parse_oom_control(raw)
+            if count is None:
+                return None
+            before = self._seen.get(path, 0)
+            self._total += count - before if count >= before else count
+            counts[path] = count
+        self._seen = counts
+        # A step can be killed and removed between two reads: with children, 0 proves nothing.
+        return self._total if self._total or len(counts) == 1 else None

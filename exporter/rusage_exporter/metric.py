@@ -1,0 +1,23 @@
+"""How a metric is declared. The exposition and the reference both read these declarations."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Metric(NamedTuple):
+    name: str
+    help: str
+    labels: tuple[str, ...] = ()
+
+    @property
+    def is_counter(self) -> bool:
+        return self.name.endswith("_total")
+
+
+class Column(NamedTuple):
+    """One series that every job may have: a metric, and the labels that tell it from its twins."""
+
+    key: str
+    metric: Metric
+    labels: tuple[tuple[str, str], ...] = ()

@@ -1,0 +1,1 @@
+"""The exporter on each compute node: discover, sample, keep ended jobs, publish."""

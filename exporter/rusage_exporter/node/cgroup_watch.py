@@ -1,0 +1,204 @@
+"""Follows one job cgroup from scrape to scrape."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from rusage_exporter import usage as resources
+from rusage_exporter.health import Source, SourceError
+from rusage_exporter.kernel.cgroup_reader import CgroupGoneError, CgroupReader
+from rusage_exporter.kernel.cgroup_v2 import POPULATED, UNIFIED
+from rusage_exporter.kernel.files import DescriptorBudget
+from rusage_exporter.kernel.process_meter import ProcessMeter
+from rusage_exporter.kernel.procfs import Procfs
+from rusage_exporter.kernel.subtree import LegacyOomKills, Subtree
+from rusage_exporter.node.cgroup_finder import SEARCHED, CgroupFinder, Stamp
+from rusage_exporter.node.part import NO_FALLBACK, REFRESH_SECONDS, Part
+from rusage_exporter.schedulers.layout import JobLayout, Place
+from rusage_exporter.usage import Usage
+
+_T = TypeVar("_T")
+_FROM_PROCESSES = {
+    "cpu": (resources.CPU_USER, resources.CPU_SYSTEM),
+    "memory": (resources.RSS, resources.SHMEM, resources.SWAP),
+}
+
+
+class Tools(NamedTuple):
+    finder: CgroupFinder
+    budget: DescriptorBudget
+    procfs: Procfs
+    source: Source
+
+
+class CgroupWatch:
+    def __init__(self, path: str, layout: JobLayout, stamp: Stamp, tools: Tools) -> None:
+        self.stamp = stamp
+        self._path = path
+        self._layout = layout
+        self._tools = tools
+        self._part: Part | None = None
+        self._meter = ProcessMeter(tools.procfs)
+        self._reading: Usage = {}
+        # In a slot's cgroup that was not made anew: what the jobs before this one used.
+        self._inherited: Usage = {}
+        self._leader: int | None = None
+        self._supervisor: int | None = None
+        self._tasks: int | None = None
+        self._first_seen = self._refresh_due = 0.0
+        self._oom_kills: LegacyOomKills | None = None
+        self._lacks = frozenset(_FROM_PROCESSES)
+        self._open()
+
+    def _open(self) -> None:
+        candidates = {n: root + self._path for n, root in self._tools.finder.hierarchies.items()}
+        self._directories = {n: path for n, path in candidates.items() if os.path.isdir(path)}
+        self._reader = CgroupReader(self._directories, self._tools.budget, self._tools.source)
+        holder = next((name for name in SEARCHED if name in self._directories), UNIFIED)
+        self._subtree = Subtree(self._directories.get(holder) or next(iter(candidates.values())))
+        self._threads_file = "cgroup.threads" if holder == UNIFIED else "tasks"
+        if "memory" in self._directories and self._oom_kills is None:
+            self._oom_kills = LegacyOomKills(self._directories["memory"])
+        lacks = {n for n, key in resources.ESSENTIAL.items() if key not in self._reader.provides}
+        # v1 hierarchies go one by one at a job's end. CPU time must not start again from /proc.
+        self._lacks = frozenset(lacks if "cpu" in self._lacks else lacks - {"cpu"})
+
+    def is_same_cgroup(self, stamp: Stamp) -> bool:
+        return not {mark[:2] for mark in stamp}.isdisjoint(mark[:2] for mark in self.stamp)
+
+    def reopen(self, stamp: Stamp) -> None:
+        """The directory has changed, so the files that are held open may not be its own."""
+        self._reader.close()
+        self._open()
+        self.stamp, self._refresh_due = stamp, 0.0
+
+    def close(self) -> None:
+        self._reader.close()
+        if self._part is not None:
+            self._part.end()
+
+    def sample(self, now: float) -> Part | None:
+        """The job in this cgroup, freshly measured. None if no process is in it."""
+        if now >= self._refresh_due and self._part and self._reader.could_improve():
+            self.reopen(self.stamp)
+        try:
+            reading = self._reader.read()
+        except CgroupGoneError:
+            self.close()
+            self.stamp = ()
+            return None
+        previous, self._reading = self._reading, reading
+        part = self._running_part(now, previous)
+        if part is None:
+            return None
+        if now >= self._refresh_due or self._is_being_identified(part, now):
+            self._refresh(part, now)
+        if reading is not previous or part.changed or self._lacks or self._oom_kills:
+            self._record(part)
+        return part
+
+    def _running_part(self, now: float, previous: Usage) -> Part | None:
+        populated = self._reading.get(POPULATED)
+        pids = None
+        if populated is None or (populated and self._layout.reuses_cgroups):
+            pids = self._try("cgroup.procs", self._subtree.some_processes)
+        if populated == 0 or (populated is None and pids == []):
+            if self._part is not None:
+                self._part.end(None if self._lacks else self._own_usage())
+            return None
+        if self._part is not None and self._slot_changed_hands(self._part, pids):
+            self._part.end()
+            self._part = None
+        if self._part is None:
+            self._start_part(now, previous)
+        elif self._part.end_time is not None:
+            self._part.changed = True
+        return self._part
+
+    def _slot_changed_hands(self, part: Part, pids: list[int] | None) -> bool:
+        """Each job has a supervisor of its own. Look again only when a known process has gone."""
+        if not self._layout.reuses_cgroups:
+            return False
+        if part.end_time is None and (not pids or self._leader in pids):
+            return False
+        self._leader = pids[0] if pids else None
+        supervisor = self._layout.supervisor_of(self._place())
+        if supervisor is None or self._supervisor is None:
+            return part.end_time is not None
+        return supervisor != self._supervisor
+
+    def _start_part(self, now: float, previous: Usage) -> None:
+        device, inode, _ = self.stamp[0]
+        name = self._path.rpartition("/")[2]
+        self._part = Part(self._layout, name, self._path, f"{device}:{inode}")
+        self._meter = ProcessMeter(self._tools.procfs)
+        self._first_seen, self._refresh_due = now, 0.0
+        self._leader = self._supervisor = None
+        before, current = resources.cpu_seconds(previous), resources.cpu_seconds(self._reading)
+        carried_on = before and current and current >= before and self._layout.reuses_cgroups
+        self._inherited = previous if carried_on else {}
+
+    def _is_being_identified(self, part: Part, now: float) -> bool:
+        """A young job is asked at every scrape. One that stays nameless, once a minute."""
+        return not part.identity.settled and now - self._first_seen < REFRESH_SECONDS
+
+    def _refresh(self, part: Part, now: float) -> None:
+        if not part.identity.settled:
+            place = self._place()
+            part.identify(place, self._tools.procfs, self.stamp[0][2] / 1e9)
+            self._supervisor = self._supervisor or self._layout.supervisor_of(place)
+        else:
+            part.resize(self._layout.cpus(self._directories))
+        if resources.TASKS not in self._reader.provides:
+            self._tasks = self._try(self._threads_file, self._count_tasks) or None
+        self._refresh_due, part.changed = now + REFRESH_SECONDS, True
+
+    def _count_tasks(self) -> int:
+        try:
+            return self._subtree.count_lines(self._threads_file)
+        except FileNotFoundError:  # cgroup.threads dates from Linux 4.14
+            return self._subtree.count_lines("cgroup.procs")
+
+    def _place(self) -> Place:
+        members = self._try("cgroup.procs", self._subtree.processes) or {}
+        processes = self._tools.procfs.oldest_first(p for pids in members.values() for p in pids)
+        return Place(self._path, self._directories, members, processes)
+
+    def _own_usage(self) -> dict[str, float]:
+        usage = dict(self._reading)
+        usage.pop(POPULATED, None)
+        for key, before in self._inherited.items():
+            if key in usage and key in resources.COUNTERS:
+                usage[key] = max(0, round(usage[key] - before, 6))
+            elif key == resources.PEAK and usage.get(key, 0) <= before:
+                usage.pop(key, None)
+        return usage
+
+    def _record(self, part: Part) -> None:
+        usage, fallback = self._own_usage(), NO_FALLBACK
+        if self._tasks is not None:
+            usage.setdefault(resources.TASKS, self._tasks)
+        if self._oom_kills is not None:
+            kills = self._try("memory.oom_control", self._oom_kills.read)
+            if kills is not None:
+                usage[resources.OOM_KILLS] = kills
+        if self._lacks:
+            members = self._try("cgroup.procs", self._subtree.processes) or {}
+            measured = self._meter.measure(pid for pids in members.values() for pid in pids)
+            fallback = frozenset(n for n in self._lacks if resources.ESSENTIAL[n] in measured)
+            for name in fallback:
+                usage.update({k: measured[k] for k in _FROM_PROCESSES[name] if k in measured})
+        part.record(usage, fallback)
+
+    def _try(self, file: str, read: Callable[[], _T]) -> _T | None:
+        path = f"{self._subtree.root}/{file}"
+        try:
+            return read()
+        except OSError as error:
+            if os.path.isdir(self._subtree.root):
+                self._tools.source.count(SourceError.from_os_error(error, path, file))
+        except ValueError as error:
+            self._tools.source.count(SourceError("malformed", f"{path}: {error}", file))
+        return None

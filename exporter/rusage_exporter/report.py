@@ -1,0 +1,94 @@
+"""The body of a node's /api/v1/jobs, which the node writes and the controller reads."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, NamedTuple
+
+from rusage_exporter.usage import JobKey, Usage
+
+ROUTE = "/api/v1/jobs"
+_VERSION = 1
+_LARGEST_NUMBER = 2**64
+
+
+class PartReport(NamedTuple):
+    """One cgroup of a job, or its one set of processes. A machine can hold several."""
+
+    scheduler: str
+    jobid: str
+    schedd: str
+    # False where `jobid` is only the cgroup's name.
+    identified: bool
+    # True where the id comes from a file that the job's owner can write.
+    forgeable: bool
+    user: str | None
+    # Where on the machine it is. Two exporters that see one cgroup give the same place.
+    place: str
+    # Differs for a cgroup that was removed and made again. Empty where there is no cgroup.
+    incarnation: str
+    start_time: float
+    end_time: float | None
+    usage: Usage
+
+    @property
+    def key(self) -> JobKey:
+        return JobKey(self.scheduler, self.jobid, self.schedd)
+
+
+class NodeReport(NamedTuple):
+    machine: str
+    time: float
+    # Seconds on the machine's monotonic clock, for rates that no delay or clock step distorts.
+    uptime: float
+    parts: list[PartReport]
+
+
+def encode(report: NodeReport) -> bytes:
+    body = {**report._asdict(), "parts": [part._asdict() for part in report.parts]}
+    return json.dumps({"version": _VERSION, **body}, separators=(",", ":")).encode()
+
+
+def decode(raw: bytes) -> NodeReport:
+    """Raises ValueError. Unknown keys are ignored, so that a newer node can add some."""
+    try:
+        body = json.loads(raw)
+        if body["version"] != _VERSION:
+            raise ValueError(f"report version {body['version']!r}; this release reads {_VERSION}")
+        return NodeReport(
+            _text(body["machine"]),
+            _number(body["time"]),
+            _number(body["uptime"]),
+            [_decode_part(part) for part in body["parts"]],
+        )
+    except (KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise ValueError(f"not a node's report ({error!r})") from error
+
+
+def _decode_part(part: dict[str, Any]) -> PartReport:
+    return PartReport(
+        scheduler=_text(part["scheduler"]),
+        jobid=_text(part["jobid"]),
+        schedd=_text(part["schedd"]),
+        identified=part["identified"] is True,
+        forgeable=part["forgeable"] is not False,
+        user=None if part["user"] is None else _text(part["user"]),
+        place=_text(part["place"]),
+        incarnation=_text(part["incarnation"]),
+        start_time=_number(part["start_time"]),
+        end_time=None if part["end_time"] is None else _number(part["end_time"]),
+        usage={key: _number(value) for key, value in part["usage"].items()},
+    )
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError(f"expected text, found {value!r:.40}")
+    return value
+
+
+def _number(value: Any) -> float:
+    # NaN fails the comparison too.
+    if type(value) not in (int, float) or not 0 <= value <= _LARGEST_NUMBER:
+        raise ValueError(f"expected a number that is not negative, found {value!r:.40}")
+    return float(value)

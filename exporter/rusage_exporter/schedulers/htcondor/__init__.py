@@ -1,0 +1,25 @@
+"""HTCondor."""
+
+from rusage_exporter.schedulers.htcondor.client import HTCondorClient
+from rusage_exporter.schedulers.htcondor.layout import ACCOUNT, HTCondorLayout
+from rusage_exporter.schedulers.scheduler import Scheduler
+
+HTCONDOR = Scheduler(
+    name=HTCondorLayout.scheduler,
+    layout=HTCondorLayout,
+    client=HTCondorClient,
+    jobs_command="condor_q",
+    nodes_command="condor_status",
+    daemons=(
+        "condor_master",
+        "condor_collector",
+        "condor_negotiator",
+        "condor_schedd",
+        "condor_shared_port",
+        "condor_startd",
+    ),
+    account=ACCOUNT,
+    version_command=lambda daemon: ["condor_version"],
+    master="condor_master",
+    instance_flag="-local-name",
+)

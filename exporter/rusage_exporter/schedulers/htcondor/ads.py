@@ -1,0 +1,67 @@
+"""ClassAds, as far as their literal values go. An expression is an unknown value."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+
+from rusage_exporter.schedulers import command
+
+_ATTRIBUTE = re.compile(r"^(\w+) *= *(.*?) *\r?$", re.MULTILINE)
+_NUMBER = re.compile(r"[0-9]{1,20}(\.[0-9]+)?")
+_STRING = re.compile(r'"((?:[^"\\]|\\.)*)"')
+_GLOBAL_JOB_ID = re.compile(r"(.+)#([0-9]+\.[0-9]+)#[0-9]+")
+
+
+class Ad:
+    """Attribute names are not case-sensitive."""
+
+    def __init__(self, attributes: Mapping[str, object]) -> None:
+        self._attributes = {name.lower(): value for name, value in attributes.items()}
+
+    def text(self, name: str) -> str | None:
+        value = self._attributes.get(name.lower())
+        # JSON output wraps what it did not evaluate as "/Expr(...)/".
+        return value if isinstance(value, str) and value and value[:6] != "/Expr(" else None
+
+    def positive(self, name: str) -> float | None:
+        value = self._attributes.get(name.lower())
+        if isinstance(value, bool) or not isinstance(value, (int, float)):
+            return None
+        return value if 0 < value < 2**63 else None
+
+    def is_true(self, name: str) -> bool:
+        return self._attributes.get(name.lower()) is True
+
+    def job(self) -> tuple[str, str] | None:
+        """The schedd's name and ClusterId.ProcId, which job ads and slot ads both carry."""
+        match = _GLOBAL_JOB_ID.fullmatch(self.text("GlobalJobId") or "")
+        return (match[1], match[2]) if match else None
+
+
+def parse_long(output: str) -> Ad:
+    """One ad in the `Name = value` form of .job.ad and of `-long`."""
+    attributes: dict[str, object] = {}
+    for name, value in _ATTRIBUTE.findall(output):
+        if string := _STRING.fullmatch(value):
+            attributes[name] = string[1].replace('\\"', '"')
+        elif _NUMBER.fullmatch(value):
+            attributes[name] = float(value)
+    return Ad(attributes)
+
+
+def parse_json(output: str) -> list[Ad]:
+    """The output of `-json`, which is nothing at all when no ad matches. Raises ValueError."""
+    try:
+        ads = json.loads(output.strip() or "[]", strict=False)
+    except RecursionError as error:
+        raise ValueError("nested too deeply") from error
+    if not isinstance(ads, list) or not all(isinstance(ad, dict) for ad in ads):
+        raise ValueError("expected a list of ads")
+    return [Ad(ad) for ad in ads]
+
+
+def run_tool(arguments: list[str], timeout: float) -> str:
+    environment = command.clean_environment("CONDOR_", "_CONDOR_", "_condor_", "X509_", "BEARER_")
+    return command.run(arguments, environment, timeout)

@@ -1,0 +1,159 @@
+"""Lists an HTCondor pool's jobs, one condor_q to a schedd, and its machines."""
+
+from __future__ import annotations
+
+import json
+import re
+import time
+from collections.abc import Sequence
+
+from rusage_exporter.fanout import fan_out
+from rusage_exporter.health import SourceError
+from rusage_exporter.schedulers.htcondor import ads
+from rusage_exporter.schedulers.htcondor.ads import Ad
+from rusage_exporter.schedulers.htcondor.layout import HTCondorLayout
+from rusage_exporter.schedulers.listing import (
+    FINISHED,
+    PENDING,
+    RUNNING,
+    JobListing,
+    ListedJob,
+    ListedNode,
+    NodeListing,
+)
+from rusage_exporter.settings import Settings
+from rusage_exporter.usage import JobKey
+
+_JOB_ATTRIBUTES = (
+    "GlobalJobId",
+    "JobStatus",
+    "Owner",
+    "AcctGroup",
+    "CpusProvisioned",
+    "MemoryProvisioned",
+    "RequestCpus",
+    "RequestMemory",
+    "RemoteHost",
+    "AllRemoteHosts",
+    "JobCurrentStartDate",
+    "EnteredCurrentStatus",
+)
+_SLOT_ATTRIBUTES = ("Machine", "MyAddress", "State", "Offline")
+# Idle, running, removed, completed, held, transferring output, suspended.
+_STATES: dict[float | None, str] = dict(
+    enumerate((PENDING, RUNNING, FINISHED, FINISHED, PENDING, RUNNING, RUNNING), 1)
+)
+_ADDRESS = re.compile(r"<(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+)):\d+")
+_NO_QUEUE_HAS_JOBS = "All queues are empty"
+_CONCURRENT_SCHEDDS = 16
+_MIB = 2**20
+
+
+def add_jobs(listing: JobListing, schedd: str, job_ads: Sequence[Ad]) -> None:
+    usable = [(job, ad) for ad in job_ads if (job := ad.job()) and _state(ad)]
+    unusable = SourceError("malformed", f"an ad of {schedd} lacks GlobalJobId or JobStatus")
+    if job_ads and not usable:
+        listing.failures.append(unusable)
+        return
+    listing.skipped += [unusable] * (len(job_ads) - len(usable))
+    listing.queues.add(schedd)
+    for (origin, jobid), ad in usable:
+        state = _STATES[ad.positive("JobStatus")]
+        listing.counts[state] += 1
+        job = _listed_job(ad, running=state == RUNNING)
+        # Grid, local and scheduler universe jobs run in no slot, so no node can measure them.
+        if state == FINISHED or (state == RUNNING and job.nodes):
+            listing.jobs[JobKey(HTCondorLayout.scheduler, jobid, origin)] = job
+
+
+def _state(ad: Ad) -> str | None:
+    return _STATES.get(ad.positive("JobStatus"))
+
+
+def _listed_job(ad: Ad, *, running: bool) -> ListedJob:
+    # A parallel job's figures are those of one of its slots.
+    slots = (ad.text("AllRemoteHosts") or ad.text("RemoteHost") or "").replace(",", " ").split()
+    count = len(slots) or 1
+    cpus = ad.positive("CpusProvisioned") or ad.positive("RequestCpus")
+    memory = ad.positive("MemoryProvisioned") or ad.positive("RequestMemory")
+    return ListedJob(
+        running=running,
+        user=ad.text("Owner"),
+        account=ad.text("AcctGroup"),
+        cpus=cpus and cpus * count,
+        memory=memory and memory * count * _MIB,
+        nodes=tuple(dict.fromkeys(slot.rpartition("@")[2] for slot in slots)),
+        start_time=ad.positive("JobCurrentStartDate"),
+        end_time=None if running else ad.positive("EnteredCurrentStatus"),
+    )
+
+
+def parse_nodes(slot_ads: Sequence[Ad]) -> NodeListing:
+    listing = NodeListing()
+    for ad in slot_ads:
+        machine = ad.text("Machine")
+        if machine is None:
+            listing.skipped.append(SourceError("malformed", "a slot's ad lacks Machine"))
+            continue
+        address = _ADDRESS.match(ad.text("MyAddress") or "")
+        other_slots = listing.nodes.get(machine, ListedNode(None, up=False))
+        usable = not ad.is_true("Offline") and ad.text("State") != "Drained"
+        host = address[1] or address[2] if address else machine
+        listing.nodes[machine] = ListedNode(host, up=usable or other_slots.up)
+    if listing.skipped and not listing.nodes:
+        raise listing.skipped[0]
+    return listing
+
+
+class HTCondorClient:
+    def __init__(self, settings: Settings, timeout: float) -> None:
+        self._timeout = timeout
+        self._wanted = settings.htcondor_schedds
+        self._unresolvable: set[str] = set()
+
+    def list_nodes(self) -> NodeListing:
+        return parse_nodes(self._query(["condor_status"], _SLOT_ATTRIBUTES))
+
+    def list_jobs(self) -> JobListing:
+        schedds = self._wanted or self._pool_schedds()
+        if not schedds:
+            raise SourceError("missing", "the collector knows no schedd")
+        # Longer than one command's timeout, so that a hung schedd reports its own cause.
+        deadline = time.monotonic() + 2 * self._timeout
+        answers = fan_out(self._ask_schedd, schedds, _CONCURRENT_SCHEDDS, deadline)
+        listing = JobListing()
+        for schedd, answer in answers.items():
+            if isinstance(answer, SourceError):
+                listing.failures.append(SourceError(answer.reason, f"{schedd}: {answer}", schedd))
+            else:
+                add_jobs(listing, schedd, answer)
+        return listing
+
+    def _pool_schedds(self) -> list[str]:
+        schedd_ads = self._query(["condor_status", "-schedd"], ["Name"])
+        return sorted({name for ad in schedd_ads if (name := ad.text("Name"))})
+
+    def _ask_schedd(self, schedd: str) -> list[Ad]:
+        if schedd not in self._unresolvable:
+            try:
+                return self._query(["condor_q", "-allusers", "-name", schedd], _JOB_ATTRIBUTES)
+            except SourceError as error:
+                if "unknown host" not in str(error):
+                    raise
+                self._unresolvable.add(schedd)
+        # -name wants a name that DNS knows. -global does not, but it calls a schedd that the
+        # collector lacks an empty queue.
+        if self._wanted and schedd not in self._pool_schedds():
+            raise SourceError("missing", "the collector knows no such schedd")
+        constraint = f"Name=={json.dumps(schedd)}"
+        arguments = ["condor_q", "-allusers", "-global", "-schedd-constraint", constraint]
+        return self._query(arguments, _JOB_ATTRIBUTES)
+
+    def _query(self, arguments: list[str], attributes: Sequence[str]) -> list[Ad]:
+        # JSON, because `-af` does not escape the newlines that users can put in their ads.
+        arguments = [*arguments, "-json", "-attributes", ",".join(attributes)]
+        output = ads.run_tool(arguments, self._timeout)
+        try:
+            return [] if output.strip() == _NO_QUEUE_HAS_JOBS else ads.parse_json(output)
+        except ValueError as error:
+            raise SourceError("malformed", f"{arguments[0]}: {error}: {output!r:.100}") from error

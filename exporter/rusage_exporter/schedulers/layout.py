@@ -1,0 +1,106 @@
+"""The node's side of a scheduler: which cgroups and processes are jobs, and whose they are."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from rusage_exporter.health import Source
+from rusage_exporter.kernel.limits import Directories
+from rusage_exporter.kernel.procfs import Process, Procfs
+from rusage_exporter.kernel.users import Users
+
+
+class Host(NamedTuple):
+    procfs: Procfs
+    users: Users
+
+    def first_ordinary_user(self, processes: Iterable[Process]) -> str | None:
+        """The owner of the first process that is not root's."""
+        uid = next(filter(None, (self.procfs.uid(process.pid) for process in processes)), None)
+        return None if uid is None else self.users.name(uid)
+
+
+class Place(NamedTuple):
+    """Where a job runs."""
+
+    # The cgroup's path below its hierarchy's root. Empty, as are `directories`, without a cgroup.
+    path: str
+    directories: Directories
+    # Pids by the child cgroup that holds them ("" or "/a/b").
+    members: Mapping[str, Sequence[int]]
+    # Those of the members that can be read, oldest first.
+    processes: Sequence[Process]
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def pids(self) -> set[int]:
+        return {pid for pids in self.members.values() for pid in pids}
+
+
+class Identity(NamedTuple):
+    """What is known of a job. The layout is asked again until it is `settled`."""
+
+    jobid: str | None = None
+    schedd: str = ""
+    user: str | None = None
+    cpus: float | None = None
+    start_time: float | None = None
+    # Taken from a file that the job's owner can write.
+    forgeable: bool = False
+
+    @property
+    def settled(self) -> bool:
+        return self.jobid is not None and self.user is not None and not self.forgeable
+
+
+class JobLayout(ABC):
+    scheduler: str
+    # Whether a cgroup names a slot, which the next job may take over without making it anew.
+    reuses_cgroups = False
+    # The name of the process that runs each job, by which jobs without a cgroup are found,
+    # and the name that it has between its fork and its exec.
+    supervisor: str | None = None
+    launcher: str | None = None
+    # What to change so that jobs get cgroups that measure them.
+    remedy: str
+    sources: Sequence[Source] = ()
+
+    @abstractmethod
+    def is_job(self, path: str) -> bool:
+        """Whether the cgroup at this path below a hierarchy's root is a job's own."""
+
+    @abstractmethod
+    def identify(self, place: Place) -> Identity:
+        """Must not wait on a daemon, and must never call the scheduler's controller."""
+
+    def is_home(self, path: str) -> bool:
+        """Whether this cgroup shows that the scheduler is here, even while it has no job."""
+        return False
+
+    def is_wanted(self, path: str) -> bool:
+        """False for a job that belongs to another exporter on this machine."""
+        return True
+
+    def cpus(self, directories: Directories) -> float | None:
+        """The CPUs that a job's cgroup shows it to have, where they can change as it runs."""
+        return None
+
+    def supervisor_of(self, place: Place) -> int | None:
+        """Where cgroups are reused, the pid that tells this job from the one before."""
+        return None
+
+    def supervised_job(self, process: Process) -> str | None:
+        """For a true supervisor, a name that it shares with the others of its job."""
+        return None
+
+    def is_measurable(self, processes: Sequence[Process]) -> bool:
+        """Whether a supervisor's descendants are the job, and not a client of what runs it."""
+        return True
+
+    def finish_lookups(self) -> None:  # noqa: B027 (most layouts have none)
+        """Wait for look-ups that run in the background."""

@@ -1,0 +1,29 @@
+"""What one row of the table of schedulers holds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rusage_exporter.schedulers.layout import Host, JobLayout
+from rusage_exporter.schedulers.listing import Client
+from rusage_exporter.settings import Settings
+
+
+class Scheduler(NamedTuple):
+    name: str
+    layout: Callable[[Host, Settings], JobLayout]
+    client: Callable[[Settings, float], Client]
+    # The commands that list jobs and nodes. They name the sources, and the first one's
+    # presence on PATH shows that the scheduler is installed.
+    jobs_command: str
+    nodes_command: str
+    daemons: tuple[str, ...]
+    # The account that the daemons run as.
+    account: str
+    # The command that prints the version of the named daemon's installation.
+    version_command: Callable[[str], list[str]]
+    # The daemon that starts the others, if there is one.
+    master: str | None = None
+    # The flag whose value tells several daemons of one kind apart.
+    instance_flag: str | None = None

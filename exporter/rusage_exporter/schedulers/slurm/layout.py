@@ -1,0 +1,105 @@
+"""How Slurm's jobs look on a node."""
+
+from __future__ import annotations
+
+import re
+
+from rusage_exporter.kernel import limits
+from rusage_exporter.kernel.procfs import Process
+from rusage_exporter.schedulers.layout import Host, Identity, JobLayout, Place
+from rusage_exporter.settings import Settings
+
+# A build for multiple slurmd puts the node's name in the path. In a container the scope lies
+# at any depth, so only the last components count.
+_V2_HOME = r"/(?:(?P<v2_node>[^/]+)_)?slurmstepd\.scope"
+_V1_HOME = r"/slurm(?:_(?P<v1_node>[^/]+))?"
+_HOME = re.compile(rf"(?:{_V2_HOME}|^{_V1_HOME})$")
+_JOB = re.compile(
+    rf"(?:{_V2_HOME}|{_V1_HOME}/uid_(?P<uid>\d+))/(?:job_(?P<jobid>\d+)|s[0-9A-HJKMNP-TV-Z]{{13}})$"
+)
+_STEP_DAEMON_CGROUP = re.compile(r"/step_[^/]+/slurm")
+_TITLE = re.compile(r"slurmstepd: \[(\d+)\.")
+
+
+class SlurmLayout(JobLayout):
+    scheduler = "slurm"
+    supervisor = "slurmstepd"
+    launcher = "slurmd"
+    remedy = (
+        "set ProctrackType=proctrack/cgroup and JobAcctGatherType=jobacct_gather/cgroup "
+        "in slurm.conf"
+    )
+
+    def __init__(self, host: Host, settings: Settings) -> None:
+        self._host = host
+        self._node_name = settings.slurm_node_name
+
+    def is_home(self, path: str) -> bool:
+        return _HOME.search(path) is not None
+
+    def is_job(self, path: str) -> bool:
+        return _JOB.search(path) is not None
+
+    def is_wanted(self, path: str) -> bool:
+        match = _JOB.search(path)
+        node = match and (match["v2_node"] or match["v1_node"])
+        return not self._node_name or node in (None, self._node_name)
+
+    def cpus(self, directories: limits.Directories) -> float | None:
+        return limits.cpuset_size(directories)
+
+    def supervised_job(self, process: Process) -> str | None:
+        # Anyone can take the title, but only root's process is a step daemon.
+        title = _TITLE.match(self._host.procfs.arguments(process.pid)[0])
+        return title[1] if title and self._host.procfs.uid(process.pid) == 0 else None
+
+    def identify(self, place: Place) -> Identity:
+        match = _JOB.search(place.path)
+        in_path = match.groupdict() if match else {}
+        uid = in_path.get("uid")
+        tasks = [process for process in place.processes if not self._is_step_daemon(process)]
+        return Identity(
+            jobid=in_path.get("jobid") or self._jobid_from_title(place),
+            user=self._host.users.name(int(uid)) if uid else self._owner(place, tasks),
+            cpus=self.cpus(place.directories) or self._cpus_from_environment(tasks),
+        )
+
+    def _is_step_daemon(self, process: Process) -> bool:
+        return process.name == self.supervisor and not self._host.procfs.uid(process.pid)
+
+    def _jobid_from_title(self, place: Place) -> str | None:
+        """A SLUID does not encode the id. The step daemon's title has it."""
+        pids = {
+            pid
+            for path, members in place.members.items()
+            if not place.path or _STEP_DAEMON_CGROUP.fullmatch(path)
+            for pid in members
+        }
+        titles = (self.supervised_job(p) for p in place.processes if p.pid in pids)
+        return next(filter(None, titles), None)
+
+    def _owner(self, place: Place, tasks: list[Process]) -> str | None:
+        user = self._host.first_ordinary_user(tasks)
+        if user is not None:
+            return user
+        # Root's processes prove that the job is root's, except for those that Slurm runs in
+        # any job: the extern step's `sleep`, and helpers beside the step daemon.
+        helpers = {
+            pid
+            for path, members in place.members.items()
+            if path.startswith("/step_extern") or _STEP_DAEMON_CGROUP.fullmatch(path)
+            for pid in members
+        }
+        for task in tasks:
+            is_helper = task.pid in helpers or (not place.path and task.name == "sleep")
+            if not is_helper and self._host.procfs.uid(task.pid) == 0:
+                return self._host.users.name(0)
+        return None
+
+    def _cpus_from_environment(self, tasks: list[Process]) -> int | None:
+        """Where cores are not constrained, this is the only trace of the allocation."""
+        for task in tasks:
+            value = self._host.procfs.environment_value(task.pid, "SLURM_CPUS_ON_NODE")
+            if value and re.fullmatch("[1-9][0-9]{0,4}", value):
+                return int(value)
+        return None

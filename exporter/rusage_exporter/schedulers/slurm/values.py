@@ -1,0 +1,76 @@
+"""The forms that values take in the output of Slurm's commands."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+
+_NO_VALUE = {"", "N/A", "NONE", "None", "Unknown", "UNLIMITED", "NOT_SET", "INVALID", "(null)"}
+_SIZE = re.compile(r"([0-9]{1,20}(?:\.[0-9]+)?)([KMGTP]?)")
+_SPAN = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10})(?::([1-9][0-9]{0,9}))?)?")
+_HOST = re.compile(r"(?:[^,\[\]\s]|\[[^\[\]]+\])+")
+_MOST_HOSTS = 200_000
+
+
+def text(raw: str) -> str | None:
+    return None if raw in _NO_VALUE else raw
+
+
+def epoch(raw: str) -> float | None:
+    """A time printed under SLURM_TIME_FORMAT=%s. Slurm keeps "never" as 0."""
+    return (int(raw) or None) if re.fullmatch("[0-9]{1,11}", raw) else None
+
+
+def size(raw: str) -> float | None:
+    """Bytes, from a TRES memory figure. 0 means "all of the node's", which is no known size."""
+    match = _SIZE.fullmatch(raw)
+    if match is None:
+        return None
+    return round(float(match[1]) * 1024 ** " KMGTP".index(match[2] or "M")) or None
+
+
+def allocation(raw: str) -> tuple[float | None, float | None]:
+    """CPUs and bytes from `tres-alloc`, which is already the total over the job's nodes."""
+    amounts = dict(item.partition("=")[::2] for item in raw.split(","))
+    cpus = amounts.get("cpu", "")
+    known_cpus = int(cpus) if re.fullmatch("[1-9][0-9]{0,9}", cpus) else None
+    return known_cpus, size(amounts.get("mem", ""))
+
+
+def _span(raw: str) -> range:
+    match = _SPAN.fullmatch(raw)
+    if match is None or int(match[2] or match[1]) < int(match[1]):
+        raise ValueError(f"{raw[:40]!r} is no range")
+    return range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1))
+
+
+def array_size(raw: str) -> int:
+    """How many tasks a pending array's line stands for, as in `1-50`, `1,4-9:2` or `1-50%5`."""
+    spans = raw.strip("[]").partition("%")[0]
+    return sum(len(_span(span)) for span in spans.split(","))
+
+
+def hosts(raw: str) -> tuple[str, ...]:
+    """Expand a host list such as `gpu1,rack[1-2]n[01-03,07]`."""
+    patterns = _HOST.findall(raw)
+    if ",".join(patterns) != raw:
+        raise ValueError(f"{raw[:40]!r} is no host list")
+    names: list[str] = []
+    for pattern in patterns:
+        # Splitting leaves literal text at the even places and ranges at the odd ones.
+        pieces = re.split(r"[\[\]]", pattern)
+        count = math.prod(array_size(ranges) for ranges in pieces[1::2])
+        if len(names) + count > _MOST_HOSTS:
+            raise ValueError(f"{raw[:40]!r} names more than {_MOST_HOSTS} hosts")
+        choices = [_numbers(p) if index % 2 else [p] for index, p in enumerate(pieces)]
+        names += map("".join, itertools.product(*choices))
+    return tuple(names)
+
+
+def _numbers(ranges: str) -> list[str]:
+    return [
+        str(number).zfill(len(span.partition("-")[0]))
+        for span in ranges.split(",")
+        for number in _span(span)
+    ]

@@ -1,0 +1,57 @@
+"""Jobs that are systemd units, for schedulers that have no other trace on the node."""
+
+from __future__ import annotations
+
+import re
+
+from rusage_exporter.kernel import limits
+from rusage_exporter.kernel.files import read_optional
+from rusage_exporter.schedulers.layout import Host, Identity, JobLayout, Place
+
+JOBID = "{jobid}"
+_USER_SETTING = re.compile(rb"^User=(\S+)$", re.MULTILINE)
+
+
+def _literal(text: str) -> str:
+    return ".*?".join(map(re.escape, text.split("*")))
+
+
+class UnitLayout(JobLayout):
+    remedy = "set MemoryAccounting=yes and CPUAccounting=yes, and no DisableControllers= above it"
+
+    def __init__(self, scheduler: str, pattern: str, host: Host, rootfs: str) -> None:
+        self.scheduler = scheduler
+        before, _, after = pattern.partition(JOBID)
+        self._pattern = re.compile(f"{_literal(before)}(.+?){_literal(after)}")
+        self._host = host
+        self._transient = f"{rootfs}/run/systemd/transient"
+
+    def is_job(self, path: str) -> bool:
+        return self._pattern.fullmatch(path.rpartition("/")[2]) is not None
+
+    def identify(self, place: Place) -> Identity:
+        match = self._pattern.fullmatch(place.name)
+        return Identity(
+            jobid=match[1] if match else None,
+            user=self._configured_user(place.name) or self._running_user(place),
+            cpus=self.cpus(place.directories),
+        )
+
+    def cpus(self, directories: limits.Directories) -> float | None:
+        bounds = (limits.cpu_quota(directories), limits.cpuset_size(directories))
+        return min(filter(None, bounds), default=None)
+
+    def _configured_user(self, unit: str) -> str | None:
+        users = _USER_SETTING.findall(read_optional(f"{self._transient}/{unit}") or b"")
+        if not users:
+            return None
+        user: bytes = users[-1]
+        return self._host.users.name(int(user)) if user.isdigit() else user.decode(errors="replace")
+
+    def _running_user(self, place: Place) -> str | None:
+        # Until it has set the user and run the command, systemd's child is root's "(name)".
+        started = [p for p in place.processes if not p.name.startswith(("(", "systemd"))]
+        user = self._host.first_ordinary_user(started)
+        if user is None and any(self._host.procfs.uid(process.pid) == 0 for process in started):
+            return self._host.users.name(0)
+        return user

@@ -1,0 +1,45 @@
+"""The checked configuration. `cli/options.py` has each field's flag, default and meaning."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+@dataclass(frozen=True)
+class Settings:
+    listen_address: Address
+    log_level: str
+    log_format: str
+    once: bool
+    procfs: str
+    sysfs: str
+    rootfs: str
+    linger: float
+    cgroupfs: str | None = None
+    units: tuple[tuple[str, str], ...] = ()
+    slurm_node_name: str | None = None
+    htcondor_execute_dir: str | None = None
+    collect: frozenset[str] = frozenset()
+    schedulers: frozenset[str] = frozenset()
+    scheduler_timeout: float | None = None
+    node_targets: tuple[tuple[str, Address], ...] = ()
+    node_port: int = 0
+    poll_interval: float = 0
+    poll_timeout: float | None = None
+    jobs_limit: int = 0
+    daemons: tuple[tuple[str, str], ...] = ()
+    daemon_users: tuple[str, ...] = ()
+    htcondor_schedds: tuple[str, ...] = ()
+
+    @property
+    def cgroup_mount(self) -> str:
+        return self.cgroupfs or f"{self.sysfs}/fs/cgroup"

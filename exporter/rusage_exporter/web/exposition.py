@@ -1,0 +1,97 @@
+"""Prometheus text and OpenMetrics, by prometheus-client's negotiation and encoders."""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from prometheus_client import metrics_core
+from prometheus_client.exposition import choose_encoder
+from prometheus_client.registry import CollectorRegistry
+
+from rusage_exporter import __version__
+from rusage_exporter.health import Source
+from rusage_exporter.metric import Metric
+
+# A value that is None emits no sample.
+Sample = tuple[Metric, Mapping[str, str], "float | None"]
+_END = b"# EOF\n"
+
+SOURCE_UP = Metric("rusage_source_up", "1 if the source's last reading succeeded.", ("source",))
+SOURCE_DURATION = Metric(
+    "rusage_source_duration_seconds", "How long the last reading took.", ("source",)
+)
+SOURCE_LAST_SUCCESS = Metric(
+    "rusage_source_last_success_timestamp_seconds",
+    "When a reading last succeeded. Absent until one has.",
+    ("source",),
+)
+SOURCE_ERRORS = Metric(
+    "rusage_source_errors_total",
+    "Failed readings, and single values that were lost.",
+    ("source", "reason"),
+)
+BUILD_INFO = Metric(
+    "rusage_exporter_build_info",
+    "Always 1. The command is node or controller.",
+    ("command", "version", "pythonversion"),
+)
+METRICS = (SOURCE_UP, SOURCE_DURATION, SOURCE_LAST_SUCCESS, SOURCE_ERRORS, BUILD_INFO)
+
+
+def valid_text(text: str) -> str:
+    """File names need not be UTF-8, and one bad label would cost the whole scrape."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def own_samples(command: str, sources: Iterable[Source]) -> Iterator[Sample]:
+    build = {"command": command, "version": __version__, "pythonversion": platform.python_version()}
+    yield BUILD_INFO, build, 1
+    for source in sources:
+        state, labels = source.state(), {"source": source.name}
+        yield SOURCE_UP, labels, state.up
+        yield SOURCE_DURATION, labels, state.duration
+        yield SOURCE_LAST_SUCCESS, labels, state.last_success
+        for reason, count in sorted(state.errors.items()):
+            yield SOURCE_ERRORS, {**labels, "reason": reason}, count
+
+
+class _Families(CollectorRegistry):
+    def __init__(self, families: Iterable[metrics_core.Metric]) -> None:
+        super().__init__()
+        self._families = list(families)
+
+    def collect(self) -> Iterable[metrics_core.Metric]:
+        return self._families
+
+
+def _family(metric: Metric) -> metrics_core.Metric:
+    kind = "counter" if metric.is_counter else "gauge"
+    return metrics_core.Metric(metric.name.removesuffix("_total"), metric.help, kind)
+
+
+class Format:
+    """The format that a request's Accept header asks for."""
+
+    _headers: dict[tuple[str, Metric], bytes] = {}  # noqa: RUF012 (shared on purpose)
+
+    def __init__(self, accept: str = "") -> None:
+        self._encode, self.content_type = choose_encoder(accept)
+
+    def header(self, metric: Metric) -> bytes:
+        """The HELP and TYPE lines."""
+        key = (self.content_type.partition(";")[0], metric)
+        if key not in self._headers:
+            self._headers[key] = self._encode(_Families([_family(metric)])).removesuffix(_END)
+        return self._headers[key]
+
+    def page(self, written: Sequence[bytes], samples: Iterable[Sample]) -> bytes:
+        """Families that a SeriesTable has written, then the samples, then any closing line."""
+        families: dict[Metric, metrics_core.Metric] = {}
+        for metric, labels, value in samples:
+            if value is not None:
+                if metric not in families:
+                    families[metric] = _family(metric)
+                present = {name: valid_text(text) for name, text in labels.items() if text}
+                families[metric].add_sample(metric.name, present, float(value))
+        return b"".join([*written, self._encode(_Families(families.values()))])

@@ -1,0 +1,38 @@
+"""The routes that both exporters have."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from rusage_exporter import __version__
+from rusage_exporter.web.exposition import Format
+from rusage_exporter.web.server import Reply, Route
+
+_LANDING_PAGE = """<!DOCTYPE html>
+<html lang="en">
+<meta charset="utf-8">
+<title>rusage-exporter {command}</title>
+<h1>rusage-exporter {command}</h1>
+<p>Version {version}. An unknown value is absent, never 0.</p>
+<ul>
+{links}</ul>
+</html>
+"""
+
+
+def routes(
+    command: str, metrics: Callable[[Format], bytes], own: Mapping[str, Route]
+) -> dict[str, Route]:
+    def serve_metrics(accept: str) -> Reply:
+        page_format = Format(accept)
+        return Reply(metrics(page_format), page_format.content_type)
+
+    table: dict[str, Route] = {
+        "/metrics": serve_metrics,
+        **own,
+        "/-/healthy": lambda accept: Reply(b"Healthy\n"),
+    }
+    # Relative links, which also work behind a proxy that adds a prefix.
+    links = "".join(f'<li><a href=".{path}">{path}</a></li>\n' for path in table)
+    page = _LANDING_PAGE.format(command=command, version=__version__, links=links).encode()
+    return {**table, "/": lambda accept: Reply(page, "text/html; charset=utf-8")}
