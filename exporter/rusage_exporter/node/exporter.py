@@ -96,7 +96,10 @@ class NodeExporter:
         if not self._cgroup_source.up and self._cgroups.has_any:
             return None
         with self._procfs_source.attempt():
-            parts += self._processes.sample(now)
+            if without_cgroup := self._processes.sample(now):
+                # A job's cgroup holds these same processes, or will in a moment.
+                with_cgroup = {part.key for part in parts}
+                parts += (part for part in without_cgroup if part.key not in with_cgroup)
         if not self._procfs_source.up and self._processes.has_any:
             return None
         if not self._cgroup_source.up and not parts and not self._schedulers_seen:

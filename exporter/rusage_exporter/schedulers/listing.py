@@ -28,15 +28,19 @@ class ListedJob(NamedTuple):
 
 
 @dataclass
-class JobListing:
-    jobs: dict[JobKey, ListedJob] = field(default_factory=dict)
-    counts: Counter[str] = field(default_factory=Counter)
-    # The queues that answered: schedd names, or "" for a scheduler with one queue.
-    queues: set[str] = field(default_factory=set)
+class Listing:
     # Records that could not be read. The rest of the listing stands.
     skipped: list[SourceError] = field(default_factory=list)
     # Queues that did not answer. Their jobs are unknown, and so are the counts.
     failures: list[SourceError] = field(default_factory=list)
+
+
+@dataclass
+class JobListing(Listing):
+    jobs: dict[JobKey, ListedJob] = field(default_factory=dict)
+    counts: Counter[str] = field(default_factory=Counter)
+    # The queues that answered: schedd names, or "" for a scheduler with one queue.
+    queues: set[str] = field(default_factory=set)
 
 
 class ListedNode(NamedTuple):
@@ -45,9 +49,8 @@ class ListedNode(NamedTuple):
 
 
 @dataclass
-class NodeListing:
+class NodeListing(Listing):
     nodes: dict[str, ListedNode] = field(default_factory=dict)
-    skipped: list[SourceError] = field(default_factory=list)
 
 
 class Client(Protocol):

@@ -50,7 +50,7 @@ _MIB = 2**20
 
 
 def add_jobs(listing: JobListing, schedd: str, job_ads: Sequence[Ad]) -> None:
-    usable = [(job, ad) for ad in job_ads if (job := ad.job()) and _state(ad)]
+    usable = [(name, ad) for ad in job_ads if (name := ad.job()) and _state(ad)]
     unusable = SourceError("malformed", f"an ad of {schedd} lacks GlobalJobId or JobStatus")
     if job_ads and not usable:
         listing.failures.append(unusable)

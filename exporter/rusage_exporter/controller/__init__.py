@@ -1,0 +1,1 @@
+"""The exporter beside the scheduler: poll, aggregate, watch daemons, publish."""

@@ -1,0 +1,82 @@
+"""Tells a daemon from its forks, and from users' processes of the same name."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+
+from rusage_exporter.kernel.procfs import NAME_LENGTH, Process, Procfs
+from rusage_exporter.kernel.users import Users
+from rusage_exporter.schedulers import SCHEDULERS
+from rusage_exporter.schedulers.layout import Host
+from rusage_exporter.settings import Settings
+
+# Distributions give people uids from here up.
+_FIRST_PERSON = 1000
+
+
+class DaemonFinder:
+    def __init__(self, procfs: Procfs, settings: Settings) -> None:
+        self._procfs = procfs
+        self._users = Users(settings.rootfs)
+        self._accounts = {*settings.daemon_users, *(s.account for s in SCHEDULERS.values())}
+        host = Host(procfs, self._users)
+        self._layouts = [scheduler.layout(host, settings) for scheduler in SCHEDULERS.values()]
+        # Workers that a daemon forked, by pid and start, with the session that they had then.
+        self._workers: dict[tuple[int, int], int] = {}
+
+    def find(self, daemons: Sequence[tuple[str, str]]) -> dict[tuple[str, str], list[Process]]:
+        """The processes of each (scheduler, name), oldest first."""
+        pids = (int(entry) for entry in self._procfs.entries() if entry.isdigit())
+        processes = {p.pid: p for p in self._procfs.oldest_first(pids) if not p.is_zombie}
+        alive = {(process.pid, process.start_ticks) for process in processes.values()}
+        self._workers = {key: value for key, value in self._workers.items() if key in alive}
+        found = {}
+        for scheduler, name in daemons:
+            named = {pid: p for pid, p in processes.items() if self._has_name(p, name)}
+            genuine = [
+                process
+                for process in named.values()
+                if not self._is_worker(process, named.get(process.parent))
+                and self._is_trusted(process, name)
+            ]
+            master = SCHEDULERS[scheduler].master if scheduler in SCHEDULERS else None
+            masters = {pid for pid, process in processes.items() if process.name == master}
+            found[scheduler, name] = [p for p in genuine if p.parent in masters] or genuine
+        return found
+
+    def _has_name(self, process: Process, name: str) -> bool:
+        if process.name != name[:NAME_LENGTH]:
+            return False
+        if len(name) <= NAME_LENGTH:
+            return True
+        # The program, or the script that an interpreter runs.
+        return name in map(os.path.basename, self._procfs.arguments(process.pid)[:3])
+
+    def _is_worker(self, process: Process, parent_of_same_name: Process | None) -> bool:
+        """A worker stays one when its daemon dies. A fork that detaches or execs succeeds it."""
+        key = (process.pid, process.start_ticks)
+        if parent_of_same_name is not None:
+            self._workers[key] = parent_of_same_name.session
+            return True
+        return process.is_bare_fork and self._workers.get(key) == process.session
+
+    def _is_trusted(self, process: Process, name: str) -> bool:
+        paths = self._procfs.cgroups(process.pid).values()
+        if any(self._is_in_job(path) for path in paths):
+            return False
+        # Only root can make a system service, whatever account it then runs as.
+        own_service = re.compile(rf"/system\.slice/([^/]+\.slice/)*{re.escape(name)}[.@]")
+        if any(own_service.match(path) for path in paths):
+            return True
+        uid = self._procfs.uid(process.pid)
+        if uid is None:
+            return False
+        names = (str(uid), self._users.name(uid))
+        return uid < _FIRST_PERSON or uid == os.getuid() or not self._accounts.isdisjoint(names)
+
+    def _is_in_job(self, path: str) -> bool:
+        steps = path.split("/")
+        ancestors = ("/".join(steps[:depth]) for depth in range(2, len(steps) + 1))
+        return any(layout.is_job(ancestor) for ancestor in ancestors for layout in self._layouts)

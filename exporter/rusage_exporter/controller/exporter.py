@@ -1,0 +1,60 @@
+"""The controller exporter. Threads collect, and a scrape serves what they left."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+
+from rusage_exporter.controller.daemons import DaemonCollector
+from rusage_exporter.controller.job_collector import JobCollector
+from rusage_exporter.health import Source
+from rusage_exporter.settings import Settings
+from rusage_exporter.web.exposition import Format, Sample, own_samples
+
+# Reading /proc costs the scheduler nothing, and a runaway daemon should not wait for a poll.
+_LONGEST_DAEMON_INTERVAL = 15.0
+
+
+class ControllerExporter:
+    def __init__(self, settings: Settings) -> None:
+        self._interval = settings.poll_interval
+        self._daemons = DaemonCollector(settings) if "daemons" in settings.collect else None
+        self._jobs = JobCollector(settings) if "jobs" in settings.collect else None
+
+    def start(self) -> None:
+        if self._daemons is not None:
+            _repeat(self._daemons.collect, min(self._interval, _LONGEST_DAEMON_INTERVAL))
+        if self._jobs is not None:
+            _repeat(partial(self._jobs.collect, patience=self._interval / 3), self._interval)
+
+    def collect_once(self) -> None:
+        if self._jobs is not None:
+            self._jobs.collect(patience=None)
+        if self._daemons is not None:
+            self._daemons.collect(wait_for_versions=True)
+
+    def metrics(self, page_format: Format) -> bytes:
+        written: list[bytes] = []
+        samples: list[Sample] = []
+        sources: list[Source] = []
+        if self._daemons is not None:
+            samples += self._daemons.samples
+            sources.append(self._daemons.source)
+        if self._jobs is not None:
+            snapshot = self._jobs.snapshot
+            written = snapshot.write(page_format)
+            samples += [*snapshot.samples, *self._jobs.listings.samples()]
+            sources += [self._jobs.source, *self._jobs.listings.sources]
+        return page_format.page(written, [*samples, *own_samples("controller", sources)])
+
+
+def _repeat(action: Callable[[], None], interval: float) -> None:
+    def loop() -> None:
+        while True:
+            started = time.monotonic()
+            action()
+            time.sleep(max(interval / 10, started + interval - time.monotonic()))
+
+    threading.Thread(target=loop, daemon=True).start()

@@ -1,0 +1,86 @@
+"""The controller's metrics."""
+
+from rusage_exporter.metric import Column, Metric
+
+
+def _job(suffix: str, meaning: str, *labels: str) -> Column:
+    return Column(suffix, Metric(f"rusage_cluster_job_{suffix}", meaning, labels))
+
+
+INFO = _job("info", "Always 1.", "user", "account", "partition", "array_id")
+TOTALS = (
+    USED := _job("memory_used_bytes", "Anonymous and shared memory, summed over fresh nodes."),
+    USED_PEAK := _job("memory_used_peak_bytes", "The highest sum of used memory seen."),
+    USED_MEAN := _job("memory_used_mean_bytes", "Used memory, averaged over time."),
+    MEMORY_EFFICIENCY := _job("memory_efficiency_ratio", "Peak used memory over allocated."),
+    CPU := _job("cpu_seconds_total", "CPU time on all nodes. Never falls within a run."),
+    PEAK_CPUS := _job("peak_used_cpus", "The most CPU seconds per second over one poll."),
+    PEAK_DURATION := _job("cpu_peak_duration_seconds", "Unbroken time within 5% of that peak."),
+    CPU_EFFICIENCY := _job("cpu_efficiency_ratio", "CPU time over elapsed times allocated CPUs."),
+    PEAK_EFFICIENCY := _job("cpu_peak_efficiency_ratio", "Peak used CPUs over allocated CPUs."),
+    SWAP := _job("memory_swap_bytes", "Swap, summed over fresh nodes."),
+    TASKS := _job("tasks", "Threads, summed over fresh nodes."),
+    OOM_KILLS := _job("oom_kills_total", "Processes killed for want of memory, on all nodes."),
+    ALLOCATED_CPUS := _job("allocated_cpus", "CPUs by the scheduler, or else the nodes' limits."),
+    ALLOCATED_MEMORY := _job(
+        "allocated_memory_bytes", "Memory by the scheduler, or else the nodes' limits."
+    ),
+    START := _job("start_time_seconds", "When this run started."),
+    END := _job("end_time_seconds", "When this run ended."),
+    COVERAGE := _job("coverage_ratio", "Nodes with a fresh report over the job's nodes."),
+)
+
+DIMENSIONS = ("partition", "account", "user")
+GROUP_CPU, GROUP_ALLOCATED_CPU = "cpu_seconds_total", "allocated_cpu_seconds_total"
+GROUPS = {
+    (dimension, suffix): Metric(
+        f"rusage_{dimension}_{suffix}", meaning.format(dimension), ("scheduler", dimension)
+    )
+    for dimension in DIMENSIONS
+    for suffix, meaning in {
+        GROUP_CPU: "CPU time used by the {}'s jobs.",
+        GROUP_ALLOCATED_CPU: "CPU time allocated to the {}'s jobs.",
+        USED.key: "Memory used by the {}'s running jobs.",
+        ALLOCATED_MEMORY.key: "Memory allocated to the {}'s running jobs.",
+    }.items()
+}
+
+CLUSTER = (
+    OMITTED := Metric("rusage_cluster_jobs_omitted", "Jobs beyond --jobs.limit.", ("scheduler",)),
+    NODES := Metric(
+        "rusage_cluster_nodes",
+        "Nodes that are polled: fresh, or silent for three polls or from the start.",
+        ("state",),
+    ),
+    SCHEDULER_JOBS := Metric(
+        "rusage_scheduler_jobs",
+        "Jobs that are pending, running, or finished but still in the scheduler's memory.",
+        ("scheduler", "state"),
+    ),
+    NODE_UP := Metric(
+        "rusage_scheduler_node_up",
+        "0 where the scheduler has the node down, drained or powered off.",
+        ("scheduler", "node"),
+    ),
+)
+
+
+def _daemon(suffix: str, meaning: str, *labels: str) -> Metric:
+    return Metric(f"rusage_daemon_{suffix}", meaning, ("scheduler", "daemon", *labels))
+
+
+DAEMONS = (
+    DAEMON_UP := _daemon("up", "1 while the daemon runs. When it is down, only this remains."),
+    DAEMON_RESIDENT := _daemon("resident_bytes", "Resident memory, mapped files included."),
+    DAEMON_ANON := _daemon("anon_bytes", "Resident anonymous memory."),
+    DAEMON_SWAP := _daemon("swap_bytes", "Memory that is swapped out."),
+    DAEMON_LIMIT := _daemon(
+        "memory_limit_bytes", "The tightest cgroup limit above it, or else the machine's memory."
+    ),
+    DAEMON_START := _daemon("start_time_seconds", "When the process started."),
+    DAEMON_CPU := _daemon("cpu_seconds_total", "CPU time of the process, without its children."),
+    DAEMON_THREADS := _daemon("threads", "Threads."),
+    DAEMON_OPEN_FDS := _daemon("open_fds", "Open file descriptors."),
+    DAEMON_MAX_FDS := _daemon("max_fds", "The soft limit on file descriptors."),
+    DAEMON_INFO := _daemon("info", "Always 1. Absent if the version is unknown.", "version"),
+)
