@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -50,7 +51,8 @@ class NodeExporter:
         self._processes = ProcessJobs(procfs, self._layouts, self._finder.job_names)
         self._table = JobTable(settings.linger)
         self._publisher = JobPublisher()
-        self._machine = procfs.machine_id()
+        # Exporters that read one tree on one machine agree on this, and so count once.
+        self._machine = f"{procfs.machine_id()}:{os.path.realpath(settings.cgroup_mount)}"
         self._schedulers_seen: set[str] = set()
         self._fallbacks_logged: set[tuple[str, frozenset[str]]] = set()
         self._lock = threading.Lock()

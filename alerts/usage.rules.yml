@@ -1,0 +1,125 @@
+# Usage that reads zero, or is not measured at all.
+groups:
+  - name: rusage-usage
+    rules:
+      # Ended jobs linger with their counters, and must not vouch for the jobs that run now.
+      - record: job:rusage_running_cpu_seconds:sum
+        expr: |
+          sum without (mode) (rusage_job_cpu_seconds_total) unless rusage_job_end_time_seconds
+
+      # 1 where no running job on the node has any CPU time, and 0 on other busy nodes.
+      # The test is on the total and not on its rate, since an idle job once used some.
+      # cgroup v1 and /proc count in ticks of 10 ms, which a job as small as `sleep` may never
+      # reach; one that has touched 16 MiB has.
+      - record: instance:rusage_node_cpu_blind:bool
+        expr: |
+          (
+            rusage_node_jobs > 0
+            unless count without (jobid, schedd) (
+              job:rusage_running_cpu_seconds:sum > 0
+              or
+              job:rusage_running_cpu_seconds:sum and (rusage_job_memory_rss_bytes > 0 < 16 * 2^20)
+            )
+          ) > bool 0
+          or (rusage_node_jobs > 0) * 0
+
+      # The same for memory. Any process holds some, unless all of it is swapped out.
+      - record: instance:rusage_node_memory_blind:bool
+        expr: |
+          (
+            rusage_node_jobs > 0
+            unless count without (jobid, schedd) (
+              rusage_job_memory_rss_bytes > 0 or rusage_job_memory_swap_bytes > 0
+            )
+          ) > bool 0
+          or (rusage_node_jobs > 0) * 0
+
+      - alert: RusageNodeCpuAlwaysZero
+        expr: instance:rusage_node_cpu_blind:bool == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: No job on {{ $labels.instance }} shows any CPU time
+          description: >-
+            CPU time has been zero or unmeasured for all running {{ $labels.scheduler }} jobs on
+            {{ $labels.instance }}, so their totals and efficiencies are wrong or absent.
+          runbook_url: runbooks/always-zero.md
+
+      - alert: RusageNodeMemoryAlwaysZero
+        expr: instance:rusage_node_memory_blind:bool == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: No job on {{ $labels.instance }} shows any memory
+          description: >-
+            Memory has been zero or unmeasured for all running {{ $labels.scheduler }} jobs on
+            {{ $labels.instance }}, so their totals and efficiencies are wrong or absent.
+          runbook_url: runbooks/always-zero.md
+
+      # A tenth of the busy nodes, and more than one, is a fault of the configuration.
+      - alert: RusageClusterCpuAlwaysZero
+        expr: |
+          sum by (cluster, scheduler) (instance:rusage_node_cpu_blind:bool) > 1
+          and avg by (cluster, scheduler) (instance:rusage_node_cpu_blind:bool) >= 0.1
+        for: 15m
+        labels:
+          severity: critical
+        annotations:
+          summary: Jobs on {{ $value }} {{ $labels.scheduler }} nodes show no CPU time
+          description: >-
+            CPU time has been zero or unmeasured for all running jobs on {{ $value }} nodes,
+            a tenth or more of those that are busy.
+          runbook_url: runbooks/always-zero.md
+
+      - alert: RusageClusterMemoryAlwaysZero
+        expr: |
+          sum by (cluster, scheduler) (instance:rusage_node_memory_blind:bool) > 1
+          and avg by (cluster, scheduler) (instance:rusage_node_memory_blind:bool) >= 0.1
+        for: 15m
+        labels:
+          severity: critical
+        annotations:
+          summary: Jobs on {{ $value }} {{ $labels.scheduler }} nodes show no memory
+          description: >-
+            Memory has been zero or unmeasured for all running jobs on {{ $value }} nodes,
+            a tenth or more of those that are busy.
+          runbook_url: runbooks/always-zero.md
+
+      # Where --jobs.limit has left a scheduler no series of its own, its totals by user vouch.
+      - alert: RusageCpuTotalsAlwaysZero
+        expr: |
+          count by (cluster, scheduler) (job:rusage_running_cpu_seconds:sum > 0)
+          unless on (cluster, scheduler) rusage_cluster_job_cpu_seconds_total > 0
+          unless on (cluster, scheduler) (
+            rusage_user_cpu_seconds_total > 0
+            and on (cluster, scheduler) rusage_cluster_jobs_omitted > 0
+          )
+        for: 15m
+        labels:
+          severity: critical
+        annotations:
+          summary: No {{ $labels.scheduler }} job has a CPU total
+          description: >-
+            Nodes measure CPU time for {{ $value }} running jobs, but the controller exporter's
+            totals are all zero or absent.
+          runbook_url: runbooks/totals-always-zero.md
+
+      - alert: RusageMemoryTotalsAlwaysZero
+        expr: |
+          count by (cluster, scheduler) (rusage_job_memory_rss_bytes > 0)
+          unless on (cluster, scheduler) rusage_cluster_job_memory_used_bytes > 0
+          unless on (cluster, scheduler) (
+            rusage_user_memory_used_bytes > 0
+            and on (cluster, scheduler) rusage_cluster_jobs_omitted > 0
+          )
+        for: 15m
+        labels:
+          severity: critical
+        annotations:
+          summary: No {{ $labels.scheduler }} job has a memory total
+          description: >-
+            Nodes measure memory for {{ $value }} running jobs, but the controller exporter's
+            totals are all zero or absent.
+          runbook_url: runbooks/totals-always-zero.md

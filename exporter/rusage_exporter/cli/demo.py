@@ -1,0 +1,55 @@
+"""`rusage-exporter demo`."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import signal
+import tempfile
+import time
+from pathlib import Path
+
+from rusage_exporter.cli import serving
+from rusage_exporter.cli.errors import CommandError, UsageError
+from rusage_exporter.demo import cluster, monitoring
+from rusage_exporter.demo.children import ChildError, Children
+from rusage_exporter.demo.display import Display
+from rusage_exporter.demo.webhook import Webhook
+
+# Beyond this, the rules' shortest windows hold too few scrapes.
+_MOST_SPEEDUP = 300
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if not 1 <= arguments.speedup <= _MOST_SPEEDUP:
+        raise UsageError(f"--speedup: expected 1 to {_MOST_SPEEDUP}; found {arguments.speedup}")
+    serving.exit_on_signals(signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    try:
+        _run(arguments.speedup)
+    except ChildError as error:
+        raise CommandError(str(error)) from error
+
+
+def _run(speedup: int) -> None:
+    with contextlib.ExitStack() as stack:
+        directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rusage-demo-")))
+        children = stack.enter_context(Children(directory))
+        webhook = stack.enter_context(Webhook())
+        alertmanager = monitoring.start_alertmanager(children, webhook.url, speedup)
+        nodes, controller = cluster.start(children, speedup)
+        targets = {"rusage-node": list(nodes.values()), "rusage-controller": [controller]}
+        prometheus = monitoring.start_prometheus(children, targets, speedup, alertmanager)
+        display = Display(prometheus)
+        display.introduce(
+            {
+                **{f"node {name}": f"http://{address}/metrics" for name, address in nodes.items()},
+                "controller": f"http://{controller}/metrics",
+                "Prometheus": f"http://{prometheus}/",
+                "Alertmanager": f"http://{alertmanager}/",
+            },
+            speedup,
+        )
+        while True:
+            children.check()
+            display.update(webhook.take())
+            time.sleep(1)

@@ -1,0 +1,66 @@
+"""Two nodes with real processes as jobs, a daemon that leaks, and the exporters that watch them.
+
+Making a cgroup takes root. Each node gets a directory in the shape of a cgroup tree that has no
+controllers, which says only which process is in which job. Every figure comes from /proc.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+import sys
+from typing import NamedTuple
+
+from rusage_exporter.demo import workloads
+from rusage_exporter.demo.children import Children
+from rusage_exporter.demo.monitoring import scrape_interval
+from rusage_exporter.settings import Address
+
+_EXPORTER = (sys.executable, "-m", "rusage_exporter")
+_WORKLOAD = (sys.executable, "-m", workloads.__name__)
+
+
+class DemoJob(NamedTuple):
+    what: str
+    nodes: tuple[str, ...]
+    # On each of its nodes.
+    mebibytes: int
+    share_of_a_cpu: float
+
+
+NODES = ("n1", "n2")
+JOBS = {
+    "1": DemoJob("busy", ("n1",), 20, 1.0),
+    "2": DemoJob("idle", ("n1",), 0, 0.0),
+    "3": DemoJob("memory-hungry", ("n2",), 300, 0.0),
+    "4": DemoJob("on two nodes", NODES, 50, 0.1),
+}
+
+
+def start(children: Children, speedup: int) -> tuple[dict[str, Address], Address]:
+    """The addresses of the node exporters, by name, and of the controller exporter."""
+    cpus = itertools.cycle(sorted(os.sched_getaffinity(0)))
+    for jobid, job in JOBS.items():
+        for node in job.nodes:
+            command = [*_WORKLOAD, "job", str(job.mebibytes), str(job.share_of_a_cpu)]
+            pid, cpu = children.start(f"job-{jobid}-{node}", command), next(cpus)
+            os.sched_setaffinity(pid, {cpu})
+            unit = children.directory / node / f"xcecd-worker-{jobid}.service"
+            unit.mkdir(parents=True)
+            (unit / "cgroup.procs").write_text(f"{pid}\n")
+            (unit / "cpuset.cpus").write_text(f"{cpu}\n")
+    nodes = {}
+    for node in NODES:
+        tree = children.directory / node
+        (tree / "cgroup.controllers").touch()
+        nodes[node] = children.serve(node, [*_EXPORTER, "node", f"--path.cgroupfs={tree}"])
+    # With the pid in its name, two demos do not watch each other's daemon.
+    daemon = f"xcectld-{os.getpid()}"
+    children.start("daemon", [*_WORKLOAD, "daemon", daemon, str(speedup)])
+    flags = [
+        "--scheduler=none",
+        f"--daemon=xce={daemon}",
+        f"--poll.interval={scrape_interval(speedup)}",
+        *(f"--node.target={node}={address}" for node, address in nodes.items()),
+    ]
+    return nodes, children.serve("controller", [*_EXPORTER, "controller", *flags])

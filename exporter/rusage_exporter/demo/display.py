@@ -1,0 +1,97 @@
+"""What the demo prints. Every figure is read back from Prometheus."""
+
+from __future__ import annotations
+
+import shutil
+import sys
+import time
+from collections.abc import Mapping, Sequence
+
+import requests
+
+from rusage_exporter.controller import metrics
+from rusage_exporter.demo import monitoring
+from rusage_exporter.demo.cluster import JOBS
+from rusage_exporter.demo.webhook import Notification
+from rusage_exporter.demo.workloads import MIB
+from rusage_exporter.settings import Address
+
+# A terminal's table is redrawn in place. In a file or a pipe, tables pile up.
+_SECONDS_BETWEEN_LOGGED_TABLES = 15
+_COLUMNS = (
+    ("CPU TIME", metrics.CPU, 1, "{:.1f} s"),
+    ("CPUS", metrics.ALLOCATED_CPUS, 1, "{:g}"),
+    ("CPU EFF", metrics.CPU_EFFICIENCY, 1, "{:.0%}"),
+    ("MEMORY", metrics.USED, MIB, "{:.0f} MiB"),
+    ("PEAK", metrics.USED_PEAK, MIB, "{:.0f} MiB"),
+    ("MEM EFF", metrics.MEMORY_EFFICIENCY, 1, "{:.0%}"),
+)
+
+
+class Display:
+    def __init__(self, prometheus: Address) -> None:
+        self._prometheus = prometheus
+        self._started = time.monotonic()
+        self._next_table = 0.0
+        self._lines_shown = 0
+
+    def introduce(self, addresses: Mapping[str, str], speedup: int) -> None:
+        for name, url in addresses.items():
+            print(f"{name:<13} {url}")
+        print(
+            f"\nEvery window of the rules is {speedup} times shorter: an hour takes "
+            f"{3600 / speedup:g} s.\nThe daemon leaks, and its page is due in about "
+            f"{5 * 3600 / speedup:.0f} s. Ctrl-C stops everything.\n"
+            'A "-" is unknown: these jobs were given no memory limit to measure against.\n',
+            flush=True,
+        )
+
+    def update(self, notifications: Sequence[Notification]) -> None:
+        elapsed = time.monotonic() - self._started
+        lines = [line for each in notifications for line in _describe(each, elapsed)]
+        table = self._table(elapsed) if sys.stdout.isatty() or elapsed >= self._next_table else []
+        if sys.stdout.isatty():
+            width = shutil.get_terminal_size().columns
+            table = [line[: width - 1] for line in table]
+            sys.stdout.write(f"\x1b[{self._lines_shown}F\x1b[J" if self._lines_shown else "")
+            self._lines_shown = len(table)
+        elif table:
+            self._next_table = elapsed + _SECONDS_BETWEEN_LOGGED_TABLES
+            table.append("")
+        sys.stdout.writelines(f"{line}\n" for line in (*lines, *table))
+        sys.stdout.flush()
+
+    def _table(self, elapsed: float) -> list[str]:
+        wanted = '{__name__=~"rusage_cluster_job_.+|rusage_daemon_anon_bytes", scheduler="xce"}'
+        try:
+            series = monitoring.query(self._prometheus, wanted)
+        except requests.RequestException:
+            series = []
+        if not series:
+            return []
+        values = {(labels["__name__"], labels.get("jobid")): value for labels, value in series}
+        headings = "".join(f"{heading:>9}" for heading, *_ in _COLUMNS)
+        lines = [f"{'JOB':<17}{'NODES':<6}{headings}"]
+        for jobid, job in JOBS.items():
+            cells = (
+                _cell(values.get((column.metric.name, jobid)), unit, form)
+                for _, column, unit, form in _COLUMNS
+            )
+            row = "".join(f"{cell:>9}" for cell in cells)
+            lines.append(f"{jobid} {job.what:<15}{','.join(job.nodes):<6}{row}")
+        held = _cell(values.get((metrics.DAEMON_ANON.name, None)), MIB, "{:.0f} MiB")
+        return [*lines, f"After {elapsed:.0f} s the daemon holds {held}."]
+
+
+def _cell(value: float | None, unit: int, form: str) -> str:
+    return "-" if value is None else form.format(value / unit)
+
+
+def _describe(notification: Notification, elapsed: float) -> list[str]:
+    receiver, status, labels, annotations = notification
+    return [
+        f"{receiver.upper()} after {elapsed:.0f} s: {labels['alertname']} is {status}",
+        f"  {annotations['summary']}",
+        f"  {annotations['description']}",
+        "",
+    ]

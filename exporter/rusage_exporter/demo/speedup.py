@@ -1,0 +1,39 @@
+"""Shortens every window of the bundled rules and routing by one factor."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+# A duration that is a word of its own, or stands in `[2d:5m]`; not the end of a rule's name.
+_DURATION = re.compile(r"(?<![\w.])([0-9]+)([smhdw])(?!\w)")
+_KEYS_WITH_DURATIONS = {
+    "expr",
+    "for",
+    "interval",
+    "group_wait",
+    "group_interval",
+    "repeat_interval",
+}
+
+
+def shorten(text: str, factor: int) -> str:
+    def divide(match: re.Match[str]) -> str:
+        return f"{max(1, round(int(match[1]) * _SECONDS[match[2]] * 1000 / factor))}ms"
+
+    return _DURATION.sub(divide, text)
+
+
+def shorten_document(node: Any, factor: int) -> Any:
+    """A parsed rule file or Alertmanager configuration."""
+    if isinstance(node, list):
+        return [shorten_document(item, factor) for item in node]
+    if isinstance(node, dict):
+        return {
+            key: shorten(value, factor)
+            if key in _KEYS_WITH_DURATIONS
+            else shorten_document(value, factor)
+            for key, value in node.items()
+        }
+    return node
