@@ -19,7 +19,7 @@ from rusage_exporter.kernel.parsers import CgroupFile
 from rusage_exporter.usage import Usage
 
 # On a hybrid mount a v1 controller comes first, and the unified tree fills the gaps.
-_FILES = (*cgroup_v1.FILES, *cgroup_v2.FILES)
+_FILES = sorted((*cgroup_v1.FILES, *cgroup_v2.FILES), key=lambda file: not file.held)
 _NOTHING: Usage = {}
 _Reading = Union[bytes, OSError]
 
@@ -41,7 +41,9 @@ class CgroupReader:
         for file in _FILES:
             if file.controller in directories and file.provides not in self.provides:
                 self._consider(file, f"{directories[file.controller]}/{file.name}")
+        self._holdable = self._paths[: sum(file.held for file in self._files)]
         self._descriptors = self._hold_open()
+        self._not_held = self._paths[len(self._descriptors) :]
         self._readings: Sequence[_Reading | None] = [None] * len(self._files)
         self._parsed = [_NOTHING] * len(self._files)
         self._errors: dict[int, SourceError] = {}
@@ -58,23 +60,24 @@ class CgroupReader:
     def _hold_open(self) -> list[int]:
         """All the files or none: without descriptors, each read opens its file anew."""
         descriptors: list[int] = []
-        if self._budget.take(len(self._paths)):
+        if self._budget.take(len(self._holdable)):
             try:
-                descriptors.extend(os.open(path, os.O_RDONLY) for path in self._paths)
+                descriptors.extend(os.open(path, os.O_RDONLY) for path in self._holdable)
             except OSError:
-                self._budget.give_back(len(self._paths))
+                self._budget.give_back(len(self._holdable))
                 while descriptors:
                     os.close(descriptors.pop())
         return descriptors
 
     def close(self) -> None:
         self._budget.give_back(len(self._descriptors))
+        self._not_held = self._paths
         while self._descriptors:
             os.close(self._descriptors.pop())
 
     def could_improve(self) -> bool:
         """Whether a new reader would find more files, or descriptors to hold them with."""
-        if not self._descriptors and 0 < len(self._paths) <= self._budget.available:
+        if not self._descriptors and 0 < len(self._holdable) <= self._budget.available:
             return True
         return any(os.access(path, os.F_OK) for path in self._lacking)
 
@@ -95,10 +98,8 @@ class CgroupReader:
 
     def _read_all(self) -> Sequence[_Reading]:
         try:
-            if self._descriptors:
-                chunks = list(map(os.pread, self._descriptors, repeat(CHUNK), repeat(0)))
-            else:
-                chunks = list(map(read_chunk, self._paths))
+            chunks = list(map(os.pread, self._descriptors, repeat(CHUNK), repeat(0)))
+            chunks += map(read_chunk, self._not_held)
             if CHUNK not in map(len, chunks):
                 return chunks
         except OSError:

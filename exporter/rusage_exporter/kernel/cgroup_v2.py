@@ -87,8 +87,9 @@ FILES = (
     CgroupFile(UNIFIED, "memory.events", usage.OOM_KILLS, parse_memory_events),
     _single("pids.current", usage.TASKS),
     CgroupFile(UNIFIED, "io.stat", usage.IO_READ, parse_io_stat),
+    # Not held, which keeps a Slurm job to eight descriptors: a limit then reaches a third further.
     *(
-        CgroupFile(UNIFIED, f"{name}.pressure", key, partial(parse_pressure, key))
+        CgroupFile(UNIFIED, f"{name}.pressure", key, partial(parse_pressure, key), held=False)
         for name, key in usage.PRESSURE.items()
     ),
     CgroupFile(UNIFIED, "cgroup.events", POPULATED, parse_cgroup_events),

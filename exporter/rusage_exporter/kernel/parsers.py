@@ -20,6 +20,8 @@ class CgroupFile(NamedTuple):
     # The resource that makes this file the choice over a later one in the table.
     provides: str
     parse: Callable[[bytes], Usage]
+    # Whether it stays open between scrapes.
+    held: bool = True
 
 
 def number(raw: bytes) -> int:

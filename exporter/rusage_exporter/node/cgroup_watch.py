@@ -47,6 +47,7 @@ class CgroupWatch:
         self._leader: int | None = None
         self._supervisor: int | None = None
         self._tasks: int | None = None
+        self._cpu_at_count: float | None = None
         self._first_seen = self._refresh_due = 0.0
         self._oom_kills: LegacyOomKills | None = None
         self._lacks = frozenset(_FROM_PROCESSES)
@@ -72,7 +73,7 @@ class CgroupWatch:
         """The directory has changed, so the files that are held open may not be its own."""
         self._reader.close()
         self._open()
-        self.stamp, self._refresh_due = stamp, 0.0
+        self.stamp, self._refresh_due, self._cpu_at_count = stamp, 0.0, None
 
     def close(self) -> None:
         self._reader.close()
@@ -151,9 +152,13 @@ class CgroupWatch:
             self._supervisor = self._supervisor or self._layout.supervisor_of(place)
         else:
             part.resize(self._layout.cpus(self._directories))
-        if resources.TASKS not in self._reader.provides:
+        # No thread starts or ends without using CPU time, which v2 counts in microseconds.
+        cpu = resources.cpu_seconds(self._reading) if POPULATED in self._reading else None
+        idle = cpu is not None and cpu == self._cpu_at_count and self._tasks is not None
+        if resources.TASKS not in self._reader.provides and not idle:
             self._tasks = self._try(self._threads_file, self._count_tasks) or None
-        self._refresh_due, part.changed = now + REFRESH_SECONDS, True
+            self._cpu_at_count, part.changed = cpu, True
+        self._refresh_due = now + REFRESH_SECONDS
 
     def _count_tasks(self) -> int:
         try:

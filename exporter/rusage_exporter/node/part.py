@@ -54,8 +54,8 @@ class Part:
 
     def resize(self, cpus: float | None) -> None:
         """A running job can be given other CPUs."""
-        if cpus is not None:
-            self.identity = self.identity._replace(cpus=cpus)
+        if cpus not in (None, self.identity.cpus):
+            self.identity, self.changed = self.identity._replace(cpus=cpus), True
 
     def record(self, usage: dict[str, float], fallback: frozenset[str] = NO_FALLBACK) -> None:
         if self.identity.cpus is not None:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 from rusage_exporter.kernel.procfs import Process, Procfs
 
 # A pid that is reused between two scrapes looks unchanged. This bounds how long that misleads.
-_REREAD_ALL_SECONDS = 300
+_REREAD_ALL_SECONDS = 600
 
 
 class ProcessTable:

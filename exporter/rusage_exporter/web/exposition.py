@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import platform
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from prometheus_client import metrics_core
@@ -36,7 +37,9 @@ BUILD_INFO = Metric(
     "Always 1. The command is node or controller.",
     ("command", "version", "pythonversion"),
 )
-METRICS = (SOURCE_UP, SOURCE_DURATION, SOURCE_LAST_SUCCESS, SOURCE_ERRORS, BUILD_INFO)
+STARTED = Metric("rusage_exporter_start_time_seconds", "When this exporter started.")
+METRICS = (SOURCE_UP, SOURCE_DURATION, SOURCE_LAST_SUCCESS, SOURCE_ERRORS, BUILD_INFO, STARTED)
+_STARTED_AT = time.time()
 
 
 def valid_text(text: str) -> str:
@@ -47,6 +50,7 @@ def valid_text(text: str) -> str:
 def own_samples(command: str, sources: Iterable[Source]) -> Iterator[Sample]:
     build = {"command": command, "version": __version__, "pythonversion": platform.python_version()}
     yield BUILD_INFO, build, 1
+    yield STARTED, {}, _STARTED_AT
     for source in sources:
         state, labels = source.state(), {"source": source.name}
         yield SOURCE_UP, labels, state.up

@@ -1,0 +1,278 @@
+rule_files:
+  - ../usage.rules.yml
+evaluation_interval: 1m
+
+tests:
+  - name: busy jobs, idle jobs and idle nodes are quiet
+    interval: 1m
+    input_series:
+      - series: rusage_node_jobs{instance="n1", scheduler="slurm"}
+        values: 1x30
+      - series: rusage_job_cpu_seconds_total{instance="n1", scheduler="slurm", jobid="1", mode="user"}
+        values: 0+60x30
+      - series: rusage_job_memory_rss_bytes{instance="n1", scheduler="slurm", jobid="1"}
+        values: 200000000x30
+      - series: rusage_node_jobs{instance="n2", scheduler="slurm"}
+        values: 1x30
+      - series: rusage_job_cpu_seconds_total{instance="n2", scheduler="slurm", jobid="1", mode="user"}
+        values: 0.4x30
+      - series: rusage_job_memory_rss_bytes{instance="n2", scheduler="slurm", jobid="1"}
+        values: 4000000x30
+      - series: rusage_node_jobs{instance="n3", scheduler="slurm"}
+        values: 0x30
+      - series: rusage_cluster_job_cpu_seconds_total{instance="ctl", scheduler="slurm", jobid="1"}
+        values: 0+60x30
+      - series: rusage_cluster_job_memory_used_bytes{instance="ctl", scheduler="slurm", jobid="1"}
+        values: 200000000x30
+    alert_rule_test:
+      - {alertname: RusageNodeCpuAlwaysZero, eval_time: 25m, exp_alerts: []}
+      - {alertname: RusageNodeMemoryAlwaysZero, eval_time: 25m, exp_alerts: []}
+      - {alertname: RusageClusterCpuAlwaysZero, eval_time: 25m, exp_alerts: []}
+      - {alertname: RusageClusterMemoryAlwaysZero, eval_time: 25m, exp_alerts: []}
+      - {alertname: RusageCpuTotalsAlwaysZero, eval_time: 25m, exp_alerts: []}
+      - {alertname: RusageMemoryTotalsAlwaysZero, eval_time: 25m, exp_alerts: []}
+
+  - name: a job too small to have used a clock tick is quiet
+    interval: 1m
+    input_series:
+      - series: rusage_node_jobs{instance="n1", scheduler="slurm"}
+        values: 1x30
+      - series: rusage_job_cpu_seconds_total{instance="n1", scheduler="slurm", jobid="1", mode="user"}
+        values: 0x30
+      - series: rusage_job_memory_rss_bytes{instance="n1", scheduler="slurm", jobid="1"}
+        values: 500000x30
+    alert_rule_test:
+      - {alertname: RusageNodeCpuAlwaysZero, eval_time: 25m, exp_alerts: []}
+
+  - name: one zero job among measured ones is quiet
+    interval: 1m
+    input_series:
+      - series: rusage_node_jobs{instance="n1", scheduler="slurm"}
+        values: 2x30
+      - series: rusage_job_cpu_seconds_total{instance="n1", scheduler="slurm", jobid="1", mode="user"}
+        values: 0+60x30
+      - series: rusage_job_memory_rss_bytes{instance="n1", scheduler="slurm", jobid="1"}
+        values: 200000000x30
+      - series: rusage_job_cpu_seconds_total{instance="n1", scheduler="slurm", jobid="2", mode="user"}
+        values: 0x30
+      - series: rusage_job_memory_rss_bytes{instance="n1", scheduler="slurm", jobid="2"}
+        values: 0x30
+    alert_rule_test:
+      - {alertname: RusageNodeCpuAlwaysZero, eval_time: 25m, exp_alerts: []}
+      - {alertname: RusageNodeMemoryAlwaysZero, eval_time: 25m, exp_alerts: []}
+
+  - name: a job that is wholly swapped out is quiet
+    interval: 1m
+    input_series:
+      - series: rusage_node_jobs{instance="n1", scheduler="slurm"}
+        values: 1x30
+      - series: rusage_job_cpu_seconds_total{instance="n1", scheduler="slurm", jobid="1", mode="user"}
+        values: 5x30
+      - series: rusage_job_memory_rss_bytes{instance="n1", scheduler="slurm", jobid="1"}
+        values: 0x30
+      - series: rusage_job_memory_swap_bytes{instance="n1", scheduler="slurm", jobid="1"}
+        values: 200000000x30
+    alert_rule_test:
+      - {alertname: RusageNodeMemoryAlwaysZero, eval_time: 25m, exp_alerts: []}
+
+  - name: zero CPU time on one node is a ticket
+    interval: 1m
+    input_series:
+      - series: rusage_node_jobs{instance="n1", scheduler="slurm", cluster="a"}
+        values: 1x30
+      - series: rusage_job_cpu_seconds_total{instance="n1", scheduler="slurm", cluster="a", jobid="1", mode="user"}
+        values: 0x30
+      - series: rusage_job_memory_rss_bytes{instance="n1", scheduler="slurm", cluster="a", jobid="1"}
+        values: 200000000x30
+      - series: rusage_node_jobs{instance="n2", scheduler="slurm", cluster="a"}
+        values: 1x30
+      - series: rusage_job_cpu_seconds_total{instance="n2", scheduler="slurm", cluster="a", jobid="1", mode="user"}
+        values: 0+60x30
+      - series: rusage_job_memory_rss_bytes{instance="n2", scheduler="slurm", cluster="a", jobid="1"}
+        values: 200000000x30
+    alert_rule_test:
+      - {alertname: RusageNodeCpuAlwaysZero, eval_time: 14m, exp_alerts: []}
+      - alertname: RusageNodeCpuAlwaysZero
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {instance: n1, scheduler: slurm, cluster: a, severity: warning}
+            exp_annotations:
+              summary: No job on n1 shows any CPU time
+              description: CPU time has been zero or unmeasured for all running slurm jobs
+                on n1, so their totals and efficiencies are wrong or absent.
+              runbook_url: runbooks/always-zero.md
+      - {alertname: RusageNodeMemoryAlwaysZero, eval_time: 25m, exp_alerts: []}
+      - {alertname: RusageClusterCpuAlwaysZero, eval_time: 25m, exp_alerts: []}
+
+  - name: zero memory on one node is a ticket
+    interval: 1m
+    input_series:
+      - series: rusage_node_jobs{instance="n1", scheduler="slurm"}
+        values: 1x30
+      - series: rusage_job_cpu_seconds_total{instance="n1", scheduler="slurm", jobid="1", mode="user"}
+        values: 0+60x30
+      - series: rusage_job_memory_rss_bytes{instance="n1", scheduler="slurm", jobid="1"}
+        values: 0x30
+    alert_rule_test:
+      - alertname: RusageNodeMemoryAlwaysZero
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {instance: n1, scheduler: slurm, severity: warning}
+            exp_annotations:
+              summary: No job on n1 shows any memory
+              description: Memory has been zero or unmeasured for all running slurm jobs
+                on n1, so their totals and efficiencies are wrong or absent.
+              runbook_url: runbooks/always-zero.md
+      - {alertname: RusageNodeCpuAlwaysZero, eval_time: 25m, exp_alerts: []}
+      - {alertname: RusageClusterMemoryAlwaysZero, eval_time: 25m, exp_alerts: []}
+
+  - name: unmeasured jobs are not excused by one that has ended
+    interval: 1m
+    input_series:
+      - series: rusage_node_jobs{instance="n1", scheduler="slurm"}
+        values: 1x30
+      - series: rusage_job_cpu_seconds_total{instance="n1", scheduler="slurm", jobid="9", mode="user"}
+        values: 900x30
+      - series: rusage_job_end_time_seconds{instance="n1", scheduler="slurm", jobid="9"}
+        values: 1x30
+    alert_rule_test:
+      - alertname: RusageNodeCpuAlwaysZero
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {instance: n1, scheduler: slurm, severity: warning}
+            exp_annotations:
+              summary: No job on n1 shows any CPU time
+              description: CPU time has been zero or unmeasured for all running slurm jobs
+                on n1, so their totals and efficiencies are wrong or absent.
+              runbook_url: runbooks/always-zero.md
+      - alertname: RusageNodeMemoryAlwaysZero
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {instance: n1, scheduler: slurm, severity: warning}
+            exp_annotations:
+              summary: No job on n1 shows any memory
+              description: Memory has been zero or unmeasured for all running slurm jobs
+                on n1, so their totals and efficiencies are wrong or absent.
+              runbook_url: runbooks/always-zero.md
+
+  - name: a share of the nodes is a page
+    interval: 1m
+    input_series:
+      - series: rusage_node_jobs{instance="n1", scheduler="slurm"}
+        values: 1x30
+      - series: rusage_job_cpu_seconds_total{instance="n1", scheduler="slurm", jobid="1", mode="user"}
+        values: 0x30
+      - series: rusage_job_memory_rss_bytes{instance="n1", scheduler="slurm", jobid="1"}
+        values: 0x30
+      - series: rusage_node_jobs{instance="n2", scheduler="slurm"}
+        values: 1x30
+      - series: rusage_node_jobs{instance="n3", scheduler="slurm"}
+        values: 1x30
+      - series: rusage_job_cpu_seconds_total{instance="n3", scheduler="slurm", jobid="1", mode="user"}
+        values: 0+60x30
+      - series: rusage_job_memory_rss_bytes{instance="n3", scheduler="slurm", jobid="1"}
+        values: 200000000x30
+    alert_rule_test:
+      - alertname: RusageClusterCpuAlwaysZero
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {scheduler: slurm, severity: critical}
+            exp_annotations:
+              summary: Jobs on 2 slurm nodes show no CPU time
+              description: CPU time has been zero or unmeasured for all running jobs on
+                2 nodes, a tenth or more of those that are busy.
+              runbook_url: runbooks/always-zero.md
+      - alertname: RusageClusterMemoryAlwaysZero
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {scheduler: slurm, severity: critical}
+            exp_annotations:
+              summary: Jobs on 2 slurm nodes show no memory
+              description: Memory has been zero or unmeasured for all running jobs on 2
+                nodes, a tenth or more of those that are busy.
+              runbook_url: runbooks/always-zero.md
+
+  - name: totals of zero
+    interval: 1m
+    input_series:
+      - series: rusage_node_jobs{instance="n1", scheduler="slurm"}
+        values: 1x30
+      - series: rusage_job_cpu_seconds_total{instance="n1", scheduler="slurm", jobid="1", mode="user"}
+        values: 0+60x30
+      - series: rusage_job_memory_rss_bytes{instance="n1", scheduler="slurm", jobid="1"}
+        values: 200000000x30
+      - series: rusage_cluster_job_cpu_seconds_total{instance="ctl", scheduler="slurm", jobid="1"}
+        values: 0x30
+      - series: rusage_cluster_job_memory_used_bytes{instance="ctl", scheduler="slurm", jobid="1"}
+        values: 0x30
+    alert_rule_test:
+      - alertname: RusageCpuTotalsAlwaysZero
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {scheduler: slurm, severity: critical}
+            exp_annotations:
+              summary: No slurm job has a CPU total
+              description: Nodes measure CPU time for 1 running jobs, but the controller
+                exporter's totals are all zero or absent.
+              runbook_url: runbooks/totals-always-zero.md
+      - alertname: RusageMemoryTotalsAlwaysZero
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {scheduler: slurm, severity: critical}
+            exp_annotations:
+              summary: No slurm job has a memory total
+              description: Nodes measure memory for 1 running jobs, but the controller exporter's
+                totals are all zero or absent.
+              runbook_url: runbooks/totals-always-zero.md
+
+  - name: absent totals, which another cluster's do not excuse
+    interval: 1m
+    input_series:
+      - series: rusage_node_jobs{instance="n1", scheduler="slurm", cluster="a"}
+        values: 1x30
+      - series: rusage_job_cpu_seconds_total{instance="n1", scheduler="slurm", cluster="a", jobid="1", mode="user"}
+        values: 0+60x30
+      - series: rusage_job_memory_rss_bytes{instance="n1", scheduler="slurm", cluster="a", jobid="1"}
+        values: 200000000x30
+      - series: rusage_cluster_job_cpu_seconds_total{instance="ctl", scheduler="slurm", jobid="1", cluster="b"}
+        values: 9x30
+      - series: rusage_cluster_job_memory_used_bytes{instance="ctl", scheduler="slurm", jobid="1", cluster="b"}
+        values: 200000000x30
+    alert_rule_test:
+      - alertname: RusageCpuTotalsAlwaysZero
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {cluster: a, scheduler: slurm, severity: critical}
+            exp_annotations:
+              summary: No slurm job has a CPU total
+              description: Nodes measure CPU time for 1 running jobs, but the controller
+                exporter's totals are all zero or absent.
+              runbook_url: runbooks/totals-always-zero.md
+      - alertname: RusageMemoryTotalsAlwaysZero
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {cluster: a, scheduler: slurm, severity: critical}
+            exp_annotations:
+              summary: No slurm job has a memory total
+              description: Nodes measure memory for 1 running jobs, but the controller exporter's
+                totals are all zero or absent.
+              runbook_url: runbooks/totals-always-zero.md
+
+  - name: jobs beyond the limit are quiet
+    interval: 1m
+    input_series:
+      - series: rusage_node_jobs{instance="n1", scheduler="slurm"}
+        values: 1x30
+      - series: rusage_job_cpu_seconds_total{instance="n1", scheduler="slurm", jobid="1", mode="user"}
+        values: 0+60x30
+      - series: rusage_job_memory_rss_bytes{instance="n1", scheduler="slurm", jobid="1"}
+        values: 200000000x30
+      - series: rusage_cluster_jobs_omitted{scheduler="slurm"}
+        values: 1x30
+      - series: rusage_user_cpu_seconds_total{scheduler="slurm", user="alice"}
+        values: 0+60x30
+      - series: rusage_user_memory_used_bytes{scheduler="slurm", user="alice"}
+        values: 200000000x30
+    alert_rule_test:
+      - {alertname: RusageCpuTotalsAlwaysZero, eval_time: 25m, exp_alerts: []}
+      - {alertname: RusageMemoryTotalsAlwaysZero, eval_time: 25m, exp_alerts: []}

@@ -1,0 +1,73 @@
+"""What a scrape costs the node exporter, on a made-up Slurm node in plain files: `make bench`."""
+
+import argparse
+import os
+import platform
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from rusage_exporter.demo.children import Children, local_session
+from tests.support.exporters import COMMAND
+from tests.support.machine import MIB, Machine
+
+PRESSURE = "some avg10=0.00 avg60=0.00 avg300=0.00 total={0}\nfull avg10=0.00 total={0}\n"
+# A real memory.stat has some 60 lines.
+OTHER_MEMORY_LINES = "".join(f"other_counter_{n} 1234567\n" for n in range(57))
+
+
+def work(machine, path, turn):
+    """Rewrite the files that change while a job computes."""
+    anon = 900 * MIB + 4096 * turn
+    files = {
+        "cpu.stat": f"usage_usec 1\nuser_usec {turn}123456\nsystem_usec {turn}789\n",
+        "memory.stat": f"anon {anon}\nfile {4096 * turn}\nshmem 0\n{OTHER_MEMORY_LINES}",
+        "memory.current": anon,
+        "memory.peak": anon,
+        **{f"{name}.pressure": PRESSURE.format(turn) for name in ("cpu", "memory", "io")},
+    }
+    machine.cgroup(path, files)
+
+
+def measure(directory, jobs, scrapes):
+    machine = Machine.empty(directory / "machine")
+    paths = [machine.slurm_job(jobid, limit=1024 * MIB) for jobid in range(1, jobs + 1)]
+    for path in paths:
+        work(machine, path, 1)
+        machine.cgroup(path, {"cpuset.cpus": "0\n"})
+    with Children(directory) as children, local_session() as session:
+        url = f"http://{children.serve('node', [*COMMAND, 'node', *machine.flags])}/metrics"
+        (process,) = psutil.Process().children()
+        session.get(url, timeout=120)
+        costs, turn = [], 1
+        for changing in (paths[:1], paths):
+            before = sum(process.cpu_times()[:2])
+            for _ in range(scrapes):
+                turn += 1
+                for path in changing:
+                    work(machine, path, turn)
+                shown = session.get(url, timeout=120).text.count(f'mode="user"}} {turn}.123456\n')
+                assert shown == len(changing), "the exporter served an old value"
+            costs.append(1000 * (sum(process.cpu_times()[:2]) - before) / scrapes)
+        return *costs, process.memory_info().rss / MIB, process.num_fds()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", type=int, nargs="+", default=[256, 2560])
+    parser.add_argument("--scrapes", type=int, default=40)
+    arguments = parser.parse_args()
+    print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} CPUs")
+    print(" jobs   CPU per scrape: one job changed   all changed     memory   descriptors")
+    for jobs in arguments.jobs:
+        started = time.monotonic()
+        with tempfile.TemporaryDirectory(dir="/dev/shm") as directory:
+            figures = measure(Path(directory), jobs, arguments.scrapes)
+        row = "{:5}{:31.1f} ms{:11.1f} ms{:7.1f} MiB{:14}".format(jobs, *figures)
+        print(f"{row}   ({time.monotonic() - started:.0f} s)", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,69 @@
+import contextlib
+import os
+
+import psutil
+import pytest
+from hypothesis import settings
+
+from rusage_exporter import report
+from rusage_exporter.demo.children import Children
+from tests.support.commands import Commands
+from tests.support.exporters import Node, serving
+from tests.support.machine import Machine
+
+settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
+settings.load_profile("repeatable")
+
+
+@pytest.fixture(autouse=True)
+def real_procfs(monkeypatch):
+    """An exporter in this process points psutil at its own --path.procfs."""
+    monkeypatch.setattr(psutil, "PROCFS_PATH", "/proc")
+
+
+@pytest.fixture
+def machine(tmp_path):
+    return Machine.empty(tmp_path / "machine")
+
+
+@pytest.fixture
+def commands(tmp_path, monkeypatch):
+    directory = tmp_path / "bin"
+    directory.mkdir()
+    monkeypatch.setenv("PATH", f"{directory}{os.pathsep}{os.environ['PATH']}")
+    return Commands(directory)
+
+
+@pytest.fixture
+def cleanup():
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def node(cleanup):
+    """Starts a node exporter on a machine."""
+
+    def start(machine, *flags, **options):
+        started = Node(*machine.flags, *flags, **options)
+        cleanup.callback(started.exporter.close)
+        return started
+
+    return start
+
+
+@pytest.fixture
+def served_node(node, cleanup):
+    """Starts a node exporter, and gives the address of its jobs report."""
+
+    def start(machine, *flags):
+        routes = {report.ROUTE: node(machine, *flags).exporter.jobs_report}
+        return cleanup.enter_context(serving(routes))
+
+    return start
+
+
+@pytest.fixture
+def children(tmp_path):
+    with Children(tmp_path) as started:
+        yield started

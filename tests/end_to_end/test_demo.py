@@ -1,0 +1,79 @@
+"""From real processes, through both exporters, Prometheus and Alertmanager, to a page."""
+
+import os
+import re
+import signal
+import subprocess
+
+import psutil
+import pytest
+
+from rusage_exporter.demo.monitoring import query
+from tests.support.exporters import COMMAND, eventually
+from tests.support.machine import MIB
+
+
+@pytest.fixture
+def demo(tmp_path):
+    (tmp_path / "tmp").mkdir()
+    with open(tmp_path / "output", "wb") as output:
+        process = psutil.Popen(
+            [*COMMAND, "demo", "--speedup=300"],
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            env={**os.environ, "TMPDIR": str(tmp_path / "tmp")},
+        )
+    yield process
+    if process.poll() is None:
+        process.kill()
+    process.wait()
+
+
+@pytest.fixture
+def printed(tmp_path, demo):
+    def search(pattern):
+        text = (tmp_path / "output").read_text()
+        assert demo.poll() is None, text
+        return re.search(pattern, text)
+
+    return lambda pattern: eventually(lambda: search(pattern), seconds=600)
+
+
+def survivors(processes):
+    return [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
+
+
+def test_leak_pages_and_ctrl_c_leaves_nothing(tmp_path, demo, printed):
+    prometheus = printed(r"Prometheus +http://(\S+)/")[1]
+    printed("300 times shorter")
+    printed(r"3 memory-hungry +n2 .* 3\d\d MiB")
+    printed(r"PAGE after \d+ s: RusageDaemonMemoryLeak is firing\n  xcectld-\d+ on 127")
+
+    def by_job(name):
+        rows = eventually(
+            lambda: query(prometheus, f'rusage_cluster_job_{name}{{scheduler="xce"}}')
+        )
+        return {labels["jobid"]: value for labels, value in rows}
+
+    memory = {jobid: used / MIB for jobid, used in by_job("memory_used_bytes").items()}
+    assert memory == pytest.approx({"1": 30, "2": 10, "3": 310, "4": 120}, abs=20)
+    cpu = by_job("cpu_seconds_total")
+    started = demo.children(recursive=True)
+    (busy,) = (child for child in started if child.cmdline()[-3:] == ["job", "20", "1.0"])
+    assert cpu["2"] < cpu["1"] <= sum(busy.cpu_times()[:2])
+    assert "AlwaysZero" not in (tmp_path / "output").read_text()
+    sockets = [s for process in (demo, *started) for s in process.net_connections()]
+    assert {s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+
+    demo.send_signal(signal.SIGINT)
+    assert demo.wait(120) == 0
+    assert survivors(started) == []
+    assert list((tmp_path / "tmp").iterdir()) == []
+
+
+def test_processes_do_not_outlive_a_killed_demo(demo, printed):
+    printed("Ctrl-C")
+    started = demo.children(recursive=True)
+    assert len(started) == 11
+    demo.kill()
+    eventually(lambda: not survivors(started))

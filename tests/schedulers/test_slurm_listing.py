@@ -1,0 +1,133 @@
+import pytest
+
+from rusage_exporter.health import SourceError
+from rusage_exporter.schedulers.slurm import client, values
+from tests.support.commands import job, node
+from tests.support.exporters import Controller, settings
+from tests.support.machine import GIB
+
+
+@pytest.fixture
+def listing(commands):
+    def ask(*jobs):
+        commands.slurm(jobs)
+        return client.SlurmClient(settings("controller"), 60).list_jobs()
+
+    return ask
+
+
+def by_id(listing):
+    return {key.jobid: listed for key, listed in listing.jobs.items()}
+
+
+def test_long_name_arrives_whole(listing):
+    found = by_id(listing(job(1, Partition="gpu-large-memory-001", tres_alloc="cpu=64")))
+    assert (found["1"].partition, found["1"].cpus) == ("gpu-large-memory-001", 64)
+
+
+@pytest.mark.parametrize(
+    "bad", [{"Account": "a|b"}, {"State": "SUNNY"}, {"NodeList": "n[1"}, {"ArrayTaskID": "1-..."}]
+)
+def test_bad_line_is_counted_and_skipped(commands, bad):
+    commands.slurm([job(1), job(2, **bad), job(3)])
+    page = Controller("--scheduler=slurm", "--collect=jobs", "--node.port=0").poll()
+    assert page.jobids() == {"1", "3"}
+    assert page.value("scheduler_jobs", state="running") == 2
+    assert page.by("reason", "source_errors_total", source="squeue") == {"malformed": 1}
+    assert page.value("source_up", source="squeue") == 1
+
+
+def test_empty_queue(commands, caplog):
+    commands.slurm([], [node("n1", "idle~")])
+    page = Controller("--scheduler=slurm", "--collect=jobs").poll()
+    assert page.by("state", "scheduler_jobs") == {"pending": 0, "running": 0, "finished": 0}
+    assert page.by("source", "source_up") == {"squeue": 1, "sinfo": 1, "nodes": 1}
+    assert caplog.text == ""
+
+
+def test_jobs_are_kept_without_their_missing_values(listing):
+    jobs = [
+        job(1, EndTime="NONE", Account="(null)"),
+        job(2, EndTime="N/A"),
+        job(3, EndTime=1800000000),
+    ]
+    found = by_id(listing(*jobs))
+    assert [(j.account, j.end_time) for j in found.values()] == [
+        (None, None),
+        *[("physics", None)] * 2,
+    ]
+
+
+def test_memory_sizes(listing):
+    sizes = ["0", "62.50G", "1.50T", "400M", "400"]
+    found = listing(*(job(n, tres_alloc=f"cpu=1,mem={size}") for n, size in enumerate(sizes, 1)))
+    expected = [None, 67108864000, 1649267441664, 419430400, 419430400]
+    assert [listed.memory for listed in found.jobs.values()] == expected
+
+
+def test_allocation_is_not_multiplied_by_nodes(listing):
+    tres = "cpu=8,mem=64G,node=2,gres/gpu=4,gres/gpu:a100=4,gres/gpumem=80G"
+    found = by_id(listing(job(1, tres_alloc=tres, NodeList="g[1-2]")))["1"]
+    assert (found.cpus, found.memory, found.nodes) == (8, 64 * GIB, ("g1", "g2"))
+
+
+def test_exporters_own_environment_changes_nothing(listing, monkeypatch):
+    monkeypatch.setenv("SLURM_TIME_FORMAT", "relative")
+    monkeypatch.setenv("SQUEUE_USERS", "nobody")
+    found = listing(job(1), job(2, StartTime="Ystday 12:00"), job(3, StartTime=0))
+    assert [listed.start_time for listed in found.jobs.values()] == [1_700_000_050, None, None]
+
+
+def test_slurm_conf_is_passed_on(commands, monkeypatch):
+    monkeypatch.setenv("SLURM_CONF", "/site/slurm.conf")
+    commands.shell("squeue", 'echo "read $SLURM_CONF" >&2; exit 1')
+    with pytest.raises(SourceError, match=r"squeue exited with 1: read /site/slurm\.conf"):
+        client.SlurmClient(settings("controller"), 60).list_jobs()
+
+
+def test_counts_by_state(listing):
+    array = job(77, State="PENDING", ArrayTaskID="1-50", NodeList="")
+    found = listing(job(1), job(2, State="FAILED", EndTime=1_700_000_060), array)
+    assert found.counts == {"running": 1, "finished": 1, "pending": 50}
+    assert by_id(found)["2"].end_time == 1_700_000_060
+
+
+def test_job_for_several_partitions_counts_once_and_names_none(commands):
+    waiting = {"Partition": "debug,long", "NodeList": ""}
+    commands.slurm([job(1, State="PENDING", **waiting), job(2, State="CANCELLED", **waiting)])
+    page = Controller("--scheduler=slurm", "--collect=jobs").poll()
+    assert page.by("state", "scheduler_jobs") == {"pending": 1, "running": 0, "finished": 1}
+    assert "debug" not in page.text
+
+
+@pytest.mark.parametrize(("raw", "size"), [("7", 1), ("3-5%2", 3), ("1-9:4,20", 4), ("[1-50]", 50)])
+def test_array_size(raw, size):
+    assert values.array_size(raw) == size
+
+
+@pytest.mark.parametrize(
+    ("raw", "names"),
+    [
+        ("", ""),
+        ("n1,login-a.example.org", "n1 login-a.example.org"),
+        ("n[08-10,15],g1", "n08 n09 n10 n15 g1"),
+        ("n[9-10]", "n9 n10"),
+        ("r[1-2]n[1-2]-ib", "r1n1-ib r1n2-ib r2n1-ib r2n2-ib"),
+    ],
+)
+def test_host_list(raw, names):
+    assert values.hosts(raw) == tuple(names.split())
+
+
+@pytest.mark.parametrize("raw", ["n[", "n]", "n[2-1]", "n[a]", "a,,b", "n[1-99999]m[1-99999]"])
+def test_bad_host_list(raw):
+    with pytest.raises(ValueError, match=r"host|range"):
+        values.hosts(raw)
+
+
+def test_node_states():
+    up = ["idle", "mixed-", "allocated+", "draining", "completing", "idle*", "maint", "reserved"]
+    down = ["down", "down*", "drained", "drained*", "idle~", "idle#", "idle%", "future", "inval"]
+    nodes = client.parse_nodes("".join(f"{state}|10.0.0.1|{state}|\n" for state in up + down)).nodes
+    assert {name for name, listed in nodes.items() if listed.up} == set(up)
+    assert len(nodes) == len(up + down)
