@@ -19,7 +19,7 @@ inhibit_rules:
     target_matchers: ['alertname=~"Rusage(Cpu|Memory)TotalsAlwaysZero"']
     equal: [cluster]
   - source_matchers: ['alertname="RusageClusterNodesStale"']
-    target_matchers: ['alertname=~"RusageNode(ExporterDown|SourceStale)"']
+    target_matchers: ['alertname=~"RusageNode(ExporterDown|SourceStale|ReportsStale)"']
     equal: [cluster]
   - source_matchers: ['alertname="RusageClusterCpuAlwaysZero"']
     target_matchers: ['alertname="RusageNodeCpuAlwaysZero"']

@@ -18,9 +18,10 @@ groups:
       - record: daemon:rusage_held_bytes:hourly_rise
         expr: daemon:rusage_held_bytes:high - daemon:rusage_held_bytes:high offset 1h
 
-      # Every job that the scheduler holds costs it memory.
+      # Every job that the scheduler holds costs it memory. The 100 stands for the daemon's own
+      # share, so that a queue which goes from one job to two does not explain a doubling.
       - record: scheduler:rusage_jobs:high
-        expr: max_over_time(sum by (cluster, scheduler) (rusage_scheduler_jobs)[2d:5m])
+        expr: 100 + max_over_time(sum by (cluster, scheduler) (rusage_scheduler_jobs)[2d:5m])
 
       # A step or a burst is over within an hour or two, and warming up slows down. A leak rises
       # in each of four hours, by 0.5% or more and at a pace that keeps up. Growth of a few MiB,

@@ -100,3 +100,19 @@ groups:
             {{ $value }} node exporters, a tenth or more of all, are down or cannot read their
             cgroups or /proc.
           runbook_url: runbooks/exporter-down.md
+
+      # Prometheus may reach nodes that the controller exporter does not, and one node that
+      # answers is enough to keep its source up.
+      - alert: RusageNodeReportsStale
+        expr: |
+          sum without (state) (rusage_cluster_nodes{state="silent"}) > 1
+            >= 0.1 * sum without (state) (rusage_cluster_nodes)
+        for: 15m
+        labels:
+          severity: critical
+        annotations:
+          summary: The controller exporter gets no report from {{ $value }} nodes
+          description: >-
+            {{ $value }} nodes, a tenth or more of those that {{ $labels.instance }} polls, do not
+            answer it. Their jobs' totals fall short or are absent.
+          runbook_url: runbooks/totals-always-zero.md

@@ -10,14 +10,13 @@ groups:
       # 1 where no running job on the node has any CPU time, and 0 on other busy nodes.
       # The test is on the total and not on its rate, since an idle job once used some.
       # cgroup v1 and /proc count in ticks of 10 ms, which a job as small as `sleep` may never
-      # reach; one that has touched 16 MiB has.
+      # reach. A node whose jobs are all below 16 MiB is therefore excused.
       - record: instance:rusage_node_cpu_blind:bool
         expr: |
           (
             rusage_node_jobs > 0
-            unless count without (jobid, schedd) (
-              job:rusage_running_cpu_seconds:sum > 0
-              or
+            unless count without (jobid, schedd) (job:rusage_running_cpu_seconds:sum > 0)
+            unless rusage_node_jobs == count without (jobid, schedd) (
               job:rusage_running_cpu_seconds:sum and (rusage_job_memory_rss_bytes > 0 < 16 * 2^20)
             )
           ) > bool 0

@@ -11,7 +11,7 @@ tests:
       - series: rusage_daemon_swap_bytes{instance="ctl", scheduler="slurm", daemon="slurmctld"}
         values: 0x144
       - series: rusage_scheduler_jobs{instance="ctl", scheduler="slurm", state="pending"}
-        values: 100x144
+        values: 0x71 1x72
     alert_rule_test:
       - {alertname: RusageDaemonMemoryLeak, eval_time: 5h, exp_alerts: []}
       - alertname: RusageDaemonMemoryLeak

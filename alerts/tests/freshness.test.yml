@@ -66,6 +66,25 @@ tests:
                 leak in the scheduler's daemons would go unseen.
               runbook_url: runbooks/exporter-down.md
 
+  - name: nodes that the controller cannot reach
+    interval: 1m
+    input_series:
+      - series: rusage_cluster_nodes{job="rusage-controller", instance="ctl", state="silent"}
+        values: 9x20 10x30
+      - series: rusage_cluster_nodes{job="rusage-controller", instance="ctl", state="fresh"}
+        values: 90x50
+    alert_rule_test:
+      - {alertname: RusageNodeReportsStale, eval_time: 20m, exp_alerts: []}
+      - alertname: RusageNodeReportsStale
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {job: rusage-controller, instance: ctl, severity: critical}
+            exp_annotations:
+              summary: The controller exporter gets no report from 10 nodes
+              description: 10 nodes, a tenth or more of those that ctl polls, do not answer
+                it. Their jobs' totals fall short or are absent.
+              runbook_url: runbooks/totals-always-zero.md
+
   - name: one node exporter is down
     interval: 1m
     input_series:

@@ -104,6 +104,30 @@ tests:
       - {alertname: RusageNodeMemoryAlwaysZero, eval_time: 25m, exp_alerts: []}
       - {alertname: RusageClusterCpuAlwaysZero, eval_time: 25m, exp_alerts: []}
 
+  - name: a small job does not excuse a large one
+    interval: 1m
+    input_series:
+      - series: rusage_node_jobs{instance="n1", scheduler="slurm"}
+        values: 2x30
+      - series: rusage_job_cpu_seconds_total{instance="n1", scheduler="slurm", jobid="1", mode="user"}
+        values: 0x30
+      - series: rusage_job_memory_rss_bytes{instance="n1", scheduler="slurm", jobid="1"}
+        values: 200000000x30
+      - series: rusage_job_cpu_seconds_total{instance="n1", scheduler="slurm", jobid="2", mode="user"}
+        values: 0x30
+      - series: rusage_job_memory_rss_bytes{instance="n1", scheduler="slurm", jobid="2"}
+        values: 4000000x30
+    alert_rule_test:
+      - alertname: RusageNodeCpuAlwaysZero
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {instance: n1, scheduler: slurm, severity: warning}
+            exp_annotations:
+              summary: No job on n1 shows any CPU time
+              description: CPU time has been zero or unmeasured for all running slurm jobs
+                on n1, so their totals and efficiencies are wrong or absent.
+              runbook_url: runbooks/always-zero.md
+
   - name: zero memory on one node is a ticket
     interval: 1m
     input_series:

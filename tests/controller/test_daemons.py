@@ -138,7 +138,8 @@ def test_several_of_one_kind_keep_their_labels(machine):
 
 def test_passing_second_instance_leaves_no_dead_daemon(machine):
     machine.process(10, "slurmctld", started=1)
-    machine.process(20, "slurmctld", title="slurmctld\0-V")
+    machine.process(20, "slurmctld")
+    machine.process(30, "slurmdbd", title="slurmdbd\0-V")
     controller = watch(machine)
     controller.poll()
     machine.kill(20)
@@ -178,3 +179,14 @@ def test_real_process_with_a_fork():
         40 * MIB < page.value("daemon_anon_bytes") < page.value("daemon_resident_bytes") < 70 * MIB
     )
     assert controller.poll().by("daemon", "daemon_up") == {name: 0}
+
+
+def test_restart_that_overlaps_the_old_process_keeps_the_label(machine):
+    machine.process(10, "slurmctld", started=1)
+    controller = watch(machine)
+    controller.poll()
+    machine.process(20, "slurmctld", anon=2 * MIB)
+    controller.poll()
+    machine.kill(10)
+    page = controller.poll()
+    assert (anon(page), page.by("daemon", "daemon_up")) == ({"slurmctld": 2}, {"slurmctld": 1})

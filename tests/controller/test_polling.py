@@ -166,3 +166,14 @@ def test_hung_command_holds_up_no_scrape_and_dies_with_the_exporter(commands, he
         written = commands.directory / "pid"
         hung = psutil.Process(int(eventually(lambda: written.exists() and written.read_text())))
     eventually(lambda: not hung.is_running() or hung.status() == psutil.STATUS_ZOMBIE)
+
+
+def test_busy_node_that_leaves_the_listing_is_still_polled(commands, machine, served_node):
+    machine.slurm_job(1)
+    flags = ["--scheduler=slurm", *JOBS_ONLY, f"--node.port={served_node(machine).port}"]
+    commands.slurm([job(1)], [node("n1")])
+    controller = Controller(*flags)
+    controller.poll()
+    commands.slurm([job(1)], [])
+    assert controller.poll().value("cluster_nodes", state="fresh") == 1
+    assert Controller(*flags).poll().value("source_up", source="nodes") == 0

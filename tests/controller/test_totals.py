@@ -284,3 +284,41 @@ def test_counter_never_falls_and_mean_never_passes_peak(polls):
         assert totals.get("cpu_seconds_total", 0) >= highest
         highest = totals.get("cpu_seconds_total", 0)
         assert totals.get("memory_used_mean_bytes", 0) <= totals.get("memory_used_peak_bytes", 0)
+
+
+def test_new_step_during_a_failed_listing_is_no_new_run():
+    cluster = Cluster()
+    cluster.poll(a=part(400))
+    cluster.listed = FAILED
+    check(cluster.poll(a=[]), end_time_seconds=T0 + 60)
+    check(
+        cluster.poll(a=part(10, start=170, cgroup="2")),
+        cpu_seconds_total=410,
+        end_time_seconds=None,
+    )
+    cluster.listed = LISTED
+    check(cluster.poll(a=part(70, start=170, cgroup="2")), cpu_seconds_total=470)
+    assert cluster.page.value("user_allocated_cpu_seconds_total") == 240 * 8
+
+
+def test_node_that_cannot_name_its_job_is_not_idle():
+    totals = Cluster().poll(a=part(240), b=part(240, jobid="sABC", identified=False))
+    check(totals, coverage_ratio=0.5, cpu_efficiency_ratio=None, memory_efficiency_ratio=None)
+
+
+def test_fresh_node_that_cannot_measure_makes_the_sum_unknown(cluster):
+    totals = cluster.poll(a=part(240), b=part(0, usage={}))
+    check(totals, memory_used_bytes=None, memory_used_peak_bytes=None, cpu_efficiency_ratio=None)
+
+
+def test_old_run_that_still_runs_on_another_node_is_left_out():
+    cluster = Cluster()
+    cluster.listed = LISTED._replace(start_time=T0 + 50, nodes=("c",))
+    check(cluster.poll(b=part(900), c=part(10, start=50)), cpu_seconds_total=10, coverage_ratio=1)
+
+
+def test_node_that_dies_just_before_the_end_does_not_look_idle():
+    cluster = Cluster()
+    cluster.poll(a=part(480), b=[])
+    cluster.listed = LISTED._replace(running=False, end_time=T0 + 110)
+    check(cluster.poll(b=[]), cpu_efficiency_ratio=1)

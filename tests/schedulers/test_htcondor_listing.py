@@ -94,3 +94,13 @@ def test_machines():
         "w2": ListedNode("fd00::2", up=False),
         "w3": ListedNode("w3", up=False),
     }
+
+
+@pytest.mark.parametrize(("queue", "count"), [([running("b")], None), ([], 0)])
+def test_schedd_that_leaves_the_collector_with_jobs_is_missed(commands, queue, count):
+    commands.condor("condor_q", (["b"], queue), ([], []))
+    controller = Controller("--scheduler=htcondor", "--collect=jobs")
+    for schedds in ("ab", "a"):
+        commands.condor("condor_status", (["-schedd"], [{"Name": n} for n in schedds]), ([], []))
+        page = controller.poll()
+    assert page.total("scheduler_jobs") == count

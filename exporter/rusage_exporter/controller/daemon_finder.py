@@ -40,6 +40,7 @@ class DaemonFinder:
                 for process in named.values()
                 if not self._is_worker(process, named.get(process.parent))
                 and self._is_trusted(process, name)
+                and not _prints_version(self._procfs.arguments(process.pid))
             ]
             master = SCHEDULERS[scheduler].master if scheduler in SCHEDULERS else None
             masters = {pid for pid, process in processes.items() if process.name == master}
@@ -80,3 +81,7 @@ class DaemonFinder:
         steps = path.split("/")
         ancestors = ("/".join(steps[:depth]) for depth in range(2, len(steps) + 1))
         return any(layout.is_job(ancestor) for ancestor in ancestors for layout in self._layouts)
+
+
+def _prints_version(arguments: Sequence[str]) -> bool:
+    return len(arguments) == 2 and arguments[1] in ("-V", "-version", "--version")

@@ -23,12 +23,16 @@ from rusage_exporter.settings import Settings
 from rusage_exporter.web.exposition import Sample
 
 _Kind = tuple[str, str]
+_OVERLAP_SAMPLES = 20
 
 
 class _Life:
     """One process under one `daemon` label."""
 
-    def __init__(self, kind: _Kind, process: Process, start_time: float | None) -> None:
+    def __init__(
+        self, kind: _Kind, process: Process, start_time: float | None, *, beside_older: bool
+    ) -> None:
+        self._beside_older = beside_older
         self.pid = process.pid
         self.key = (process.pid, process.start_ticks)
         # Read once: the kernel's boot time moves with the clock, which would look like a restart.
@@ -37,6 +41,11 @@ class _Life:
         self.version: str | None = None
         self.lookup = threading.Thread(target=self._look_up_version, args=kind, daemon=True)
         self.lookup.start()
+
+    @property
+    def is_successor(self) -> bool:
+        """Whether it came so lately that it may be a restart which overlaps the old process."""
+        return self._beside_older and self.samples <= _OVERLAP_SAMPLES
 
     def _look_up_version(self, scheduler: str, name: str) -> None:
         self.version = installed_version(scheduler, name, self.start_time or 0)
@@ -50,6 +59,7 @@ class DaemonCollector:
         self._procfs = Procfs(settings.procfs, self.source)
         self._finder = DaemonFinder(self._procfs, settings)
         known = [(s.name, daemon) for s in SCHEDULERS.values() for daemon in s.daemons]
+        self._has_sampled = False
         self._kinds = settings.daemons or known
         # A daemon that was asked for is down until it is found. A known one is absent until then.
         self._lives: dict[_Kind, dict[str, _Life | None]] = {
@@ -65,6 +75,7 @@ class DaemonCollector:
                     if life is not None and wait_for_versions:
                         life.lookup.join()
                     samples += self._sample({"scheduler": kind[0], "daemon": label}, life)
+        self._has_sampled = True
         self.samples = samples if self.source.up else []
 
     def _assign_labels(self, kind: _Kind, processes: Sequence[Process]) -> None:
@@ -74,16 +85,23 @@ class DaemonCollector:
         for label, life in list(lives.items()):
             if life is not None and unlabelled.pop(life.key, None) is None:
                 lives[label] = None
-                # A second one seen once, such as `slurmctld -V`, is no daemon that went down.
+                # A second one that came and went is no daemon that is down.
                 if label != name and life.samples == 1:
                     del lives[label]
+        for label, life in list(lives.items()):
+            base, _, number = label.rpartition(":")
+            if life and life.is_successor and number.isdigit() and lives.get(base, life) is None:
+                lives[base] = lives.pop(label)
         for process in unlabelled.values():
             base = self._instance_name(kind, process)
             labels = itertools.chain([base], (f"{base}:{n}" for n in itertools.count(2)))
             label = next(label for label in labels if lives.get(label) is None)
             if base != name and lives == {name: None}:
                 del lives[name]  # the one that was asked for turns out to have a longer name
-            lives[label] = _Life(kind, process, self._procfs.start_time(process))
+            start_time = self._procfs.start_time(process)
+            lives[label] = _Life(
+                kind, process, start_time, beside_older=label not in lives and self._has_sampled
+            )
 
     def _instance_name(self, kind: _Kind, process: Process) -> str:
         scheduler, name = kind

@@ -29,6 +29,7 @@ class Job:
         self.lifetime: dict[str, float] = {}
         self.credited: dict[tuple[str, str], float] = {}
         self.mentioned_at = 0.0
+        self._allocated_until = 0.0
         self._begin_run()
 
     def _begin_run(self) -> None:
@@ -37,26 +38,32 @@ class Job:
         self.info: dict[str, str | None] | None = None
         self.ended_at: float | None = None
         self.values: dict[str, float] = {}
-        self._allocated_until: float | None = None
+        # Whether the scheduler's last answer was that this run is over.
+        self._let_go = False
 
     def update(self, sightings: Mapping[ShareId, Sighting], poll: Poll) -> None:
         listing = poll.listings.get(self.key.scheduler)
         listed = listing.jobs.get(self.key) if listing else None
         sightings = self._believable(sightings, listed or self.run.listed)
+        # A line that could not be read may have been this job's.
+        answered = listing and self.key.schedd in listing.queues and not listing.skipped
         if listed is not None:
             self._follow_scheduler(listed, sightings)
-        elif self._restarted_on_nodes(sightings, poll):
+            self._let_go = not listed.running
+        elif answered and self.run.listed is not None:
+            self._let_go = True
+        # While a scheduler that knows the run is silent, a new cgroup may be just a new step.
+        undecided = listed is not None or (self.run.listed is not None and not self._let_go)
+        if not undecided and self._restarted_on_nodes(sightings, poll):
             self._begin_run()
             for share in self.shares.values():
                 share.outdated = True
         self._absorb(sightings, poll)
         if listed is not None or sightings:
             self.mentioned_at = poll.uptime
-        # A line that could not be read may have been this job's.
-        answered = bool(listing and self.key.schedd in listing.queues and not listing.skipped)
         shares = [share for share in self.shares.values() if not share.outdated]
-        self._set_times(shares, listed, poll, queue_answered=answered)
-        self.run.measure(shares, poll)
+        self._set_times(shares, listed, poll)
+        self.run.measure(shares, poll, poll.with_nameless_jobs.get(self.key.scheduler, ()))
         self._accrue_allocation(poll)
         self.values = self.run.values()
         if self.info is None:
@@ -126,7 +133,7 @@ class Job:
         for share_id, sighting in sightings.items():
             if self._is_new(share_id, sighting):
                 self.shares[share_id] = Share(sighting)
-                self.shares[share_id].outdated = self._predates_run(sighting)
+                self.shares[share_id].outdated = self._predates_run(sighting, poll)
             share = self.shares[share_id]
             growth = share.advance(sighting, poll.time)
             self._count(metrics.GROUP_CPU, growth.cpu)
@@ -136,27 +143,25 @@ class Job:
             share = self.shares[share_id]
             share.miss(node_answered=share.seen.node in poll.reports)
 
-    def _predates_run(self, sighting: Sighting) -> bool:
-        start = self.run.listed.start_time if self.run.listed else None
-        part = sighting.part
-        if start is None or part.end_time is None:
+    def _predates_run(self, sighting: Sighting, poll: Poll) -> bool:
+        listed, part = self.run.listed, sighting.part
+        if listed is None or listed.start_time is None:
             return False
-        return part.end_time < start or part.start_time < start - _CLOCK_SLACK
+        began_before = part.start_time < listed.start_time - _CLOCK_SLACK
+        if part.end_time is not None:
+            return began_before or part.end_time < listed.start_time
+        # It still runs. A wrong clock could explain its age, but not its being on another machine.
+        reports = [poll.reports.get(node) for node in listed.nodes]
+        elsewhere = all(report and report.machine != sighting.machine for report in reports)
+        return began_before and bool(reports) and elsewhere
 
-    def _set_times(
-        self, shares: list[Share], listed: ListedJob | None, poll: Poll, *, queue_answered: bool
-    ) -> None:
+    def _set_times(self, shares: list[Share], listed: ListedJob | None, poll: Poll) -> None:
         run = self.run
         starts = [share.seen.part.start_time for share in shares]
         by_nodes = min(filter(None, (run.start_time, *starts)), default=None)
         run.start_time = (run.listed and run.listed.start_time) or by_nodes
         running = [share for share in shares if not share.ended]
-        if listed is not None:
-            ended = not listed.running
-        elif run.listed is not None and (queue_answered or run.end_time is not None):
-            ended = True
-        else:
-            ended = bool(shares) and not running
+        ended = self._let_go or (listed is None and bool(shares) and not running)
         fresh = any(share.seen.node in poll.fresh for share in running)
         run.alive = not ended and (listed is not None or fresh)
         if not ended:
@@ -168,8 +173,8 @@ class Job:
     def _accrue_allocation(self, poll: Poll) -> None:
         run = self.run
         until = poll.time if run.alive else run.end_time
-        since = self._allocated_until or run.start_time
-        if until is not None and since is not None and run.allocated_cpus:
+        if until is not None and run.start_time is not None and run.allocated_cpus:
+            since = max(self._allocated_until, run.start_time)
             self._count(metrics.GROUP_ALLOCATED_CPU, max(0, until - since) * run.allocated_cpus)
             self._allocated_until = max(since, until)
 

@@ -14,12 +14,20 @@ class Ledger:
     def __init__(self, linger: float) -> None:
         self._linger = linger
         self._jobs: dict[JobKey, Job] = {}
+        self._nameless: dict[str, set[str]] = defaultdict(set)
         self.groups = Groups()
         # Those that run or linger. Others are kept only so that they are not counted twice.
         self.current: list[Job] = []
 
     def update(self, poll: Poll) -> None:
         sightings = _sightings(poll)
+        for nodes in self._nameless.values():
+            nodes.difference_update(poll.reports)
+        for node, report in poll.reports.items():
+            for part in report.parts:
+                if not part.identified and part.end_time is None:
+                    self._nameless[part.scheduler].add(node)
+        poll = poll._replace(with_nameless_jobs=self._nameless)
         listings = [listing for listing in poll.listings.values() if listing is not None]
         running = (key for listing in listings for key, job in listing.jobs.items() if job.running)
         for key in (*sightings, *running):

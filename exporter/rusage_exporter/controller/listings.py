@@ -61,6 +61,7 @@ class Listings:
         self._feeds += [*self._jobs.values(), *self._nodes.values()]
         # Nodes go on running jobs while their scheduler is down, so they are still polled.
         self._last_nodes: dict[str, NodeListing] = {}
+        self._targets: dict[str, Address] = {}
 
     @property
     def sources(self) -> list[Source]:
@@ -79,18 +80,19 @@ class Listings:
         return {name: feed.latest for name, feed in self._jobs.items()}
 
     def targets(self, busy: set[str]) -> dict[str, Address] | None:
-        """The nodes to poll, or None if no scheduler has ever listed any."""
+        """The nodes to poll, or None if there are some and their addresses are unknown."""
         for name, feed in self._nodes.items():
             if (listing := feed.latest) is not None:
                 self._last_nodes[name] = listing
         if not self._last_nodes:
             return None
-        return {
-            name: Address(node.host, self._port)
-            for listing in self._last_nodes.values()
-            for name, node in listing.nodes.items()
-            if node.host and (node.up or name in busy)
-        }
+        # A collector that has just restarted lists no machine, while the jobs on them run on.
+        self._targets = {name: self._targets[name] for name in busy & self._targets.keys()}
+        for listing in self._last_nodes.values():
+            for name, node in listing.nodes.items():
+                if node.host and (node.up or name in busy):
+                    self._targets[name] = Address(node.host, self._port)
+        return self._targets if self._targets or not busy else None
 
     def samples(self) -> Iterator[Sample]:
         for scheduler, jobs in self.jobs().items():

@@ -18,6 +18,8 @@ class Poll(NamedTuple):
     fresh: Collection[str]
     # For each scheduler that is asked. None if it did not answer.
     listings: Mapping[str, JobListing | None]
+    # For each scheduler, the nodes that run a job whose id they cannot find. The ledger adds it.
+    with_nameless_jobs: Mapping[str, Collection[str]] = {}
 
 
 class Sighting(NamedTuple):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from rusage_exporter import usage
 from rusage_exporter.controller import metrics
@@ -38,18 +38,21 @@ class Run:
         self._cpu = sum_known((self._cpu, growth.cpu))
         self._oom_kills = sum_known((self._oom_kills, growth.oom_kills))
 
-    def measure(self, shares: Sequence[Share], poll: Poll) -> None:
-        """Call once a poll, after the times and `alive` are set and the growth is added."""
+    def measure(self, shares: Sequence[Share], poll: Poll, unsure: Collection[str]) -> None:
+        """Call once a poll, after the times and `alive` are set and the growth is added.
+
+        The nodes in `unsure` may be running a part of this job under another name.
+        """
         running = [share for share in shares if not share.ended]
         records = [share.seen.part.usage for share in running if share.seen.node in poll.fresh]
-        coverage = self._coverage(shares, poll)
+        coverage = self._coverage(shares, poll, unsure)
         complete = coverage == 1 and len(records) == len(running)
         self._allocate(records if complete else [])
         self._now = {metrics.COVERAGE: coverage}
         if self.end_time is None:
             self._measure_memory(records, poll, complete=complete)
-            self._now[metrics.SWAP] = sum_known(record.get(usage.SWAP) for record in records)
-            self._now[metrics.TASKS] = sum_known(record.get(usage.TASKS) for record in records)
+            self._now[metrics.SWAP] = _sum_of_all(record.get(usage.SWAP) for record in records)
+            self._now[metrics.TASKS] = _sum_of_all(record.get(usage.TASKS) for record in records)
         rates = [share.rate for share in shares]
         if self._last_poll is not None and (self.end_time is None or any(rates)):
             self._peak_cpus.add(sum_known(rates), poll.uptime - self._last_poll)
@@ -58,14 +61,14 @@ class Run:
         if self.end_time is None or complete:
             self._cpu_efficiency = self._efficiency(shares) if complete else None
 
-    def _coverage(self, shares: Sequence[Share], poll: Poll) -> float:
+    def _coverage(self, shares: Sequence[Share], poll: Poll, unsure: Collection[str]) -> float:
         """A node whose part has ended owes no more reports. Nor does one that runs no step."""
         if not shares:
             return 0.0
         reporting = {share.seen.node for share in shares}
         owing = {s.seen.node for s in shares if not s.ended and s.seen.node not in poll.fresh}
         listed = self.listed.nodes if self.listed else ()
-        idle = [node for node in listed if node not in reporting and node in poll.fresh]
+        idle = [n for n in listed if n in poll.fresh and n not in reporting and n not in unsure]
         # Counted, not matched, so that targets need not have the scheduler's names.
         return min(1.0, (len(reporting - owing) + len(idle)) / max(len(listed), len(reporting)))
 
@@ -83,10 +86,10 @@ class Run:
     def _measure_memory(
         self, records: Sequence[usage.Usage], poll: Poll, *, complete: bool
     ) -> None:
-        amounts = [usage.memory_used(record) for record in records]
-        self._now[metrics.USED] = sum_known(amounts)
-        self._peak_memory = _highest(self._peak_memory, sum_known(amounts))
-        whole = _sum_of_all(amounts) if complete else None
+        # Coverage owns up to a silent node. Nothing would to a fresh one that cannot measure.
+        used = self._now[metrics.USED] = _sum_of_all(map(usage.memory_used, records))
+        self._peak_memory = _highest(self._peak_memory, used)
+        whole = used if complete else None
         self._mean_memory.add(poll.uptime, whole)
         self._saw_all_memory |= whole is not None
 
@@ -97,7 +100,7 @@ class Run:
             return None
         # As of the oldest figure in the sum, so that a missed poll does not read as idleness.
         heard = [share.heard_at for share in shares if not share.ended]
-        until = self.end_time or min(heard, default=max(share.heard_at for share in shares))
+        until = min([*heard, self.end_time or max(share.heard_at for share in shares)])
         return _ratio(self._cpu, (until - self.start_time) * self.allocated_cpus)
 
     def values(self) -> dict[str, float]:

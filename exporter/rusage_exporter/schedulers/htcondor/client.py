@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 import time
 from collections.abc import Sequence
@@ -46,6 +47,8 @@ _STATES: dict[float | None, str] = dict(
 _ADDRESS = re.compile(r"<(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+)):\d+")
 _NO_QUEUE_HAS_JOBS = "All queues are empty"
 _CONCURRENT_SCHEDDS = 16
+# The collector forgets a dead schedd within minutes. One that had jobs is missed for longer.
+_MISSED_FOR_SECONDS = 6 * 3600
 _MIB = 2**20
 
 
@@ -110,6 +113,7 @@ class HTCondorClient:
         self._timeout = timeout
         self._wanted = settings.htcondor_schedds
         self._unresolvable: set[str] = set()
+        self._had_jobs_at: dict[str, float] = {}
 
     def list_nodes(self) -> NodeListing:
         return parse_nodes(self._query(["condor_status"], _SLOT_ATTRIBUTES))
@@ -127,6 +131,11 @@ class HTCondorClient:
                 listing.failures.append(SourceError(answer.reason, f"{schedd}: {answer}", schedd))
             else:
                 add_jobs(listing, schedd, answer)
+                self._had_jobs_at[schedd] = time.monotonic() if answer else -math.inf
+        for schedd, when in self._had_jobs_at.items():
+            if schedd not in schedds and time.monotonic() - when < _MISSED_FOR_SECONDS:
+                message = f"{schedd} had jobs, and has left the collector"
+                listing.failures.append(SourceError("missing", message, schedd))
         return listing
 
     def _pool_schedds(self) -> list[str]:
