@@ -87,3 +87,22 @@ def test_reused_pid(machine, cpu_of):
     machine.process(10, "member", cpu=1, started=99)
     machine.process(20, "stranger", cpu=1000, started=99)
     assert cpu_of(10) == 11
+
+
+def test_orphan_that_a_higher_ancestor_reaps(machine, cpu_of):
+    for pid, cpu in ((10, 0), (11, 0), (12, 0), (13, 100)):
+        machine.process(pid, "work", parent=pid - 1, cpu=cpu)
+    assert cpu_of(10, 11, 12, 13) == 100
+    machine.kill(12, 13)
+    machine.process(10, "work", reaped=100)
+    assert cpu_of(10, 11) == 100
+
+
+def test_process_that_cannot_be_read_has_not_departed(machine, cpu_of):
+    machine.process(10, "sh")
+    machine.process(11, "work", parent=10, cpu=100)
+    assert cpu_of(10, 11) == 100
+    machine.write({"proc/11/stat": ""})
+    assert cpu_of(10, 11) is None
+    machine.process(11, "work", parent=10, cpu=100)
+    assert cpu_of(10, 11) == 100

@@ -145,3 +145,34 @@ def test_fallback_with_no_readable_process_is_unmeasured(machine, node):
     page = node(machine).scrape()
     assert page.by("resource", "node_jobs_unmeasured") == {"cpu": 1, "memory": 1}
     assert page.find("job_cpu_seconds_total") == page.find("job_fallback_info") == []
+
+
+def test_mount_that_goes_while_the_node_is_idle(machine, node):
+    path = machine.slurm_job(1)
+    exporter = node(machine)
+    exporter.scrape()
+    machine.remove(path)
+    assert exporter.scrape().value("node_jobs") == 0
+    machine.cgroups.rename(machine.root / "elsewhere")
+    assert exporter.scrape().value("node_jobs") is None
+
+
+def test_controller_that_is_turned_off_under_a_job(machine, node):
+    directory = machine.cgroups / machine.slurm_job(1)
+    os.utime(directory, (1, 1))
+    exporter = node(machine, descriptors=0)
+    exporter.scrape()
+    for file in directory.glob("memory.*"):
+        file.unlink()
+    os.utime(directory, (1, 1))
+    exporter.scrape()
+    assert exporter.scrape().by("resource", "job_fallback_info") == {"memory": 1}
+
+
+def test_last_reading_without_cpu_time_is_not_final(machine, node):
+    path = machine.slurm_job(1)
+    exporter = node(machine)
+    exporter.scrape()
+    machine.cgroup(path, {"cpu.stat": "", "cgroup.events": "populated 0\n"})
+    page = exporter.scrape()
+    assert (page.value("job_usage_final"), page.total("job_cpu_seconds_total")) == (0, 10)

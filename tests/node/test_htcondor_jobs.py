@@ -140,3 +140,46 @@ def test_ad_that_is_no_plain_small_file_is_refused(machine, node, kind):
     page = node(machine).scrape()
     assert page.jobids() == {SLOT}
     assert page.total("source_errors_total", source="job_ads") >= 1
+
+
+def test_ad_full_of_spaces_or_with_a_huge_name(machine, node):
+    machine.condor_job(None, starter=700)
+    machine.condor_job(None, starter=800, slot="slot1_2")
+    ads = {
+        700: job_ad("1.0").replace("submit", "s" * 999),
+        800: f"A = b{' ' * 900_000}c\n{job_ad('2.0')}",
+    }
+    machine.write({f"{EXECUTE}/dir_{pid}/scratch/.job.ad": ad for pid, ad in ads.items()})
+    assert node(machine).scrape().jobids() == {SLOT, "2.0"}
+
+
+@pytest.mark.parametrize(
+    ("child", "counted"), [("condor_starter", set()), ("hook", {"starter_700"})]
+)
+def test_what_a_starter_runs_before_the_job_leaves_no_ended_job(machine, node, child, counted):
+    machine.process(700, "condor_starter")
+    machine.process(710, child, parent=700, fork=True)
+    exporter = node(machine)
+    assert exporter.scrape().jobids() == counted
+    machine.kill(710)
+    machine.condor_job("1.0", starter=700)
+    assert exporter.scrape().jobids() == {"1.0"}
+
+
+def test_v1_oom_kill_belongs_to_the_job_that_it_ended(machine, node):
+    (machine.cgroups / "cgroup.controllers").unlink()
+    slot = "htcondor/condor_var_lib_condor_execute_slot1@host"
+
+    def state(starter, jobid, kills):
+        machine.cgroup(f"cpuacct/{slot}", {"cpuacct.stat": "user 100\nsystem 0\n"})
+        machine.members(f"memory/{slot}", *([starter + 1] if jobid else []))
+        machine.cgroup(f"memory/{slot}", {"memory.oom_control": f"under_oom 0\noom_kill {kills}\n"})
+        machine.process(starter, "condor_starter")
+        machine.process(starter + 1, "work", uid=42001, parent=starter, cgroup=slot)
+        machine.write({f"{EXECUTE}/dir_{starter}/htcondor/.update.ad": slot_ad(jobid)})
+        return exporter.scrape().by("jobid", "job_oom_kills_total")
+
+    exporter = node(machine)
+    assert state(700, "1.0", kills=0) == {"1.0": 0}
+    assert state(700, None, kills=1) == {"1.0": 1}
+    assert state(800, "2.0", kills=1) == {"1.0": 1, "2.0": 0}

@@ -110,3 +110,17 @@ def test_summed_cgroups_keep_the_time_of_those_that_end(machine, node):
     assert figures() == (15, 100)
     machine.slurm_job(1, scope="system.slice/n2_slurmstepd.scope", cpu=1)
     assert figures() == (16, 200)
+
+
+def test_part_that_gets_its_id_first_is_not_counted_twice(machine, node):
+    name = "s5K1KKYAYG5D00"
+    for jobid in (8, 9):
+        machine.slurm_job(jobid, name=name, scope=f"system.slice/n{jobid}_slurmstepd.scope")
+        machine.kill(jobid * 10)
+    exporter = node(machine)
+    exporter.scrape()
+    machine.slurm_job(8, name=name, scope="system.slice/n8_slurmstepd.scope")
+    assert exporter.scrape().by("jobid", "job_memory_rss_bytes") == {
+        "8": 100 * MIB,
+        name: 100 * MIB,
+    }

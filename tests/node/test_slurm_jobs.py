@@ -51,6 +51,12 @@ def test_owner_is_the_tasks_uid_where_it_has_no_name(machine, node):
     assert node(machine).scrape().users() == {"3": "41500"}
 
 
+def test_helper_beside_the_step_daemon_is_not_the_owner(machine, node):
+    machine.members(f"{machine.slurm_job(3)}/step_batch/slurm", 30, 39)
+    machine.process(39, "helper", uid=64030, parent=30)
+    assert node(machine).scrape().users() == {"3": "alice"}
+
+
 def test_roots_job_is_roots(machine, node):
     machine.slurm_job(3, uid=0)
     assert node(machine).scrape().users() == {"3": "root"}
@@ -138,6 +144,8 @@ class TestLegacyHierarchies:
     def test_controller_that_is_attached_late_is_used_and_then_never_left(self, machine, node):
         exporter = node(machine)
         exporter.scrape()
+        machine.cgroup(f"cpuacct/{self.JOB}", {"cpuacct.stat": "user 100\nsystem 0\n"})
+        assert exporter.scrape().total("job_cpu_seconds_total") == 3
         machine.cgroup(f"cpuacct/{self.JOB}", {"cpuacct.stat": "user 900\nsystem 100\n"})
         page = exporter.scrape()
         assert page.by("mode", "job_cpu_seconds_total") == {"user": 9, "system": 1}

@@ -60,3 +60,19 @@ def test_hybrid_mount_takes_each_resource_from_where_it_is(machine, node):
     assert page.value("job_memory_rss_bytes") == MIB
     assert (page.value("job_tasks"), page.value("job_io_written_bytes_total")) == (5, 21)
     assert page.find("job_memory_limit_bytes") == page.find("job_fallback_info") == []
+
+
+def test_user_from_a_template_while_a_root_step_runs(machine, node):
+    unit(machine, "job@1.service", 10, uid=0)
+    machine.write({"etc/systemd/system/job@.service": "[Service]\nUser=bob\n"})
+    assert node(machine, "--unit=x=job@{jobid}.service").scrape().users() == {"1": "bob"}
+
+
+def test_quota_that_is_lifted(machine, node):
+    path = "xcecd-worker-1.service"
+    unit(machine, path, 10)
+    machine.cgroup(path, {"cpu.max": "200000 100000\n"})
+    exporter = node(machine)
+    assert exporter.scrape().value("job_cpus") == 2
+    machine.cgroup(path, {"cpu.max": "max 100000\n"})
+    assert exporter.scrape(after=60).value("job_cpus") is None

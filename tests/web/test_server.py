@@ -29,7 +29,16 @@ def address(routes):
 
 @pytest.mark.parametrize("encoding", ["gzip", "identity"])
 @pytest.mark.parametrize(
-    ("accept", "kind"), [("*/*", "text/plain"), (PROMETHEUS_2, "application/openmetrics-text")]
+    ("accept", "kind"),
+    [
+        ("*/*", "text/plain"),
+        ("text/plain;version=1.0.0;escaping=dots", "text/plain"),
+        (PROMETHEUS_2, "application/openmetrics-text"),
+        (
+            "application/openmetrics-text;version=1.0.0;escaping=dots",
+            "application/openmetrics-text",
+        ),
+    ],
 )
 def test_negotiation(address, accept, kind, encoding):
     reply = get(address, "/metrics?x=1", **{"Accept": accept, "Accept-Encoding": encoding})
@@ -37,6 +46,7 @@ def test_negotiation(address, accept, kind, encoding):
     assert reply.headers.get("Content-Encoding", "identity") == encoding
     assert reply.text.endswith("# EOF\n") == (kind != "text/plain")
     assert Page(reply.content).jobids() == {"1"}
+    assert "rusage__" not in reply.text
 
 
 def test_other_routes(address):

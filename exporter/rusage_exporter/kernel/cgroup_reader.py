@@ -38,6 +38,8 @@ class CgroupReader:
         self._paths: list[str] = []
         self._lacking: list[str] = []
         self.provides: set[str] = set()
+        # Set when a file has gone and the cgroup has not: its controller was turned off.
+        self.has_lost_files = False
         for file in _FILES:
             if file.controller in directories and file.provides not in self.provides:
                 self._consider(file, f"{directories[file.controller]}/{file.name}")
@@ -115,6 +117,7 @@ class CgroupReader:
             if error.errno == errno.ENODEV or not os.path.isdir(os.path.dirname(path)):
                 self._source.count(SourceError(VANISHED, f"{path} was removed during a read"))
                 raise CgroupGoneError from error
+            self.has_lost_files |= error.errno == errno.ENOENT
             return error
 
     def _parse(self, index: int, reading: _Reading) -> Usage:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from rusage_exporter import usage
@@ -42,12 +41,16 @@ class ProcessMeter:
         listed = set(pids)
         # Known processes are followed after they leave the list: a cgroup omits zombies, whose
         # time no parent has yet. Parents come first, or a child reaped meanwhile counts twice.
-        samples = {}
-        for process in self._procfs.oldest_first(listed | self._samples.keys()):
-            if process.pid in listed or self._is_known(process):
-                sample = self._sample(process)
-                if sample is not None:
-                    samples[process.pid] = sample
+        samples, unread = {}, listed | self._samples.keys()
+        for process in self._procfs.oldest_first(unread):
+            if process.pid not in listed and not self._is_known(process):
+                unread.remove(process.pid)  # a stranger has the pid now
+            elif (sample := self._sample(process)) is not None:
+                samples[process.pid] = sample
+                unread.remove(process.pid)
+        # One that is there and cannot be read has not departed, and the sums would lack it.
+        if any(map(self._procfs.exists, unread)):
+            return {}
         self._keep_time_of_departed(samples)
         self._samples = samples
         if not samples:
@@ -75,27 +78,31 @@ class ProcessMeter:
 
     def _keep_time_of_departed(self, samples: dict[int, _Sample]) -> None:
         survivors = {pid for pid, sample in samples.items() if self._is_known(sample.process)}
-        owed: dict[int | None, list[_Sample]] = defaultdict(list)
-        for pid in self._samples.keys() - survivors:
-            owed[self._surviving_ancestor(pid, survivors)].append(self._samples[pid])
-        for heir, departed in owed.items():
-            if heir is not None:
-                # It may have been read just before it reaped them.
-                samples[heir] = self._sample(samples[heir].process) or samples[heir]
-            for mode in range(len(_MODES)):
-                missing = sum(sample.own[mode] + sample.reaped[mode] for sample in departed)
-                if heir is not None:
-                    missing -= samples[heir].reaped[mode] - self._samples[heir].reaped[mode]
-                self._unreaped[mode] += max(0.0, missing)
+        # Any ancestor may be the one that reaps: supervisors adopt their jobs' orphans.
+        heirs = {
+            pid: [ancestor for ancestor in self._ancestors(pid) if ancestor in survivors]
+            for pid in self._samples.keys() - survivors
+        }
+        every_heir = set().union(*heirs.values())
+        for heir in every_heir:
+            # It may have been read just before it reaped them.
+            samples[heir] = self._sample(samples[heir].process) or samples[heir]
+        for mode in range(len(_MODES)):
+            gains = {h: samples[h].reaped[mode] - self._samples[h].reaped[mode] for h in every_heir}
+            for pid, candidates in heirs.items():
+                missing = self._samples[pid].own[mode] + self._samples[pid].reaped[mode]
+                for heir in candidates:
+                    inherited = min(missing, max(0.0, gains[heir]))
+                    gains[heir] -= inherited
+                    missing -= inherited
+                self._unreaped[mode] += missing
 
-    def _surviving_ancestor(self, pid: int, survivors: set[int]) -> int | None:
+    def _ancestors(self, pid: int) -> Iterator[int]:
         for _ in self._samples:  # bounded, because reused pids could form a loop
             pid = self._samples[pid].process.parent
-            if pid in survivors:
-                return pid
             if pid not in self._samples:
-                break
-        return None
+                return
+            yield pid
 
     def _memory(self) -> dict[str, float]:
         memories = [self._procfs.memory(pid) for pid in self._samples]

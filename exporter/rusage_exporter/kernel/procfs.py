@@ -93,6 +93,9 @@ class Procfs:
         except OSError as error:
             raise SourceError.from_os_error(error, self.root) from error
 
+    def exists(self, pid: int) -> bool:
+        return os.path.isdir(f"{self.root}/{pid}")
+
     def process(self, pid: int) -> Process | None:
         raw = self._read(pid, "stat")
         try:

@@ -101,7 +101,7 @@ class LegacyOomKills:
     def __init__(self, memory_directory: str) -> None:
         self._subtree = Subtree(memory_directory)
         self._seen: dict[str, int] = {}
-        self._total = 0
+        self.total = 0
 
     def read(self) -> int | None:
         counts = {}
@@ -110,8 +110,8 @@ class LegacyOomKills:
             if count is None:
                 return None
             before = self._seen.get(path, 0)
-            self._total += count - before if count >= before else count
+            self.total += count - before if count >= before else count
             counts[path] = count
         self._seen = counts
         # A step can be killed and removed between two reads: with children, 0 proves nothing.
-        return self._total if self._total or len(counts) == 1 else None
+        return self.total if self.total or len(counts) == 1 else None

@@ -86,10 +86,8 @@ class CgroupFinder:
             return
         descriptor = os.open(root + directory.path, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            listing = os.listdir(descriptor)
-            if listing != directory.listing:
+            if os.listdir(descriptor) != directory.listing:
                 self._classify(descriptor, directory)
-                directory.listing = listing
             for name, path in directory.jobs.items():
                 if path is not None:
                     try:
@@ -102,8 +100,8 @@ class CgroupFinder:
             os.close(descriptor)
 
     def _classify(self, descriptor: int, directory: _Directory) -> None:
-        with os.scandir(descriptor) as entries:
-            names = sorted(entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
+        entries = list(os.scandir(descriptor))
+        names = sorted(entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
         jobs, children = {}, {}
         for name in names:
             path = f"{directory.path}/{name}"
@@ -118,4 +116,5 @@ class CgroupFinder:
                 homes = {layout.scheduler for layout in self._layouts if layout.is_home(path)}
                 self.schedulers_present |= homes
                 children[name] = _Directory(path, is_home=bool(homes))
+        directory.listing = [entry.name for entry in entries]
         directory.jobs, directory.children = jobs, children

@@ -11,10 +11,6 @@ class CgroupJobs:
         self._tools = tools
         self._watches: dict[str, CgroupWatch] = {}
 
-    @property
-    def has_any(self) -> bool:
-        return bool(self._watches)
-
     def sample(self, now: float) -> list[Part]:
         """The parts that run now. Raises SourceError if the tree cannot be searched."""
         stamps = self._tools.finder.scan()

@@ -44,6 +44,8 @@ class CgroupWatch:
         self._reading: Usage = {}
         # In a slot's cgroup that was not made anew: what the jobs before this one used.
         self._inherited: Usage = {}
+        # A controller that is attached late starts from zero, and the counter must not fall.
+        self._cpu_from_processes: Usage = {}
         self._leader: int | None = None
         self._supervisor: int | None = None
         self._tasks: int | None = None
@@ -82,7 +84,8 @@ class CgroupWatch:
 
     def sample(self, now: float) -> Part | None:
         """The job in this cgroup, freshly measured. None if no process is in it."""
-        if now >= self._refresh_due and self._part and self._reader.could_improve():
+        due = now >= self._refresh_due and self._part is not None
+        if self._reader.has_lost_files or (due and self._reader.could_improve()):
             self.reopen(self.stamp)
         try:
             reading = self._reader.read()
@@ -106,8 +109,8 @@ class CgroupWatch:
         if populated is None or (populated and self._layout.reuses_cgroups):
             pids = self._try("cgroup.procs", self._subtree.some_processes)
         if populated == 0 or (populated is None and pids == []):
-            if self._part is not None:
-                self._part.end(None if self._lacks else self._own_usage())
+            if self._part is not None and self._part.end_time is None:
+                self._part.end(self._own_usage())
             return None
         if self._part is not None and self._slot_changed_hands(self._part, pids):
             self._part.end()
@@ -140,6 +143,9 @@ class CgroupWatch:
         before, current = resources.cpu_seconds(previous), resources.cpu_seconds(self._reading)
         carried_on = before and current and current >= before and self._layout.reuses_cgroups
         self._inherited = previous if carried_on else {}
+        self._cpu_from_processes = {}
+        if carried_on and self._oom_kills is not None:
+            self._inherited = {**previous, resources.OOM_KILLS: self._oom_kills.total}
 
     def _is_being_identified(self, part: Part, now: float) -> bool:
         """A young job is asked at every scrape. One that stays nameless, once a minute."""
@@ -151,7 +157,7 @@ class CgroupWatch:
             part.identify(place, self._tools.procfs, self.stamp[0][2] / 1e9)
             self._supervisor = self._supervisor or self._layout.supervisor_of(place)
         else:
-            part.resize(self._layout.cpus(self._directories))
+            part.resize(self._layout.cpus(self._directories, part.identity.cpus))
         # No thread starts or ends without using CPU time, which v2 counts in microseconds.
         cpu = resources.cpu_seconds(self._reading) if POPULATED in self._reading else None
         idle = cpu is not None and cpu == self._cpu_at_count and self._tasks is not None
@@ -174,6 +180,13 @@ class CgroupWatch:
     def _own_usage(self) -> dict[str, float]:
         usage = dict(self._reading)
         usage.pop(POPULATED, None)
+        if self._oom_kills is not None:
+            kills = self._try("memory.oom_control", self._oom_kills.read)
+            if kills is not None:
+                usage[resources.OOM_KILLS] = kills
+        for key, floor in self._cpu_from_processes.items():
+            if key in usage:
+                usage[key] = max(floor, usage[key])
         for key, before in self._inherited.items():
             if key in usage and key in resources.COUNTERS:
                 usage[key] = max(0, round(usage[key] - before, 6))
@@ -185,16 +198,14 @@ class CgroupWatch:
         usage, fallback = self._own_usage(), NO_FALLBACK
         if self._tasks is not None:
             usage.setdefault(resources.TASKS, self._tasks)
-        if self._oom_kills is not None:
-            kills = self._try("memory.oom_control", self._oom_kills.read)
-            if kills is not None:
-                usage[resources.OOM_KILLS] = kills
         if self._lacks:
             members = self._try("cgroup.procs", self._subtree.processes) or {}
             measured = self._meter.measure(pid for pids in members.values() for pid in pids)
             fallback = frozenset(n for n in self._lacks if resources.ESSENTIAL[n] in measured)
             for name in fallback:
                 usage.update({k: measured[k] for k in _FROM_PROCESSES[name] if k in measured})
+            if "cpu" in fallback:
+                self._cpu_from_processes = {key: measured[key] for key in _FROM_PROCESSES["cpu"]}
         part.record(usage, fallback)
 
     def _try(self, file: str, read: Callable[[], _T]) -> _T | None:

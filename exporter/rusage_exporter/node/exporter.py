@@ -95,7 +95,8 @@ class NodeExporter:
         parts: list[Part] = []
         with self._cgroup_source.attempt():
             parts += self._cgroups.sample(now)
-        if not self._cgroup_source.up and self._cgroups.has_any:
+        # Where there has never been a cgroup mount, the processes are all there is to know.
+        if not self._cgroup_source.up and self._finder.hierarchies:
             return None
         with self._procfs_source.attempt():
             if without_cgroup := self._processes.sample(now):

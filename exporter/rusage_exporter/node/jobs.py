@@ -31,6 +31,8 @@ class Job:
     def update(self, running: list[Part]) -> None:
         if running != self.running:
             self.running = running
+            # One that runs on and is not here has been given to another job.
+            self.parts = {at: p for at, p in self.parts.items() if p.end_time or p in running}
             for part in running:
                 self._adopt(part)
         parts = list(self.parts.values())

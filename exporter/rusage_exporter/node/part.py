@@ -7,7 +7,7 @@ import time
 from rusage_exporter.kernel.procfs import Procfs
 from rusage_exporter.report import PartReport
 from rusage_exporter.schedulers.layout import Identity, JobLayout, Place
-from rusage_exporter.usage import CPUS, LASTING, JobKey, Usage
+from rusage_exporter.usage import CPU_USER, CPUS, LASTING, JobKey, Usage
 
 # How long slowly changing facts are remembered: tasks, CPUs, and which files exist.
 REFRESH_SECONDS = 60
@@ -54,7 +54,7 @@ class Part:
 
     def resize(self, cpus: float | None) -> None:
         """A running job can be given other CPUs."""
-        if cpus not in (None, self.identity.cpus):
+        if cpus != self.identity.cpus:
             self.identity, self.changed = self.identity._replace(cpus=cpus), True
 
     def record(self, usage: dict[str, float], fallback: frozenset[str] = NO_FALLBACK) -> None:
@@ -68,7 +68,7 @@ class Part:
         if self.end_time is None:
             self._last_known.update(final_usage or {})
             self.usage = {key: value for key, value in self._last_known.items() if key in LASTING}
-            self.final = bool(final_usage)
+            self.final = CPU_USER in (final_usage or {})
             self.end_time, self.changed = time.time(), True
 
     def report(self, key: JobKey) -> PartReport:

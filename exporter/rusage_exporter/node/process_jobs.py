@@ -51,8 +51,8 @@ class ProcessJobs:
             family = earlier.get(name)
             pids = {process.pid for process in supervisors}
             if family is None or family.supervisors.isdisjoint(pids):
-                if self._table.family(pids) == pids:
-                    continue  # it has started nothing yet, and may still make a cgroup
+                if not self._has_started(supervisors):
+                    continue  # it may still make a cgroup
                 layout, job = name
                 family = _Family(Part(layout, job, f"processes/{job}", ""), self._procfs)
             else:
@@ -61,8 +61,16 @@ class ProcessJobs:
             self._measure(family)
             self._families[name] = family
         for family in earlier.values():
-            family.part.end()
+            # If it has moved into a cgroup, it has not ended, and the job table drops this part.
+            if family.supervisors.isdisjoint(pid for pid, _ in self._with_cgroup):
+                family.part.end()
         return [family.part for family in self._families.values()]
+
+    def _has_started(self, supervisors: list[Process]) -> bool:
+        """A supervisor's copies of itself, such as those that transfer files, are not the job."""
+        pids = {process.pid for process in supervisors}
+        below = self._procfs.oldest_first(self._table.family(pids) - pids)
+        return any(p.parent in pids and p.name != supervisors[0].name for p in below)
 
     def _supervisors_without_cgroup(self) -> dict[_Name, list[Process]]:
         found = defaultdict(list)

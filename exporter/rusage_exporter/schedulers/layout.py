@@ -86,9 +86,9 @@ class JobLayout(ABC):
         """False for a job that belongs to another exporter on this machine."""
         return True
 
-    def cpus(self, directories: Directories) -> float | None:
-        """The CPUs that a job's cgroup shows it to have, where they can change as it runs."""
-        return None
+    def cpus(self, directories: Directories, before: float | None) -> float | None:
+        """The CPUs that a job has now, for schedulers that can change them as it runs."""
+        return before
 
     def supervisor_of(self, place: Place) -> int | None:
         """Where cgroups are reused, the pid that tells this job from the one before."""

@@ -9,6 +9,7 @@ from rusage_exporter.kernel.files import read_optional
 from rusage_exporter.schedulers.layout import Host, Identity, JobLayout, Place
 
 JOBID = "{jobid}"
+_UNIT_DIRECTORIES = ("run/systemd/transient", "etc/systemd/system", "usr/lib/systemd/system")
 _USER_SETTING = re.compile(rb"^User=(\S+)$", re.MULTILINE)
 
 
@@ -24,7 +25,7 @@ class UnitLayout(JobLayout):
         before, _, after = pattern.partition(JOBID)
         self._pattern = re.compile(f"{_literal(before)}(.+?){_literal(after)}")
         self._host = host
-        self._transient = f"{rootfs}/run/systemd/transient"
+        self._rootfs = rootfs
 
     def is_job(self, path: str) -> bool:
         return self._pattern.fullmatch(path.rpartition("/")[2]) is not None
@@ -34,16 +35,18 @@ class UnitLayout(JobLayout):
         return Identity(
             jobid=match[1] if match else None,
             user=self._configured_user(place.name) or self._running_user(place),
-            cpus=self.cpus(place.directories),
+            cpus=self.cpus(place.directories, None),
         )
 
-    def cpus(self, directories: limits.Directories) -> float | None:
+    def cpus(self, directories: limits.Directories, before: float | None) -> float | None:
         bounds = (limits.cpu_quota(directories), limits.cpuset_size(directories))
         return min(filter(None, bounds), default=None)
 
     def _configured_user(self, unit: str) -> str | None:
-        users = _USER_SETTING.findall(read_optional(f"{self._transient}/{unit}") or b"")
-        if not users:
+        names = dict.fromkeys([unit, re.sub(r"@.*\.", "@.", unit)])  # the unit, or its template
+        paths = (f"{self._rootfs}/{path}/{name}" for name in names for path in _UNIT_DIRECTORIES)
+        users = _USER_SETTING.findall(next(filter(None, map(read_optional, paths)), b""))
+        if not users or b"%" in users[-1]:
             return None
         user: bytes = users[-1]
         return self._host.users.name(int(user)) if user.isdigit() else user.decode(errors="replace")

@@ -16,6 +16,7 @@ from rusage_exporter.metric import Metric
 
 # A value that is None emits no sample.
 Sample = tuple[Metric, Mapping[str, str], "float | None"]
+_OPENMETRICS = "application/openmetrics-text"
 _END = b"# EOF\n"
 
 SOURCE_UP = Metric("rusage_source_up", "1 if the source's last reading succeeded.", ("source",))
@@ -80,11 +81,15 @@ class Format:
     _headers: dict[tuple[str, Metric], bytes] = {}  # noqa: RUF012 (shared on purpose)
 
     def __init__(self, accept: str = "") -> None:
-        self._encode, self.content_type = choose_encoder(accept)
+        # The library also offers other versions and ways to escape names, which a SeriesTable
+        # does not write. Every scraper takes one of these two.
+        wants_openmetrics = choose_encoder(accept)[1].startswith(_OPENMETRICS)
+        chosen = f"{_OPENMETRICS}; version=1.0.0" if wants_openmetrics else ""
+        self._encode, self.content_type = choose_encoder(chosen)
 
     def header(self, metric: Metric) -> bytes:
         """The HELP and TYPE lines."""
-        key = (self.content_type.partition(";")[0], metric)
+        key = (self.content_type, metric)
         if key not in self._headers:
             self._headers[key] = self._encode(_Families([_family(metric)])).removesuffix(_END)
         return self._headers[key]

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 
 from rusage_exporter.schedulers import command
 
-_ATTRIBUTE = re.compile(r"^(\w+) *= *(.*?) *\r?$", re.MULTILINE)
+_ATTRIBUTE = re.compile(r"^(\w+) *=(.*)$", re.MULTILINE)
 _NUMBER = re.compile(r"[0-9]{1,20}(\.[0-9]+)?")
 _STRING = re.compile(r'"((?:[^"\\]|\\.)*)"')
-_GLOBAL_JOB_ID = re.compile(r"(.+)#([0-9]+\.[0-9]+)#[0-9]+")
+_GLOBAL_JOB_ID = re.compile(r"(.{1,255})#([0-9]{1,10}\.[0-9]{1,10})#[0-9]+")
 
 
 class Ad:
@@ -43,7 +43,8 @@ class Ad:
 def parse_long(output: str) -> Ad:
     """One ad in the `Name = value` form of .job.ad and of `-long`."""
     attributes: dict[str, object] = {}
-    for name, value in _ATTRIBUTE.findall(output):
+    for name, padded in _ATTRIBUTE.findall(output):
+        value = padded.strip()
         if string := _STRING.fullmatch(value):
             attributes[name] = string[1].replace('\\"', '"')
         elif _NUMBER.fullmatch(value):

@@ -13,6 +13,8 @@ from rusage_exporter.schedulers.htcondor.ads import Ad
 _COMMAND = "condor_who"
 _TIMEOUT = 20
 _LEAST_INTERVAL = 10
+# Pids are reused, so an answer does not hold for ever.
+_MOST_AGE = 300
 
 
 class SlotDirectory:
@@ -27,6 +29,8 @@ class SlotDirectory:
 
         Slots are matched by pid, since the name may be the next job's by now.
         """
+        if time.monotonic() - self._asked_at > _MOST_AGE:
+            self._slots = []
         for slot in self._slots:
             if slot.positive("JobPid") in pids or (
                 starter and slot.positive("StarterPid") == starter

@@ -18,6 +18,7 @@ _JOB = re.compile(
     rf"(?:{_V2_HOME}|{_V1_HOME}/uid_(?P<uid>\d+))/(?:job_(?P<jobid>\d+)|s[0-9A-HJKMNP-TV-Z]{{13}})$"
 )
 _STEP_DAEMON_CGROUP = re.compile(r"/step_[^/]+/slurm")
+_EXTERN_CGROUP = re.compile(r"/step_extern.*")
 _TITLE = re.compile(r"slurmstepd: \[(\d+)\.")
 
 
@@ -45,13 +46,15 @@ class SlurmLayout(JobLayout):
         node = match and (match["v2_node"] or match["v1_node"])
         return not self._node_name or node in (None, self._node_name)
 
-    def cpus(self, directories: limits.Directories) -> float | None:
-        return limits.cpuset_size(directories)
+    def cpus(self, directories: limits.Directories, before: float | None) -> float | None:
+        return limits.cpuset_size(directories) or before
 
     def supervised_job(self, process: Process) -> str | None:
         # Anyone can take the title, but only root's process is a step daemon.
+        if self._host.procfs.uid(process.pid) != 0:
+            return None
         title = _TITLE.match(self._host.procfs.arguments(process.pid)[0])
-        return title[1] if title and self._host.procfs.uid(process.pid) == 0 else None
+        return title[1] if title else None
 
     def identify(self, place: Place) -> Identity:
         match = _JOB.search(place.path)
@@ -61,7 +64,7 @@ class SlurmLayout(JobLayout):
         return Identity(
             jobid=in_path.get("jobid") or self._jobid_from_title(place),
             user=self._host.users.name(int(uid)) if uid else self._owner(place, tasks),
-            cpus=self.cpus(place.directories) or self._cpus_from_environment(tasks),
+            cpus=limits.cpuset_size(place.directories) or self._cpus_from_environment(tasks),
         )
 
     def _is_step_daemon(self, process: Process) -> bool:
@@ -69,30 +72,22 @@ class SlurmLayout(JobLayout):
 
     def _jobid_from_title(self, place: Place) -> str | None:
         """A SLUID does not encode the id. The step daemon's title has it."""
-        pids = {
-            pid
-            for path, members in place.members.items()
-            if not place.path or _STEP_DAEMON_CGROUP.fullmatch(path)
-            for pid in members
-        }
+        pids = _pids_in(place, _STEP_DAEMON_CGROUP) if place.path else place.pids
         titles = (self.supervised_job(p) for p in place.processes if p.pid in pids)
         return next(filter(None, titles), None)
 
     def _owner(self, place: Place, tasks: list[Process]) -> str | None:
+        helpers = _pids_in(place, _STEP_DAEMON_CGROUP)
+        tasks = [task for task in tasks if task.pid not in helpers]
         user = self._host.first_ordinary_user(tasks)
         if user is not None:
             return user
-        # Root's processes prove that the job is root's, except for those that Slurm runs in
-        # any job: the extern step's `sleep`, and helpers beside the step daemon.
-        helpers = {
-            pid
-            for path, members in place.members.items()
-            if path.startswith("/step_extern") or _STEP_DAEMON_CGROUP.fullmatch(path)
-            for pid in members
-        }
+        # Root's processes prove that the job is root's, except for the `sleep` that Slurm
+        # runs in any job's extern step.
+        extern = _pids_in(place, _EXTERN_CGROUP)
         for task in tasks:
-            is_helper = task.pid in helpers or (not place.path and task.name == "sleep")
-            if not is_helper and self._host.procfs.uid(task.pid) == 0:
+            is_slurms = task.pid in extern or (not place.path and task.name == "sleep")
+            if not is_slurms and self._host.procfs.uid(task.pid) == 0:
                 return self._host.users.name(0)
         return None
 
@@ -103,3 +98,7 @@ class SlurmLayout(JobLayout):
             if value and re.fullmatch("[1-9][0-9]{0,4}", value):
                 return int(value)
         return None
+
+
+def _pids_in(place: Place, cgroup: re.Pattern[str]) -> set[int]:
+    return {pid for path, pids in place.members.items() if cgroup.fullmatch(path) for pid in pids}
