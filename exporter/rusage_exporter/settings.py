@@ -39,6 +39,17 @@ class Settings:
     daemons: tuple[tuple[str, str], ...] = ()
     daemon_users: tuple[str, ...] = ()
     htcondor_schedds: tuple[str, ...] = ()
+    slurm_rest_url: str | None = None
+    slurm_rest_token_file: str | None = None
+    slurm_rest_user: str | None = None
+    state_dir: str | None = None
+    state_retention: float = 0
+    reports_file: str | None = None
+    reports_command: tuple[str, ...] = ()
+    # A report's name for a resource, the resource, and its unit in seconds or bytes.
+    reports_resources: tuple[tuple[str, str, float], ...] = ()
+    audit_grace: float | None = None
+    audit_interval: float = 0
 
     @property
     def cgroup_mount(self) -> str:

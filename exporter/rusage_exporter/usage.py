@@ -73,6 +73,27 @@ COUNTERS = frozenset(column.key for column in RESOURCES if column.metric.is_coun
 LASTING = COUNTERS | {PEAK}
 
 
+class Reported(NamedTuple):
+    """A resource in another scheduler's own accounting."""
+
+    aliases: tuple[str, ...]
+    # Each unit's size in seconds or bytes.
+    units: Mapping[str, float]
+
+
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600}
+_BYTES = {"B": 1, "kB": 1e3, "MB": 1e6, "GB": 1e9, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
+# The aliases are the two vocabularies of `xce`: its workers' and its controller's.
+REPORTED = {
+    "cpu": Reported(("cpu_time_sec", "cputime"), _SECONDS),
+    "memory": Reported((RSS, "mem"), _BYTES),
+    "swap": Reported((SWAP,), _BYTES),
+    "tasks": Reported(("tasks_current",), {}),
+    # For names that are known and of no interest.
+    "ignored": Reported((), {}),
+}
+
+
 def cpu_seconds(usage: Usage) -> float | None:
     if CPU_USER in usage and CPU_SYSTEM in usage:
         return usage[CPU_USER] + usage[CPU_SYSTEM]

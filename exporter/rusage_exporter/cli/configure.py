@@ -65,5 +65,9 @@ def _check(settings: Settings) -> None:
     for name, address in settings.node_targets:
         if address != addresses[name]:
             raise UsageError(f"node.target: {name} is both {address} and {addresses[name]}")
+    if bool(settings.slurm_rest_url) != bool(settings.slurm_rest_token_file):
+        raise UsageError("slurm.rest.url and slurm.rest.token-file go together")
+    if "audit" in settings.collect and "jobs" not in settings.collect:
+        raise UsageError("collect: audit needs jobs, whose totals it compares")
     if len(settings.schedulers) > 1 and settings.schedulers & {"auto", "none"}:
         raise UsageError("scheduler: auto and none each stand alone")

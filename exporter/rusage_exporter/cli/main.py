@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from rusage_exporter import __version__
 from rusage_exporter.cli import configure
 from rusage_exporter.cli.errors import CommandError, UsageError
+from rusage_exporter.cli.options import CONTROLLER_PORT
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -27,6 +28,27 @@ def build_parser() -> argparse.ArgumentParser:
 
     configure.add_flags(add("node", "Serve the usage of this machine's jobs."), "node")
     configure.add_flags(add("controller", "Serve job totals and daemon memory."), "controller")
+
+    doctor = add("doctor", "Say what can be measured here, and the setting that fixes the rest.")
+    doctor.add_argument("--json", action="store_true", help="Print the checks as JSON.")
+    configure.add_flags(doctor, "doctor")
+
+    job = add("job", "Show one job's measured usage, and what to request next time.")
+    job.add_argument("jobid", metavar="JOBID", help="As users type it: 123, 123_4 or 123.0.")
+    job.add_argument("--json", action="store_true", help="Print the figures as JSON.")
+    job.add_argument("--scheduler", metavar="NAME", help="Where several have that id.")
+    job.add_argument(
+        "--htcondor.schedd", dest="schedd", metavar="NAME", help="The same, for schedds."
+    )
+    job.add_argument(
+        "--controller.url",
+        dest="url",
+        metavar="URL",
+        default=f"http://localhost:{CONTROLLER_PORT}",
+        help="The controller exporter. Default: %(default)s",
+    )
+
+    add("condor-ad", "Turn the HTCondor job ad on standard input into one report line.")
 
     bundle = add("bundle", "Write the alert rules, runbooks and dashboard into a directory.")
     bundle.add_argument("directory", metavar="DIR")
@@ -46,7 +68,7 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     # Imported by name, so that a node loads none of the other commands' libraries.
-    command = importlib.import_module(f"rusage_exporter.cli.{arguments.command}")
+    command = importlib.import_module(f"rusage_exporter.cli.{arguments.command.replace('-', '_')}")
     try:
         command.run(arguments)
         sys.stdout.flush()

@@ -115,10 +115,10 @@ CONTROLLER = (
     Option(
         "collect",
         "collect",
-        values.some_of("daemons", "jobs"),
+        values.some_of("daemons", "jobs", "audit"),
         "LIST",
         "What to publish. A database host wants only daemons.",
-        "daemons,jobs",
+        "daemons,jobs,audit",
     ),
     Option(
         "scheduler",
@@ -202,6 +202,84 @@ CONTROLLER = (
         "A schedd to ask. Without any, all of the pool's.",
         repeatable=True,
     ),
+    Option(
+        "slurm.rest.url",
+        "slurm_rest_url",
+        values.url,
+        "URL",
+        "Ask slurmrestd here, in place of squeue, sinfo and sacct.",
+    ),
+    Option(
+        "slurm.rest.token-file",
+        "slurm_rest_token_file",
+        values.path,
+        "FILE",
+        "The token for slurmrestd. It is read anew for each request.",
+    ),
+    Option(
+        "slurm.rest.user",
+        "slurm_rest_user",
+        values.word,
+        "NAME",
+        "The user to name to slurmrestd, if it wants one beside the token.",
+    ),
+    Option(
+        "state.dir",
+        "state_dir",
+        values.path,
+        "DIR",
+        "Where to keep running totals and ended jobs. Without it, they are lost at a restart.",
+    ),
+    Option(
+        "state.retention",
+        "state_retention",
+        values.duration,
+        "DURATION",
+        "How long ended jobs stay in the state directory, for the job command.",
+        "7d",
+    ),
+    Option(
+        "reports.file",
+        "reports_file",
+        values.path,
+        "FILE",
+        "Any scheduler's own accounting, as JSON lines.",
+    ),
+    Option(
+        "reports.command",
+        "reports_command",
+        values.command_line,
+        "COMMAND",
+        "A command that prints such lines. It is split into words, and no shell runs it.",
+    ),
+    Option(
+        "reports.resource",
+        "reports_resources",
+        values.resource,
+        "NAME=RESOURCE[:UNIT]",
+        "A further name in reports, or another unit for a known one, as in rss_kb=memory:KiB.",
+        repeatable=True,
+    ),
+    Option(
+        "audit.grace",
+        "audit_grace",
+        values.duration,
+        "DURATION",
+        "How late a scheduler's figure may be. A younger job is not judged. Without it, what suits each scheduler.",
+    ),
+    Option(
+        "audit.interval",
+        "audit_interval",
+        values.positive_duration,
+        "DURATION",
+        "How often to run sacct and condor_history.",
+        "5m",
+    ),
 )
 
-BY_COMMAND = {"node": (*NODE, *COMMON), "controller": (*CONTROLLER, *COMMON)}
+BY_COMMAND = {
+    "node": (*NODE, *COMMON),
+    "controller": (*CONTROLLER, *COMMON),
+    # It takes either exporter's flags or file, to check what that exporter would do.
+    "doctor": (*NODE, *CONTROLLER[1:], *COMMON),
+}

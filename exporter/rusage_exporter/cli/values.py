@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Callable
 
+from rusage_exporter import usage
 from rusage_exporter.schedulers import SCHEDULERS
 from rusage_exporter.schedulers.units import JOBID
 from rusage_exporter.settings import Address
@@ -99,3 +101,27 @@ def daemon(text: str) -> tuple[str, str]:
         raise ValueError("expected a process's name without its directory, or SCHEDULER=NAME")
     owners = (s.name for s in SCHEDULERS.values() if name.startswith((s.account, *s.daemons)))
     return scheduler or next(owners, "other"), name
+
+
+def url(text: str) -> str:
+    if not re.fullmatch(r"https?://[^\s/@?#]+(/[^\s?#]*)?", text):
+        raise ValueError("expected http://HOST:PORT or https://HOST:PORT, without a password")
+    return text.rstrip("/")
+
+
+def command_line(text: str) -> tuple[str, ...]:
+    words = tuple(shlex.split(text))
+    if not words:
+        raise ValueError("expected a command")
+    return words
+
+
+def resource(text: str) -> tuple[str, str, float]:
+    name, _, meaning = (piece.strip() for piece in text.rpartition("="))
+    kind, _, unit_name = (piece.strip() for piece in meaning.partition(":"))
+    if not name or kind not in usage.REPORTED:
+        raise ValueError(f"expected NAME=RESOURCE[:UNIT] with one of {', '.join(usage.REPORTED)}")
+    units = usage.REPORTED[kind].units
+    if unit_name and unit_name not in units:
+        raise ValueError(f"expected a unit of {kind}: {', '.join(units) or 'it has none'}")
+    return name, kind, units.get(unit_name, 1)

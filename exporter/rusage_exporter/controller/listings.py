@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -11,11 +10,12 @@ from typing import Generic, TypeVar
 from rusage_exporter.controller import metrics
 from rusage_exporter.health import Source
 from rusage_exporter.schedulers import SCHEDULERS
-from rusage_exporter.schedulers.listing import STATES, JobListing, Listing, NodeListing
+from rusage_exporter.schedulers.books import Answer
+from rusage_exporter.schedulers.listing import STATES, JobListing, NodeListing
 from rusage_exporter.settings import Address, Settings
 from rusage_exporter.web.exposition import Sample
 
-_Listing = TypeVar("_Listing", bound=Listing)
+_Listing = TypeVar("_Listing", bound=Answer)
 
 
 class _Feed(Generic[_Listing]):
@@ -52,11 +52,11 @@ class Listings:
         self._jobs: dict[str, _Feed[JobListing]] = {}
         self._nodes: dict[str, _Feed[NodeListing]] = {}
         for name, scheduler in SCHEDULERS.items():
-            installed = "auto" in settings.schedulers and shutil.which(scheduler.jobs_command)
+            installed = "auto" in settings.schedulers and scheduler.is_present(settings)
             if installed or name in settings.schedulers:
                 client = scheduler.client(settings, timeout)
-                self._jobs[name] = _Feed(scheduler.jobs_command, client.list_jobs)
-                self._nodes[name] = _Feed(scheduler.nodes_command, client.list_nodes)
+                self._jobs[name] = _Feed(client.jobs_source, client.list_jobs)
+                self._nodes[name] = _Feed(client.nodes_source, client.list_nodes)
         self._feeds: list[_Feed[JobListing] | _Feed[NodeListing]] = []
         self._feeds += [*self._jobs.values(), *self._nodes.values()]
         # Nodes go on running jobs while their scheduler is down, so they are still polled.

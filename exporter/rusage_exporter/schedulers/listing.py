@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from rusage_exporter.health import SourceError
+from rusage_exporter.schedulers.books import Answer, Books, Claim
 from rusage_exporter.usage import JobKey
 
 PENDING, RUNNING, FINISHED = STATES = ("pending", "running", "finished")
@@ -25,18 +25,14 @@ class ListedJob(NamedTuple):
     nodes: tuple[str, ...] = ()
     start_time: float | None = None
     end_time: float | None = None
+    # Where the listing itself carries the scheduler's usage figures.
+    claim: Claim | None = None
+    # How a finished job ended.
+    outcome: str | None = None
 
 
 @dataclass
-class Listing:
-    # Records that could not be read. The rest of the listing stands.
-    skipped: list[SourceError] = field(default_factory=list)
-    # Queues that did not answer. Their jobs are unknown, and so are the counts.
-    failures: list[SourceError] = field(default_factory=list)
-
-
-@dataclass
-class JobListing(Listing):
+class JobListing(Answer):
     jobs: dict[JobKey, ListedJob] = field(default_factory=dict)
     counts: Counter[str] = field(default_factory=Counter)
     # The queues that answered: schedd names, or "" for a scheduler with one queue.
@@ -49,13 +45,21 @@ class ListedNode(NamedTuple):
 
 
 @dataclass
-class NodeListing(Listing):
+class NodeListing(Answer):
     nodes: dict[str, ListedNode] = field(default_factory=dict)
 
 
 class Client(Protocol):
-    """Both methods raise SourceError rather than return an empty listing that they cannot trust."""
+    """Each method raises SourceError rather than return an empty answer that it cannot trust."""
+
+    # What the three methods read, as the `source` label has it.
+    jobs_source: str
+    nodes_source: str
+    books_source: str
 
     def list_jobs(self) -> JobListing: ...
 
     def list_nodes(self) -> NodeListing: ...
+
+    def read_books(self, since: float) -> Books:
+        """The claims on all jobs that have ended since then, from one call to each queue."""

@@ -14,10 +14,8 @@ class Scheduler(NamedTuple):
     name: str
     layout: Callable[[Host, Settings], JobLayout]
     client: Callable[[Settings, float], Client]
-    # The commands that list jobs and nodes. They name the sources, and the first one's
-    # presence on PATH shows that the scheduler is installed.
-    jobs_command: str
-    nodes_command: str
+    # Whether `--scheduler auto` should ask it.
+    is_present: Callable[[Settings], bool]
     daemons: tuple[str, ...]
     # The account that the daemons run as.
     account: str

@@ -1,5 +1,7 @@
 """HTCondor."""
 
+import shutil
+
 from rusage_exporter.schedulers.htcondor.client import HTCondorClient
 from rusage_exporter.schedulers.htcondor.layout import ACCOUNT, HTCondorLayout
 from rusage_exporter.schedulers.scheduler import Scheduler
@@ -8,8 +10,7 @@ HTCONDOR = Scheduler(
     name=HTCondorLayout.scheduler,
     layout=HTCondorLayout,
     client=HTCondorClient,
-    jobs_command="condor_q",
-    nodes_command="condor_status",
+    is_present=lambda settings: shutil.which("condor_q") is not None,
     daemons=(
         "condor_master",
         "condor_collector",

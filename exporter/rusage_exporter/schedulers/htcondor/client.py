@@ -109,6 +109,8 @@ def parse_nodes(slot_ads: Sequence[Ad]) -> NodeListing:
 
 
 class HTCondorClient:
+    jobs_source, nodes_source, books_source = "condor_q", "condor_status", "condor_history"
+
     def __init__(self, settings: Settings, timeout: float) -> None:
         self._timeout = timeout
         self._wanted = settings.htcondor_schedds

@@ -125,6 +125,8 @@ def parse_nodes(output: str) -> NodeListing:
 
 
 class SlurmClient:
+    jobs_source, nodes_source, books_source = "squeue", "sinfo", "sacct"
+
     def __init__(self, settings: Settings, timeout: float) -> None:
         self._timeout = timeout
 
