@@ -54,3 +54,11 @@ class Settings:
     @property
     def cgroup_mount(self) -> str:
         return self.cgroupfs or f"{self.sysfs}/fs/cgroup"
+
+    @property
+    def command_timeout(self) -> float:
+        return self.scheduler_timeout or min(30.0, max(10.0, self.poll_interval))
+
+    @property
+    def nodes_timeout(self) -> float:
+        return self.poll_timeout or min(30.0, max(2.0, self.poll_interval / 2))

@@ -109,3 +109,13 @@ def sum_known(values: Iterable[float | None]) -> float | None:
     """The sum of the values that are known, or None when none is."""
     known = [value for value in values if value is not None]
     return sum(known) if known else None
+
+
+def sum_of_all(values: Iterable[float | None]) -> float | None:
+    """None if any is unknown, or there are none."""
+    listed = list(values)
+    return None if None in listed else sum_known(listed)
+
+
+def highest(*values: float | None) -> float | None:
+    return max((value for value in values if value is not None), default=None)

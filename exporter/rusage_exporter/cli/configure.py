@@ -67,6 +67,8 @@ def _check(settings: Settings) -> None:
             raise UsageError(f"node.target: {name} is both {address} and {addresses[name]}")
     if bool(settings.slurm_rest_url) != bool(settings.slurm_rest_token_file):
         raise UsageError("slurm.rest.url and slurm.rest.token-file go together")
+    if settings.reports_file and settings.reports_command:
+        raise UsageError("give reports.file or reports.command, not both")
     if "audit" in settings.collect and "jobs" not in settings.collect:
         raise UsageError("collect: audit needs jobs, whose totals it compares")
     if len(settings.schedulers) > 1 and settings.schedulers & {"auto", "none"}:

@@ -19,6 +19,6 @@ def run(arguments: argparse.Namespace) -> None:
         exporter.collect_once()
         sys.stdout.buffer.write(exporter.metrics(Format()))
         return
-    routes = pages.routes("controller", exporter.metrics, {})
+    routes = pages.routes("controller", exporter.metrics, exporter.routes())
     server = serving.listen(settings.listen_address, routes)
     serving.serve(server, "controller", on_start=exporter.start)

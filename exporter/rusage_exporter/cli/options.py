@@ -265,7 +265,8 @@ CONTROLLER = (
         "audit_grace",
         values.duration,
         "DURATION",
-        "How late a scheduler's figure may be. A younger job is not judged. Without it, what suits each scheduler.",
+        "How late a scheduler's figure may be. A younger job is not judged. "
+        "Without it, 2m for Slurm, 25m for HTCondor and 5m for reports.",
     ),
     Option(
         "audit.interval",

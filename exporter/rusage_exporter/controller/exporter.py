@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import json
 import threading
 import time
 from collections.abc import Callable
 from functools import partial
+from http import HTTPStatus
 
+from rusage_exporter.controller import summary
 from rusage_exporter.controller.daemons import DaemonCollector
 from rusage_exporter.controller.job_collector import JobCollector
-from rusage_exporter.health import Source
+from rusage_exporter.health import Source, SourceError
 from rusage_exporter.settings import Settings
 from rusage_exporter.web.exposition import Format, Sample, own_samples
+from rusage_exporter.web.server import Reply, Request, Route
 
 # Reading /proc costs the scheduler nothing, and a runaway daemon should not wait for a poll.
 _LONGEST_DAEMON_INTERVAL = 15.0
@@ -35,6 +39,13 @@ class ControllerExporter:
         if self._daemons is not None:
             self._daemons.collect(wait_for_versions=True)
 
+    def close(self) -> None:
+        if self._jobs is not None:
+            self._jobs.close()
+
+    def routes(self) -> dict[str, Route]:
+        return {} if self._jobs is None else {summary.ROUTE: partial(_find_job, self._jobs)}
+
     def metrics(self, page_format: Format) -> bytes:
         written: list[bytes] = []
         samples: list[Sample] = []
@@ -46,8 +57,18 @@ class ControllerExporter:
             snapshot = self._jobs.snapshot
             written = snapshot.write(page_format)
             samples += [*snapshot.samples, *self._jobs.listings.samples()]
-            sources += [self._jobs.source, *self._jobs.listings.sources]
+            sources += self._jobs.sources
         return page_format.page(written, [*samples, *own_samples("controller", sources)])
+
+
+def _find_job(jobs: JobCollector, request: Request) -> Reply:
+    if not request.query.get("id"):
+        return Reply(b"Name a job: ?id=123\n", status=HTTPStatus.BAD_REQUEST)
+    try:
+        found = jobs.find(request.query["id"])
+    except SourceError as error:
+        return Reply(f"{error}\n".encode(), status=HTTPStatus.SERVICE_UNAVAILABLE)
+    return Reply(json.dumps({"jobs": found}).encode(), "application/json")
 
 
 def _repeat(action: Callable[[], None], interval: float) -> None:

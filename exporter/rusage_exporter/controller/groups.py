@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 from rusage_exporter.controller import metrics
 from rusage_exporter.controller.job import Job
 from rusage_exporter.web.exposition import Sample
 
-# Scheduler, dimension, the dimension's value, and the metric's suffix.
-_Series = tuple[str, str, str, str]
+
+class Series(NamedTuple):
+    scheduler: str
+    dimension: str
+    label: str
+    suffix: str
 
 
 class Groups:
     def __init__(self) -> None:
-        self._counters: dict[_Series, float] = {}
-        self._gauges: dict[_Series, float] = {}
+        self.counters: dict[Series, float] = {}
+        self._gauges: dict[Series, float] = {}
 
     def update(self, jobs: Iterable[Job], unlisted: Collection[str]) -> None:
         """`unlisted` names the schedulers whose listing failed."""
@@ -31,9 +36,9 @@ class Groups:
 
     def _credit(self, job: Job, dimension: str, label: str) -> None:
         for suffix, amount in job.lifetime.items():
-            series = (job.key.scheduler, dimension, label, suffix)
+            series = Series(job.key.scheduler, dimension, label, suffix)
             gain = amount - job.credited.get((dimension, suffix), 0)
-            self._counters[series] = self._counters.get(series, 0) + gain
+            self.counters[series] = self.counters.get(series, 0) + gain
             job.credited[dimension, suffix] = amount
 
     def _add_gauges(self, job: Job, dimension: str, label: str, *, listed: bool) -> None:
@@ -41,11 +46,11 @@ class Groups:
             # Without a listing, new jobs have only a user, so the other sums would fall short.
             whole = listed or (dimension == "user" and suffix == metrics.USED.key)
             if whole and suffix in job.values:
-                series = (job.key.scheduler, dimension, label, suffix)
+                series = Series(job.key.scheduler, dimension, label, suffix)
                 self._gauges[series] = self._gauges.get(series, 0) + job.values[suffix]
 
     def samples(self) -> list[Sample]:
-        totals = sorted({**self._counters, **self._gauges}.items())
+        totals = sorted({**self.counters, **self._gauges}.items())
         return [
             (metrics.GROUPS[dimension, suffix], {"scheduler": scheduler, dimension: label}, value)
             for (scheduler, dimension, label, suffix), value in totals

@@ -7,12 +7,9 @@ from collections.abc import Mapping
 from rusage_exporter.controller import metrics
 from rusage_exporter.controller.poll import Poll, Sighting
 from rusage_exporter.controller.run import Run
-from rusage_exporter.controller.share import START_SLACK, Growth, Share
+from rusage_exporter.controller.share import START_SLACK, Growth, Share, ShareId
 from rusage_exporter.schedulers.listing import ListedJob
 from rusage_exporter.usage import JobKey
-
-# A machine and a place on it.
-ShareId = tuple[str, str]
 
 # How long a silent node's parts are remembered. If it comes back after that, their CPU time
 # is added to the totals by user once more.
@@ -29,7 +26,7 @@ class Job:
         self.lifetime: dict[str, float] = {}
         self.credited: dict[tuple[str, str], float] = {}
         self.mentioned_at = 0.0
-        self._allocated_until = 0.0
+        self.allocated_until = 0.0
         self._begin_run()
 
     def _begin_run(self) -> None:
@@ -39,7 +36,7 @@ class Job:
         self.ended_at: float | None = None
         self.values: dict[str, float] = {}
         # Whether the scheduler's last answer was that this run is over.
-        self._let_go = False
+        self.let_go = False
 
     def update(self, sightings: Mapping[ShareId, Sighting], poll: Poll) -> None:
         listing = poll.listings.get(self.key.scheduler)
@@ -49,11 +46,11 @@ class Job:
         answered = listing and self.key.schedd in listing.queues and not listing.skipped
         if listed is not None:
             self._follow_scheduler(listed, sightings)
-            self._let_go = not listed.running
+            self.let_go = not listed.running
         elif answered and self.run.listed is not None:
-            self._let_go = True
+            self.let_go = True
         # While a scheduler that knows the run is silent, a new cgroup may be just a new step.
-        undecided = listed is not None or (self.run.listed is not None and not self._let_go)
+        undecided = listed is not None or (self.run.listed is not None and not self.let_go)
         if not undecided and self._restarted_on_nodes(sightings, poll):
             self._begin_run()
             for share in self.shares.values():
@@ -61,7 +58,7 @@ class Job:
         self._absorb(sightings, poll)
         if listed is not None or sightings:
             self.mentioned_at = poll.uptime
-        shares = [share for share in self.shares.values() if not share.outdated]
+        shares = self.current_shares()
         self._set_times(shares, listed, poll)
         self.run.measure(shares, poll, poll.with_nameless_jobs.get(self.key.scheduler, ()))
         self._accrue_allocation(poll)
@@ -69,10 +66,17 @@ class Job:
         if self.info is None:
             self._settle_info(is_asked=self.key.scheduler in poll.listings)
 
+    def current_shares(self) -> list[Share]:
+        return [share for share in self.shares.values() if not share.outdated]
+
+    def is_recent(self, uptime: float, seconds: float) -> bool:
+        """Whether it has not ended, or ended less than so long ago."""
+        return self.ended_at is None or uptime - self.ended_at < seconds
+
     def label(self, dimension: str) -> str | None:
         listed: str | None = getattr(self.run.listed, dimension, None)
         if listed is None and dimension == "user":
-            users = (share.seen.part.user for share in self.shares.values() if not share.outdated)
+            users = (share.seen.part.user for share in self.current_shares())
             return next(filter(None, users), None)
         return listed
 
@@ -108,7 +112,7 @@ class Job:
             goes_on = sighting is not None and not share.is_replaced_by(sighting)
             share.outdated = share.ended or not goes_on or share.seen.part.start_time < not_before
             if not share.outdated:
-                self.run.add(Growth(share.cpu, share.oom_kills))
+                self.run.add(share_id, share, Growth(share.cpu, share.oom_kills))
 
     def _is_new(self, share_id: ShareId, sighting: Sighting) -> bool:
         return share_id not in self.shares or self.shares[share_id].is_replaced_by(sighting)
@@ -138,7 +142,7 @@ class Job:
             growth = share.advance(sighting, poll.time)
             self._count(metrics.GROUP_CPU, growth.cpu)
             if not share.outdated:
-                self.run.add(growth)
+                self.run.add(share_id, share, growth)
         for share_id in self.shares.keys() - sightings.keys():
             share = self.shares[share_id]
             share.miss(node_answered=share.seen.node in poll.reports)
@@ -161,7 +165,7 @@ class Job:
         by_nodes = min(filter(None, (run.start_time, *starts)), default=None)
         run.start_time = (run.listed and run.listed.start_time) or by_nodes
         running = [share for share in shares if not share.ended]
-        ended = self._let_go or (listed is None and bool(shares) and not running)
+        ended = self.let_go or (listed is None and bool(shares) and not running)
         fresh = any(share.seen.node in poll.fresh for share in running)
         run.alive = not ended and (listed is not None or fresh)
         if not ended:
@@ -174,9 +178,9 @@ class Job:
         run = self.run
         until = poll.time if run.alive else run.end_time
         if until is not None and run.start_time is not None and run.allocated_cpus:
-            since = max(self._allocated_until, run.start_time)
+            since = max(self.allocated_until, run.start_time)
             self._count(metrics.GROUP_ALLOCATED_CPU, max(0, until - since) * run.allocated_cpus)
-            self._allocated_until = max(since, until)
+            self.allocated_until = max(since, until)
 
     def _count(self, counter: str, gain: float | None) -> None:
         if gain is not None:

@@ -1,33 +1,50 @@
-"""One poll from end to end: the schedulers, then the nodes, then the totals."""
+"""One poll from end to end: the schedulers, the nodes, the totals, the audit, the store."""
 
 from __future__ import annotations
 
+import threading
 import time
+from typing import Any
 
-from rusage_exporter.controller import metrics
+from rusage_exporter.controller import feed, metrics, summary
+from rusage_exporter.controller.audit.auditor import Auditor
 from rusage_exporter.controller.ledger import Ledger
 from rusage_exporter.controller.listings import Listings
 from rusage_exporter.controller.poll import Poll
 from rusage_exporter.controller.poller import NodePoller
 from rusage_exporter.controller.publisher import Snapshot
+from rusage_exporter.controller.state.store import Store
 from rusage_exporter.health import Source, SourceError
+from rusage_exporter.schedulers import clients_for
 from rusage_exporter.settings import Address, Settings
 
 
 class JobCollector:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self.source = Source("nodes")
-        self.listings = Listings(settings)
+        clients = clients_for(settings)
+        self.listings = Listings(clients, settings.node_port)
         self.snapshot = Snapshot()
-        timeout = settings.poll_timeout or min(30.0, max(2.0, settings.poll_interval / 2))
-        self._poller = NodePoller(timeout)
+        self._source = Source("nodes")
+        self._poller = NodePoller(settings.nodes_timeout)
         self._ledger = Ledger(settings.linger)
+        self._ledger_lock = threading.Lock()
+        self._auditor = Auditor(settings, clients) if "audit" in settings.collect else None
+        self._feeds = [*self.listings.feeds, *(self._auditor.feeds if self._auditor else ())]
+        self.sources = [self._source, *(each.source for each in self._feeds)]
+        self._store = None
+        if settings.state_dir is not None:
+            self._store = Store(settings.state_dir, settings.state_retention)
+            self.sources.append(self._store.source)
 
     def collect(self, patience: float | None) -> None:
         """`patience` is how long to wait for the schedulers before polling without them."""
-        self.listings.refresh(patience)
-        with self.source.attempt():
+        if self._store is not None:
+            stored = self._store.restore()
+            with self._ledger_lock:
+                self._ledger.restore(*stored)
+        feed.refresh(self._feeds, patience)
+        with self._source.attempt():
             try:
                 failure = self._poll()
             except Exception:
@@ -35,6 +52,22 @@ class JobCollector:
                 raise
             if failure is not None:
                 raise failure
+
+    def find(self, typed_id: str) -> list[dict[str, Any]]:
+        """The jobs that a user may mean. Raises SourceError if the store cannot be read."""
+        for text, is_prefix in summary.spellings(typed_id):
+            stored = self._store.find(text, is_prefix=is_prefix) if self._store else []
+            with self._ledger_lock:
+                tracked = summary.matching(self._ledger.jobs, text, is_prefix=is_prefix)
+                jobs = {job.key: job for job in (*stored, *tracked)}
+                if jobs:
+                    keys = sorted(jobs)[: summary.MOST_MATCHES]
+                    return [summary.summarise(jobs[key]) for key in keys]
+        return []
+
+    def close(self) -> None:
+        if self._store is not None:
+            self._store.close()
 
     def _targets(self) -> dict[str, Address] | None:
         if self._settings.node_targets:
@@ -47,23 +80,33 @@ class JobCollector:
     def _poll(self) -> SourceError | None:
         """The source is down only when no node answers. One dead node is an error and no more."""
         listings, targets = self.listings.jobs(), self._targets()
+        if self._auditor is not None:
+            self._auditor.note_claims()
+        # Live nodes answer at the start. The end is when the dead ones have timed out.
         began, began_uptime = time.time(), time.monotonic()
         reports, errors = self._poller.poll(targets or {})
-        fresh = self._poller.fresh()
-        # Live nodes answer at the start. The end is when the dead ones have timed out.
-        self._ledger.update(Poll(began, began_uptime, reports, fresh, listings))
-        samples = self._ledger.groups.samples()
-        if targets is not None:
-            samples.append((metrics.NODES, {"state": "fresh"}, len(targets.keys() & fresh)))
-            samples.append((metrics.NODES, {"state": "silent"}, len(targets.keys() - fresh)))
-        answering = [name for name, listing in listings.items() if listing and not listing.failures]
-        self.snapshot = Snapshot(
-            self._ledger.current, self._settings.jobs_limit, answering, samples
-        )
+        self._publish(Poll(began, began_uptime, reports, self._poller.fresh(), listings), targets)
         failure = errors.pop() if errors and not reports else None
         for error in errors:
-            self.source.count(error)
+            self._source.count(error)
         if targets is None:
             advice = "no scheduler has listed its nodes; check its commands, or give --node.target"
             return SourceError("no_targets", advice)
         return failure
+
+    def _publish(self, poll: Poll, targets: dict[str, Address] | None) -> None:
+        ledger = self._ledger
+        with self._ledger_lock:
+            poll = ledger.update(poll)
+            samples = self._auditor.review(ledger.jobs, poll) if self._auditor else []
+        # Before anything is shown, so that after a kill no counter is below what was scraped.
+        if self._store is not None:
+            self._store.save(ledger.jobs, ledger.groups.counters)
+        samples += ledger.groups.samples()
+        if targets is not None:
+            fresh = len(targets.keys() & poll.fresh)
+            samples.append((metrics.NODES, {"state": "fresh"}, fresh))
+            samples.append((metrics.NODES, {"state": "silent"}, len(targets) - fresh))
+        answering = [name for name, found in poll.listings.items() if found and not found.failures]
+        limit, late = self._settings.jobs_limit, ledger.lately_accounted(poll.time)
+        self.snapshot = Snapshot(ledger.current, limit, answering, samples, late)

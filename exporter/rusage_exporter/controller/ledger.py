@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable, Mapping
 
-from rusage_exporter.controller.groups import Groups
-from rusage_exporter.controller.job import SILENCE_SECONDS, Job, ShareId
+from rusage_exporter.controller.groups import Groups, Series
+from rusage_exporter.controller.job import SILENCE_SECONDS, Job
 from rusage_exporter.controller.poll import Poll, Sighting
+from rusage_exporter.controller.share import ShareId
 from rusage_exporter.usage import JobKey
+
+# How long an ended job is kept for the audit, which counts it for this long.
+RECENT_SECONDS = 3600
 
 
 class Ledger:
@@ -16,10 +21,22 @@ class Ledger:
         self._jobs: dict[JobKey, Job] = {}
         self._nameless: dict[str, set[str]] = defaultdict(set)
         self.groups = Groups()
-        # Those that run or linger. Others are kept only so that they are not counted twice.
+        # Those that run or linger. Others are kept for the audit, and so as not to count twice.
         self.current: list[Job] = []
 
-    def update(self, poll: Poll) -> None:
+    @property
+    def jobs(self) -> list[Job]:
+        return list(self._jobs.values())
+
+    def restore(self, jobs: Iterable[Job], counters: Mapping[Series, float]) -> None:
+        """If the store opens late, what has been counted meanwhile stands."""
+        for job in jobs:
+            self._jobs.setdefault(job.key, job)
+        for series, value in counters.items():
+            self.groups.counters[series] = max(value, self.groups.counters.get(series, 0))
+
+    def update(self, poll: Poll) -> Poll:
+        """Returns the poll with what the ledger adds to it."""
         sightings = _sightings(poll)
         for nodes in self._nameless.values():
             nodes.difference_update(poll.reports)
@@ -38,19 +55,24 @@ class Ledger:
         unlisted = {name for name, found in poll.listings.items() if not found or found.failures}
         self.groups.update(self._jobs.values(), unlisted)
         self._jobs = {key: job for key, job in self._jobs.items() if self._is_needed(job, poll)}
-        self.current = [job for job in self._jobs.values() if self._is_current(job, poll)]
+        self.current = [job for job in self._jobs.values() if job.is_recent(poll.uptime, self._linger)]
+        return poll
+
+    def lately_accounted(self, now: float) -> list[Job]:
+        """Jobs that no longer linger, and whose closing claim has not yet had its time."""
+        current = set(self.current)
+        closed = ((job, job.run.audit.closed_at) for job in self.jobs if job not in current)
+        return [job for job, when in closed if when is not None and now - when < self._linger]
 
     def busy_nodes(self) -> set[str]:
         """Nodes that may still have something to report, even if they are drained or down."""
-        shares = (share for job in self.current for share in job.shares.values())
+        shares = (share for job in self._jobs.values() for share in job.shares.values())
         return {share.seen.node for share in shares if not share.ended}
-
-    def _is_current(self, job: Job, poll: Poll) -> bool:
-        return job.ended_at is None or poll.uptime - job.ended_at < self._linger
 
     def _is_needed(self, job: Job, poll: Poll) -> bool:
         silence = poll.uptime - job.mentioned_at
-        if silence == 0 or (job.ended_at is not None and self._is_current(job, poll)):
+        kept = max(self._linger, RECENT_SECONDS)
+        if silence == 0 or (job.ended_at is not None and job.is_recent(poll.uptime, kept)):
             return True
         unconfirmed = any(share.seen.node not in poll.reports for share in job.shares.values())
         return (job.ended_at is None or unconfirmed) and silence < SILENCE_SECONDS

@@ -1,80 +1,26 @@
-"""Asks the schedulers in the background, so that a hung command delays nothing else."""
+"""What the schedulers last said of their jobs and nodes."""
 
 from __future__ import annotations
 
-import threading
-import time
-from collections.abc import Callable, Iterator
-from typing import Generic, TypeVar
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from rusage_exporter.controller import metrics
-from rusage_exporter.health import Source
-from rusage_exporter.schedulers import SCHEDULERS
-from rusage_exporter.schedulers.books import Answer
-from rusage_exporter.schedulers.listing import STATES, JobListing, NodeListing
-from rusage_exporter.settings import Address, Settings
+from rusage_exporter.controller.feed import Feed
+from rusage_exporter.schedulers.listing import STATES, Client, JobListing, NodeListing
+from rusage_exporter.settings import Address
 from rusage_exporter.web.exposition import Sample
-
-_Listing = TypeVar("_Listing", bound=Answer)
-
-
-class _Feed(Generic[_Listing]):
-    """The last answer to one question. None once the question has failed."""
-
-    def __init__(self, name: str, ask: Callable[[], _Listing]) -> None:
-        self.source = Source(name)
-        self.latest: _Listing | None = None
-        self.thread: threading.Thread | None = None
-        self._ask: Callable[[], _Listing] = ask
-
-    def start(self) -> None:
-        if self.thread is None or not self.thread.is_alive():
-            self.thread = threading.Thread(target=self._refresh, name=self.source.name, daemon=True)
-            self.thread.start()
-
-    def _refresh(self) -> None:
-        with self.source.attempt():
-            listing: _Listing | None = None
-            try:
-                listing = self._ask()
-            finally:
-                self.latest = listing
-            for error in (*listing.skipped, *listing.failures[1:]):
-                self.source.count(error)
-            if listing.failures:
-                raise listing.failures[0]
 
 
 class Listings:
-    def __init__(self, settings: Settings) -> None:
-        self._port = settings.node_port
-        timeout = settings.scheduler_timeout or min(30.0, max(10.0, settings.poll_interval))
-        self._jobs: dict[str, _Feed[JobListing]] = {}
-        self._nodes: dict[str, _Feed[NodeListing]] = {}
-        for name, scheduler in SCHEDULERS.items():
-            installed = "auto" in settings.schedulers and scheduler.is_present(settings)
-            if installed or name in settings.schedulers:
-                client = scheduler.client(settings, timeout)
-                self._jobs[name] = _Feed(client.jobs_source, client.list_jobs)
-                self._nodes[name] = _Feed(client.nodes_source, client.list_nodes)
-        self._feeds: list[_Feed[JobListing] | _Feed[NodeListing]] = []
-        self._feeds += [*self._jobs.values(), *self._nodes.values()]
+    def __init__(self, clients: Mapping[str, Client], node_port: int) -> None:
+        self._port = node_port
+        self._jobs = {name: Feed(c.jobs_source, c.list_jobs) for name, c in clients.items()}
+        self._nodes = {name: Feed(c.nodes_source, c.list_nodes) for name, c in clients.items()}
+        self.feeds: list[Feed[Any]] = [*self._jobs.values(), *self._nodes.values()]
         # Nodes go on running jobs while their scheduler is down, so they are still polled.
         self._last_nodes: dict[str, NodeListing] = {}
         self._targets: dict[str, Address] = {}
-
-    @property
-    def sources(self) -> list[Source]:
-        return [feed.source for feed in self._feeds]
-
-    def refresh(self, patience: float | None) -> None:
-        """An answer that takes longer than `patience` is used by a later poll."""
-        for feed in self._feeds:
-            feed.start()
-        deadline = time.monotonic() + (patience or 0)
-        for feed in self._feeds:
-            if feed.thread is not None:
-                feed.thread.join(None if patience is None else max(0, deadline - time.monotonic()))
 
     def jobs(self) -> dict[str, JobListing | None]:
         return {name: feed.latest for name, feed in self._jobs.items()}

@@ -28,6 +28,8 @@ TOTALS = (
     START := _job("start_time_seconds", "When this run started."),
     END := _job("end_time_seconds", "When this run ended."),
     COVERAGE := _job("coverage_ratio", "Nodes with a fresh report over the job's nodes."),
+    ACCOUNTED_CPU := _job("accounted_cpu_seconds", "CPU time that the scheduler itself claims."),
+    ACCOUNTED_MEMORY := _job("accounted_memory_bytes", "Memory that the scheduler itself claims."),
 )
 
 DIMENSIONS = ("partition", "account", "user")
@@ -62,6 +64,12 @@ CLUSTER = (
         "0 where the scheduler has the node down, drained or powered off.",
         ("scheduler", "node"),
     ),
+)
+
+AUDIT = (
+    VERDICTS := Metric("rusage_audit_jobs", "Running jobs, and those that ended in the last hour, by the verdict on their claim.", ("scheduler", "resource", "verdict")),
+    UNKNOWN_RESOURCES := Metric("rusage_audit_unknown_resources", "Current reports that carry a name which nothing maps.", ("scheduler", "name")),
+    MISMATCHED := Metric("rusage_cluster_jobs_mismatched", "leftover: on a node, and not running by a scheduler that answered. unseen: the reverse.", ("scheduler", "kind")),
 )
 
 

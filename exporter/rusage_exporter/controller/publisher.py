@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from rusage_exporter.controller import metrics
 from rusage_exporter.controller.job import Job
+from rusage_exporter.schedulers.books import Claim
 from rusage_exporter.web.exposition import Format, Sample
 from rusage_exporter.web.table import Row, SeriesTable
 
@@ -21,6 +22,12 @@ def _rank(job: Job) -> tuple[object, ...]:
     return (-(run.allocated_cpus or 0), -(run.allocated_memory or 0), run.start_time or 0, job.key)
 
 
+def _claimed(job: Job) -> dict[str, float]:
+    claim = job.run.audit.claim or Claim()
+    values = {metrics.ACCOUNTED_CPU.key: claim.cpu, metrics.ACCOUNTED_MEMORY.key: claim.memory}
+    return {key: value for key, value in values.items() if value is not None}
+
+
 class Snapshot:
     """What one poll leaves for the scrapes that follow. It never changes."""
 
@@ -30,9 +37,12 @@ class Snapshot:
         limit: int = 0,
         schedulers: Iterable[str] = (),
         samples: Iterable[Sample] = (),
+        only_claims: Sequence[Job] = (),
     ) -> None:
         chosen = heapq.nsmallest(limit, jobs, key=_rank)
-        self._totals = [_TOTALS.row(job.key).update(job.values) for job in chosen]
+        self._totals = [_TOTALS.row(j.key).update({**j.values, **_claimed(j)}) for j in chosen]
+        late = heapq.nsmallest(limit - len(chosen), only_claims, key=_rank)
+        self._totals += (_TOTALS.row(job.key).update(_claimed(job)) for job in late)
         self._info: list[Row] = [
             _INFO.row(job.key, **job.info).update({metrics.INFO.key: 1})
             for job in chosen

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from rusage_exporter import usage
 from rusage_exporter.controller import metrics
+from rusage_exporter.controller.audit.record import AuditRecord
+from rusage_exporter.controller.part_totals import PartTotals
 from rusage_exporter.controller.poll import Poll
-from rusage_exporter.controller.share import Growth, Share
+from rusage_exporter.controller.share import Growth, Share, ShareId
 from rusage_exporter.controller.statistics import Peak, TimeWeightedMean
 from rusage_exporter.metric import Column
 from rusage_exporter.schedulers.listing import ListedJob
-from rusage_exporter.usage import sum_known
+from rusage_exporter.usage import highest, sum_known, sum_of_all
 
 
 class Run:
@@ -24,19 +26,22 @@ class Run:
         self.alive = False
         self.allocated_cpus: float | None = None
         self.allocated_memory: float | None = None
-        self._cpu: float | None = None
-        self._oom_kills: float | None = None
-        self._peak_cpus = Peak()
-        self._peak_memory: float | None = None
-        self._mean_memory = TimeWeightedMean()
-        self._saw_all_memory = self._saw_all_rates = False
-        self._cpu_efficiency: float | None = None
+        self.cpu: float | None = None
+        self.oom_kills: float | None = None
+        self.peak_cpus = Peak()
+        self.peak_memory: float | None = None
+        self.mean_memory = TimeWeightedMean()
+        self.saw_all_memory = self.saw_all_rates = False
+        self.cpu_efficiency: float | None = None
+        self.parts: dict[ShareId, PartTotals] = {}
+        self.audit = AuditRecord()
         self._now: dict[Column, float | None] = {}
         self._last_poll: float | None = None
 
-    def add(self, growth: Growth) -> None:
-        self._cpu = sum_known((self._cpu, growth.cpu))
-        self._oom_kills = sum_known((self._oom_kills, growth.oom_kills))
+    def add(self, share_id: ShareId, share: Share, growth: Growth) -> None:
+        self.parts.setdefault(share_id, PartTotals(share.seen.node)).add(share, growth)
+        self.cpu = sum_known((self.cpu, growth.cpu))
+        self.oom_kills = sum_known((self.oom_kills, growth.oom_kills))
 
     def measure(self, shares: Sequence[Share], poll: Poll, unsure: Collection[str]) -> None:
         """Call once a poll, after the times and `alive` are set and the growth is added.
@@ -51,15 +56,15 @@ class Run:
         self._now = {metrics.COVERAGE: coverage}
         if self.end_time is None:
             self._measure_memory(records, poll, complete=complete)
-            self._now[metrics.SWAP] = _sum_of_all(record.get(usage.SWAP) for record in records)
-            self._now[metrics.TASKS] = _sum_of_all(record.get(usage.TASKS) for record in records)
+            self._now[metrics.SWAP] = sum_of_all(record.get(usage.SWAP) for record in records)
+            self._now[metrics.TASKS] = sum_of_all(record.get(usage.TASKS) for record in records)
         rates = [share.rate for share in shares]
         if self._last_poll is not None and (self.end_time is None or any(rates)):
-            self._peak_cpus.add(sum_known(rates), poll.uptime - self._last_poll)
-            self._saw_all_rates |= complete and all(share.rate is not None for share in running)
+            self.peak_cpus.add(sum_known(rates), poll.uptime - self._last_poll)
+            self.saw_all_rates |= complete and all(share.rate is not None for share in running)
         self._last_poll = poll.uptime
         if self.end_time is None or complete:
-            self._cpu_efficiency = self._efficiency(shares) if complete else None
+            self.cpu_efficiency = self._efficiency(shares) if complete else None
 
     def _coverage(self, shares: Sequence[Share], poll: Poll, unsure: Collection[str]) -> float:
         """A node whose part has ended owes no more reports. Nor does one that runs no step."""
@@ -78,20 +83,20 @@ class Run:
             self.allocated_cpus, self.allocated_memory = self.listed.cpus, self.listed.memory
         else:
             # The highest, because an allocation does not shrink when one node finishes early.
-            cpus = _sum_of_all(record.get(usage.CPUS) for record in records)
-            memory = _sum_of_all(record.get(usage.LIMIT) for record in records)
-            self.allocated_cpus = _highest(self.allocated_cpus, cpus)
-            self.allocated_memory = _highest(self.allocated_memory, memory)
+            cpus = sum_of_all(record.get(usage.CPUS) for record in records)
+            memory = sum_of_all(record.get(usage.LIMIT) for record in records)
+            self.allocated_cpus = highest(self.allocated_cpus, cpus)
+            self.allocated_memory = highest(self.allocated_memory, memory)
 
     def _measure_memory(
         self, records: Sequence[usage.Usage], poll: Poll, *, complete: bool
     ) -> None:
         # Coverage owns up to a silent node. Nothing would to a fresh one that cannot measure.
-        used = self._now[metrics.USED] = _sum_of_all(map(usage.memory_used, records))
-        self._peak_memory = _highest(self._peak_memory, used)
+        used = self._now[metrics.USED] = sum_of_all(map(usage.memory_used, records))
+        self.peak_memory = highest(self.peak_memory, used)
         whole = used if complete else None
-        self._mean_memory.add(poll.uptime, whole)
-        self._saw_all_memory |= whole is not None
+        self.mean_memory.add(poll.uptime, whole)
+        self.saw_all_memory |= whole is not None
 
     def _efficiency(self, shares: Sequence[Share]) -> float | None:
         if self.start_time is None or not self.allocated_cpus:
@@ -101,42 +106,33 @@ class Run:
         # As of the oldest figure in the sum, so that a missed poll does not read as idleness.
         heard = [share.heard_at for share in shares if not share.ended]
         until = min([*heard, self.end_time or max(share.heard_at for share in shares)])
-        return _ratio(self._cpu, (until - self.start_time) * self.allocated_cpus)
+        return _ratio(self.cpu, (until - self.start_time) * self.allocated_cpus)
 
     def values(self) -> dict[str, float]:
-        mean = self._mean_memory.value
+        mean = self.mean_memory.value
         values = {
-            metrics.CPU: self._cpu and round(self._cpu, 6),
-            metrics.OOM_KILLS: self._oom_kills,
-            metrics.USED_PEAK: self._peak_memory,
+            metrics.CPU: self.cpu and round(self.cpu, 6),
+            metrics.OOM_KILLS: self.oom_kills,
+            metrics.USED_PEAK: self.peak_memory,
             # Rounding must not lift a steady job's mean above its peak.
-            metrics.USED_MEAN: mean and min(mean, self._peak_memory or mean),
-            metrics.PEAK_CPUS: self._peak_cpus.value,
-            metrics.PEAK_DURATION: self._peak_cpus.duration,
-            metrics.CPU_EFFICIENCY: self._cpu_efficiency,
+            metrics.USED_MEAN: mean and min(mean, self.peak_memory or mean),
+            metrics.PEAK_CPUS: self.peak_cpus.value,
+            metrics.PEAK_DURATION: self.peak_cpus.duration,
+            metrics.CPU_EFFICIENCY: self.cpu_efficiency,
             metrics.START: self.start_time,
             metrics.END: self.end_time,
         }
         # A share of the nodes set against the whole allocation would look like waste.
-        if self._saw_all_memory:
-            values[metrics.MEMORY_EFFICIENCY] = _ratio(self._peak_memory, self.allocated_memory)
-        if self._saw_all_rates:
-            values[metrics.PEAK_EFFICIENCY] = _ratio(self._peak_cpus.value, self.allocated_cpus)
+        if self.saw_all_memory:
+            values[metrics.MEMORY_EFFICIENCY] = _ratio(self.peak_memory, self.allocated_memory)
+        if self.saw_all_rates:
+            values[metrics.PEAK_EFFICIENCY] = _ratio(self.peak_cpus.value, self.allocated_cpus)
         if self.end_time is None:
             values.update(self._now)
         if self.alive:
             values[metrics.ALLOCATED_CPUS] = self.allocated_cpus
             values[metrics.ALLOCATED_MEMORY] = self.allocated_memory
         return {column.key: value for column, value in values.items() if value is not None}
-
-
-def _sum_of_all(values: Iterable[float | None]) -> float | None:
-    listed = list(values)
-    return None if None in listed else sum_known(listed)
-
-
-def _highest(*values: float | None) -> float | None:
-    return max((value for value in values if value is not None), default=None)
 
 
 def _ratio(amount: float | None, whole: float | None) -> float | None:

@@ -10,6 +10,9 @@ from rusage_exporter.controller.poll import Sighting
 # Start times are rounded to a second or so.
 START_SLACK = 2.0
 
+# A machine and a place on it.
+ShareId = tuple[str, str]
+
 
 class Growth(NamedTuple):
     """What the counters gained. None where one cannot be read."""

@@ -11,7 +11,7 @@ class TimeWeightedMean:
 
     def __init__(self) -> None:
         self.value: float | None = None
-        self._area = self._seconds = 0.0
+        self.area = self.seconds = 0.0
         self._previous: tuple[float, float] | None = None
 
     def add(self, when: float, sample: float | None) -> None:
@@ -19,9 +19,9 @@ class TimeWeightedMean:
         if sample is not None:
             if self._previous is not None:
                 then, before = self._previous
-                self._area += (when - then) * (sample + before) / 2
-                self._seconds += when - then
-            self.value = self._area / self._seconds if self._seconds > 0 else sample
+                self.area += (when - then) * (sample + before) / 2
+                self.seconds += when - then
+            self.value = self.area / self.seconds if self.seconds > 0 else sample
         self._previous = None if sample is None else (when, sample)
 
 

@@ -2,5 +2,17 @@
 
 from rusage_exporter.schedulers.htcondor import HTCONDOR
 from rusage_exporter.schedulers.slurm import SLURM
+from rusage_exporter.schedulers.listing import Client
+from rusage_exporter.settings import Settings
 
 SCHEDULERS = {scheduler.name: scheduler for scheduler in (SLURM, HTCONDOR)}
+
+
+def clients_for(settings: Settings) -> dict[str, Client]:
+    """One for each scheduler that is to be asked."""
+    return {
+        name: scheduler.client(settings, settings.command_timeout)
+        for name, scheduler in SCHEDULERS.items()
+        if name in settings.schedulers
+        or ("auto" in settings.schedulers and scheduler.is_present(settings))
+    }

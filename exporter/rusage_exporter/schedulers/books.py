@@ -25,6 +25,13 @@ class Claim(NamedTuple):
     outcome: str | None = None
     # Whether one of its srun steps is booked with no CPU time at all.
     has_zero_step: bool = False
+    # Whether the books were closed on a figure from some time before the end.
+    is_sample: bool = False
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it covers the run to its end."""
+        return self.final and not self.is_sample
 
 
 @dataclass
@@ -42,3 +49,16 @@ class Books(Answer):
     claims: dict[JobKey, Claim] = field(default_factory=dict)
     # The queues that answered: schedd names, or "" for a scheduler with one queue.
     queues: set[str] = field(default_factory=set)
+    # Jobs that ended between these times were asked for. The caller fills it in.
+    period: tuple[float, float] = (0, 0)
+
+
+class Habits(NamedTuple):
+    """How a scheduler keeps its books. docs/audit.md gives the reasons for the figures."""
+
+    # How late a figure may be.
+    grace: float
+    # How long a job must run before a sample of its memory is certain.
+    sampling: float
+    # Whether a run that has ended and is not in the books is a fault.
+    books_every_run: bool

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from rusage_exporter.schedulers.books import Habits
 from rusage_exporter.schedulers.layout import Host, JobLayout
 from rusage_exporter.schedulers.listing import Client
 from rusage_exporter.settings import Settings
@@ -16,6 +17,7 @@ class Scheduler(NamedTuple):
     client: Callable[[Settings, float], Client]
     # Whether `--scheduler auto` should ask it.
     is_present: Callable[[Settings], bool]
+    habits: Habits
     daemons: tuple[str, ...]
     # The account that the daemons run as.
     account: str

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 from rusage_exporter import __version__
 from rusage_exporter.web.exposition import Format
-from rusage_exporter.web.server import Reply, Route
+from rusage_exporter.web.server import Reply, Request, Route
 
 _LANDING_PAGE = """<!DOCTYPE html>
 <html lang="en">
@@ -23,16 +23,16 @@ _LANDING_PAGE = """<!DOCTYPE html>
 def routes(
     command: str, metrics: Callable[[Format], bytes], own: Mapping[str, Route]
 ) -> dict[str, Route]:
-    def serve_metrics(accept: str) -> Reply:
-        page_format = Format(accept)
+    def serve_metrics(request: Request) -> Reply:
+        page_format = Format(request.accept)
         return Reply(metrics(page_format), page_format.content_type)
 
     table: dict[str, Route] = {
         "/metrics": serve_metrics,
         **own,
-        "/-/healthy": lambda accept: Reply(b"Healthy\n"),
+        "/-/healthy": lambda request: Reply(b"Healthy\n"),
     }
     # Relative links, which also work behind a proxy that adds a prefix.
     links = "".join(f'<li><a href=".{path}">{path}</a></li>\n' for path in table)
     page = _LANDING_PAGE.format(command=command, version=__version__, links=links).encode()
-    return {**table, "/": lambda accept: Reply(page, "text/html; charset=utf-8")}
+    return {**table, "/": lambda request: Reply(page, "text/html; charset=utf-8")}

@@ -14,6 +14,7 @@ from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any, NamedTuple
+from urllib.parse import parse_qsl
 
 from prometheus_client.exposition import gzip_accepted
 
@@ -34,8 +35,12 @@ class Reply(NamedTuple):
     status: HTTPStatus = HTTPStatus.OK
 
 
-# Takes the request's Accept header.
-Route = Callable[[str], Reply]
+class Request(NamedTuple):
+    accept: str
+    query: Mapping[str, str]
+
+
+Route = Callable[[Request], Reply]
 
 
 class _DeadlineReader(io.RawIOBase):
@@ -96,12 +101,12 @@ class _Handler(BaseHTTPRequestHandler):
         return body
 
     def _reply(self) -> Reply:
-        path = self.path.partition("?")[0]
+        path, _, query = self.path.partition("?")
         route = self.server.routes.get(path)
         if route is None:
             return Reply(b"Not found\n", status=HTTPStatus.NOT_FOUND)
         try:
-            return route(self.headers.get("Accept", ""))
+            return route(Request(self.headers.get("Accept", ""), dict(parse_qsl(query))))
         except Exception:
             log.exception("%s failed", path)
             return Reply(b"Internal error: see the log\n", status=HTTPStatus.INTERNAL_SERVER_ERROR)

@@ -2,6 +2,7 @@
 
 import shutil
 
+from rusage_exporter.schedulers.books import Habits
 from rusage_exporter.schedulers.htcondor.client import HTCondorClient
 from rusage_exporter.schedulers.htcondor.layout import ACCOUNT, HTCondorLayout
 from rusage_exporter.schedulers.scheduler import Scheduler
@@ -11,6 +12,8 @@ HTCONDOR = Scheduler(
     layout=HTCondorLayout,
     client=HTCondorClient,
     is_present=lambda settings: shutil.which("condor_q") is not None,
+    # An evicted or held job's run ends, and is in no history.
+    habits=Habits(grace=1500, sampling=600, books_every_run=False),
     daemons=(
         "condor_master",
         "condor_collector",

@@ -7,7 +7,10 @@ import re
 from collections.abc import Mapping
 
 from rusage_exporter.schedulers import command
+from rusage_exporter.schedulers.books import Claim
+from rusage_exporter.usage import sum_known
 
+CLAIM_ATTRIBUTES = ("RemoteUserCpu", "RemoteSysCpu", "ResidentSetSize", "ResidentSetSize_RAW")
 _ATTRIBUTE = re.compile(r"^(\w+) *=(.*)$", re.MULTILINE)
 _NUMBER = re.compile(r"[0-9]{1,20}(\.[0-9]+)?")
 _STRING = re.compile(r'"((?:[^"\\]|\\.)*)"')
@@ -26,13 +29,27 @@ class Ad:
         return value if isinstance(value, str) and value and value[:6] != "/Expr(" else None
 
     def positive(self, name: str) -> float | None:
+        return self.number(name) or None
+
+    def number(self, name: str) -> float | None:
         value = self._attributes.get(name.lower())
         if isinstance(value, bool) or not isinstance(value, (int, float)):
             return None
-        return value if 0 < value < 2**63 else None
+        return value if 0 <= value < 2**63 else None
 
     def is_true(self, name: str) -> bool:
         return self._attributes.get(name.lower()) is True
+
+    def claim(self) -> Claim:
+        """The usage of the job's present or last run, as the schedd has it."""
+        # The schedd rounds the plain attribute up, by as much as a quarter.
+        raw = self.number("ResidentSetSize_RAW")
+        kib = self.number("ResidentSetSize") if raw is None else raw
+        return Claim(
+            cpu=sum_known(map(self.number, ("RemoteUserCpu", "RemoteSysCpu"))),
+            memory=None if kib is None else kib * 1024,
+            start_time=self.positive("JobCurrentStartDate"),
+        )
 
     def job(self) -> tuple[str, str] | None:
         """The schedd's name and ClusterId.ProcId, which job ads and slot ads both carry."""

@@ -6,11 +6,13 @@ import json
 import math
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from rusage_exporter.fanout import fan_out
 from rusage_exporter.health import SourceError
-from rusage_exporter.schedulers.htcondor import ads
+from rusage_exporter.schedulers.htcondor import ads, history
+from rusage_exporter.schedulers.books import Answer, Books
 from rusage_exporter.schedulers.htcondor.ads import Ad
 from rusage_exporter.schedulers.htcondor.layout import HTCondorLayout
 from rusage_exporter.schedulers.listing import (
@@ -38,6 +40,7 @@ _JOB_ATTRIBUTES = (
     "AllRemoteHosts",
     "JobCurrentStartDate",
     "EnteredCurrentStatus",
+    *ads.CLAIM_ATTRIBUTES,
 )
 _SLOT_ATTRIBUTES = ("Machine", "MyAddress", "State", "Offline")
 # Idle, running, removed, completed, held, transferring output, suspended.
@@ -88,6 +91,7 @@ def _listed_job(ad: Ad, *, running: bool) -> ListedJob:
         nodes=tuple(dict.fromkeys(slot.rpartition("@")[2] for slot in slots)),
         start_time=ad.positive("JobCurrentStartDate"),
         end_time=None if running else ad.positive("EnteredCurrentStatus"),
+        claim=ad.claim() if running else None,
     )
 
 
@@ -115,30 +119,59 @@ class HTCondorClient:
         self._timeout = timeout
         self._wanted = settings.htcondor_schedds
         self._unresolvable: set[str] = set()
+        self._schedds: Sequence[str] = ()
         self._had_jobs_at: dict[str, float] = {}
 
     def list_nodes(self) -> NodeListing:
         return parse_nodes(self._query(["condor_status"], _SLOT_ATTRIBUTES))
 
     def list_jobs(self) -> JobListing:
-        schedds = self._wanted or self._pool_schedds()
+        schedds = self._schedds = self._wanted or self._pool_schedds()
         if not schedds:
             raise SourceError("missing", "the collector knows no schedd")
-        # Longer than one command's timeout, so that a hung schedd reports its own cause.
-        deadline = time.monotonic() + 2 * self._timeout
-        answers = fan_out(self._ask_schedd, schedds, _CONCURRENT_SCHEDDS, deadline)
         listing = JobListing()
-        for schedd, answer in answers.items():
-            if isinstance(answer, SourceError):
-                listing.failures.append(SourceError(answer.reason, f"{schedd}: {answer}", schedd))
-            else:
-                add_jobs(listing, schedd, answer)
-                self._had_jobs_at[schedd] = time.monotonic() if answer else -math.inf
+        for schedd, answer in self._ask_each(self._ask_schedd, schedds, listing).items():
+            add_jobs(listing, schedd, answer)
+            self._had_jobs_at[schedd] = time.monotonic() if answer else -math.inf
         for schedd, when in self._had_jobs_at.items():
             if schedd not in schedds and time.monotonic() - when < _MISSED_FOR_SECONDS:
                 message = f"{schedd} had jobs, and has left the collector"
                 listing.failures.append(SourceError("missing", message, schedd))
         return listing
+
+    def read_books(self, since: float) -> Books:
+        schedds = self._schedds or self._wanted or self._pool_schedds()
+        books = Books()
+        for schedd, answer in self._ask_each(partial(self._ask_history, since), schedds, books).items():
+            history.add_claims(books, schedd, answer)
+        return books
+
+    def _ask_each(
+        self, ask: Callable[[str], list[Ad]], schedds: Sequence[str], outcome: Answer
+    ) -> dict[str, list[Ad]]:
+        """The ads of the schedds that answered. The others go into the outcome's failures."""
+        # Longer than one command's timeout, so that a hung schedd reports its own cause.
+        deadline = time.monotonic() + 2 * self._timeout
+        answers = {}
+        for schedd, answer in fan_out(ask, schedds, _CONCURRENT_SCHEDDS, deadline).items():
+            if isinstance(answer, SourceError):
+                outcome.failures.append(SourceError(answer.reason, f"{schedd}: {answer}", schedd))
+            else:
+                answers[schedd] = answer
+        return answers
+
+    def _ask_history(self, since: float, schedd: str) -> list[Ad]:
+        # The history is read from its end, and -since stops at the first older job.
+        arguments = ["condor_history", "-since", f"EnteredCurrentStatus < {int(since)}"]
+        if schedd not in self._unresolvable:
+            try:
+                return self._query([*arguments, "-name", schedd], history.ATTRIBUTES)
+            except SourceError as error:
+                if "unknown host" not in str(error).lower() and schedd not in self._unresolvable:
+                    raise
+        # With a name that DNS lacks, only this machine's own history can be read. Each ad
+        # names its schedd, so another's is not mistaken for this one's.
+        return self._query(arguments, history.ATTRIBUTES)
 
     def _pool_schedds(self) -> list[str]:
         schedd_ads = self._query(["condor_status", "-schedd"], ["Name"])

@@ -1,0 +1,63 @@
+"""`rusage-exporter job JOBID`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from typing import Any
+
+import requests
+
+from rusage_exporter.cli import job_advice, job_text, values
+from rusage_exporter.cli.errors import CommandError, UsageError
+from rusage_exporter.cli.terminal import printable
+from rusage_exporter.controller.summary import ROUTE
+
+_TIMEOUT = 30
+_MOST_LISTED = 10
+
+
+def run(arguments: argparse.Namespace) -> None:
+    try:
+        url = values.url(arguments.url)
+    except ValueError as error:
+        raise UsageError(f"--controller.url: {error}") from error
+    jobs = [
+        job
+        for job in _ask(url, arguments.jobid)
+        if arguments.scheduler in (None, job["scheduler"])
+        and arguments.schedd in (None, job.get("schedd"))
+    ]
+    if not jobs:
+        raise CommandError(
+            f"{url} knows no job {arguments.jobid!r}. It may not have started, or have ended too "
+            "long ago: an hour, unless the controller exporter has a --state.dir"
+        )
+    if len(jobs) > 1:
+        names = ", ".join(map(job_text.title, jobs[:_MOST_LISTED]))
+        more = ", and more" if len(jobs) > _MOST_LISTED else ""
+        advice = "Give the whole id, --scheduler or --htcondor.schedd"
+        raise CommandError(printable(f"{arguments.jobid!r} could be {names}{more}. {advice}"))
+    job = {**jobs[0], "advice": job_advice.advise(jobs[0])}
+    if arguments.json:
+        print(json.dumps(job, indent=2))
+    else:
+        print("\n".join(map(printable, job_text.describe(job))))
+
+
+def _ask(url: str, jobid: str) -> list[dict[str, Any]]:
+    try:
+        with requests.Session() as session:
+            session.trust_env = False
+            reply = session.get(url + ROUTE, params={"id": jobid}, timeout=_TIMEOUT)
+    except requests.RequestException as error:
+        raise CommandError(f"no answer from {url}; is --controller.url right?") from error
+    if reply.status_code == requests.codes.service_unavailable:
+        raise CommandError(printable(f"{url}: {reply.text.strip()[:300]}"))
+    try:
+        jobs: list[dict[str, Any]] = reply.json()["jobs"]
+        if not all("totals" in job for job in jobs):
+            raise KeyError("totals")
+    except (ValueError, KeyError, TypeError) as error:
+        raise CommandError(f"{url} is no controller exporter that collects jobs") from error
+    return jobs

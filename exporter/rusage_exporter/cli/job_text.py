@@ -1,0 +1,129 @@
+"""A job's summary, for people."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from rusage_exporter.cli.job_advice import was_oom_killed
+
+_UNKNOWN = "unknown"
+_MIB = 2**20
+# How each scheduler's users ask for memory, in MiB.
+_REQUESTS = {"slurm": "--mem={}M", "htcondor": "request_memory = {}"}
+
+
+def size(amount: float) -> str:
+    if amount < 1024 * _MIB:
+        return f"{amount / _MIB:.1f} MiB"
+    return f"{amount / 2**30:.2f} GiB"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}"
+
+
+def _moment(epoch: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(epoch))
+
+
+_percent: Callable[[float], str] = "{:.0%}".format
+_count: Callable[[float], str] = lambda amount: f"{round(amount, 2):g}"  # noqa: E731
+
+
+def _show(figures: Mapping[str, Any], key: str, form: Callable[[float], str]) -> str:
+    return form(figures[key]) if key in figures else _UNKNOWN
+
+
+def title(job: Mapping[str, Any]) -> str:
+    array = f" ({job['array_id']})" if "array_id" in job else ""
+    schedd = f" of {job['schedd']}" if "schedd" in job else ""
+    return f"{job['scheduler']} job {job['jobid']}{array}{schedd}"
+
+
+def describe(job: dict[str, Any]) -> Iterator[str]:
+    yield title(job)
+    for name, text in [*_facts(job), *_totals(job), *_accounting(job), *_advice(job)]:
+        yield f"  {name:<19}{text}"
+    if job["nodes"]:
+        yield ""
+        yield from _nodes(job["nodes"])
+
+
+def _facts(job: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    totals = job["totals"]
+    yield from ((key.title(), job[key]) for key in ("user", "account", "partition") if key in job)
+    state = "unknown: its nodes do not answer" if job["state"] == _UNKNOWN else job["state"]
+    state += f": {job['outcome']}" if "outcome" in job else ""
+    yield "State", state + (", after running out of memory" if was_oom_killed(job) else "")
+    yield "Started", _show(totals, "start_time_seconds", _moment)
+    if "start_time_seconds" in totals:
+        elapsed = totals.get("end_time_seconds", time.time()) - totals["start_time_seconds"]
+        yield "Elapsed", duration(max(0, elapsed))
+    if totals.get("coverage_ratio", 1) < 1:
+        yield "Coverage", f"{_percent(totals['coverage_ratio'])} of its nodes report"
+
+
+def _totals(job: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    def show(key: str, form: Callable[[float], str]) -> str:
+        return _show(job["totals"], key, form)
+
+    yield "CPUs allocated", show("allocated_cpus", _count)
+    yield "CPU time", show("cpu_seconds_total", duration)
+    yield "CPU efficiency", show("cpu_efficiency_ratio", _percent)
+    peak = show("peak_used_cpus", _count)
+    if peak != _UNKNOWN:
+        lasted, share = show("cpu_peak_duration_seconds", duration), "cpu_peak_efficiency_ratio"
+        peak += f" for {lasted}; efficiency {show(share, _percent)}"
+    yield "Peak CPUs", peak
+    yield "Memory allocated", show("allocated_memory_bytes", size)
+    if job["state"] != "ended":
+        yield "Memory now", f"{show('memory_used_bytes', size)}; swap {show('memory_swap_bytes', size)}"
+        yield "Tasks", show("tasks", _count)
+    peaks = [node["memory_peak_bytes"] for node in job["nodes"] if "memory_peak_bytes" in node]
+    yield "Memory peak", f"{size(max(peaks))} on one node, cache included" if peaks else _UNKNOWN
+    most, mean = show("memory_used_peak_bytes", size), show("memory_used_mean_bytes", size)
+    yield "Memory at polls", most if most == _UNKNOWN else f"{most} at most, {mean} on average"
+    yield "Memory efficiency", show("memory_efficiency_ratio", _percent)
+    yield "OOM kills", show("oom_kills_total", _count)
+
+
+def _accounting(job: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    if "verdicts" not in job:
+        yield "Scheduler's books", "no entry has been read"
+        return
+    for name, key, form in (("CPU", "cpu_seconds", duration), ("memory", "memory_bytes", size)):
+        claimed = form(job["accounted"][key]) if key in job["accounted"] else "no figure"
+        yield f"Scheduler's {name}", f"{claimed} ({job['verdicts'][name.lower()]})"
+
+
+def _advice(job: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    advice, requests = job["advice"], []
+    if "memory_per_node_bytes" in advice:
+        amount, form = advice["memory_per_node_bytes"], _REQUESTS.get(job["scheduler"])
+        spelt = f" ({form.format(amount // _MIB)})" if form else ""
+        requests.append(f"{size(amount)} per node{spelt}")
+    if "cpus" in advice:
+        requests.append(f"{advice['cpus']} CPU{'s' if advice['cpus'] > 1 else ''} in all")
+    so_far = ", going by its use so far" if job["state"] != "ended" else ""
+    yield "Request next time", " and ".join(requests) + so_far if requests else "too little is known"
+
+
+def _nodes(nodes: list[dict[str, Any]]) -> Iterator[str]:
+    width = max(len("NODE"), *(len(node["node"]) for node in nodes))
+    columns = {
+        "CPU TIME": ("cpu_seconds", duration),
+        "PEAK": ("memory_peak_bytes", size),
+        "AT POLLS": ("memory_used_peak_bytes", size),
+        "LIMIT": ("memory_limit_bytes", size),
+        "OOM KILLS": ("oom_kills", _count),
+    }
+    yield f"  {'NODE':<{width}}" + "".join(f"{heading:>12}" for heading in columns)
+    for node in nodes:
+        cells = (form(node[key]) if key in node else "-" for key, form in columns.values())
+        note = "  (last seen before its end)" if node.get("usage_final") is False else ""
+        yield f"  {node['node']:<{width}}" + "".join(f"{cell:>12}" for cell in cells) + note

@@ -1,0 +1,1 @@
+"""Compares what the schedulers claim with what the nodes measured."""

@@ -1,0 +1,145 @@
+"""Fetches the books within a budget, finds each job's claim in them, and counts the verdicts."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from rusage_exporter.controller import metrics
+from rusage_exporter.controller.audit import mismatches
+from rusage_exporter.controller.audit.review import Review
+from rusage_exporter.controller.audit.verdicts import PENDING, RESOURCES, VERDICTS
+from rusage_exporter.controller.feed import Feed
+from rusage_exporter.controller.job import Job
+from rusage_exporter.controller.ledger import RECENT_SECONDS
+from rusage_exporter.controller.poll import Poll
+from rusage_exporter.controller.share import START_SLACK
+from rusage_exporter.schedulers import SCHEDULERS
+from rusage_exporter.schedulers.books import Books, Claim, Habits
+from rusage_exporter.schedulers.listing import Client
+from rusage_exporter.schedulers.reports import ReportReader, Reports
+from rusage_exporter.settings import Settings
+from rusage_exporter.web.exposition import Sample
+
+_REPORTS = Habits(grace=300, sampling=300, books_every_run=False)
+# Killing a job takes Slurm up to 90 s by default.
+_SETTLE_SECONDS = 120.0
+# Each reading of the books goes back this far before the last, for records that came late.
+_OVERLAP_SECONDS = 600
+
+
+class _BooksReader:
+    """Asks only for what has ended since the last full answer."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._since = time.time() - RECENT_SECONDS
+
+    def __call__(self) -> Books:
+        asked_at = time.time()
+        since = max(self._since, asked_at - RECENT_SECONDS)
+        books = self._client.read_books(since)
+        books.period = (since, asked_at)
+        if not books.failures:
+            self._since = asked_at - _OVERLAP_SECONDS
+        return books
+
+
+class Auditor:
+    def __init__(self, settings: Settings, clients: Mapping[str, Client]) -> None:
+        self._grace = settings.audit_grace
+        self._books = {
+            name: Feed(client.books_source, _BooksReader(client), settings.audit_interval)
+            for name, client in clients.items()
+        }
+        self._reports: Feed[Reports] | None = None
+        self.feeds: list[Feed[Any]] = list(self._books.values())
+        if settings.reports_file or settings.reports_command:
+            self._reports = Feed("reports", ReportReader(settings, settings.command_timeout).read)
+            self.feeds.append(self._reports)
+        self._reports_before_poll: Reports | None = None
+
+    def note_claims(self) -> None:
+        """Call before polling the nodes, so that no claim is newer than what it is set against."""
+        self._reports_before_poll = self._reports.latest if self._reports else None
+
+    def review(self, jobs: Sequence[Job], poll: Poll) -> list[Sample]:
+        counts: Counter[tuple[str, str, str]] = Counter()
+        audited = set(self._books)
+        for job in jobs:
+            scheduler = job.key.scheduler
+            has_books = scheduler in self._books or self._reports is not None
+            if has_books and job.is_recent(poll.uptime, RECENT_SECONDS):
+                audited.add(scheduler)
+                self._review(job, poll)
+                counts.update((scheduler, *pair) for pair in job.run.audit.verdicts.items())
+        samples: list[Sample] = [
+            (metrics.VERDICTS, {"scheduler": s, "resource": r, "verdict": v}, counts[s, r, v])
+            for s in sorted(audited)
+            for r in RESOURCES
+            for v in VERDICTS
+        ]
+        settle = _SETTLE_SECONDS if self._grace is None else min(self._grace, _SETTLE_SECONDS)
+        return [*samples, *mismatches.count(jobs, poll, settle), *self._unknown_names()]
+
+    def _unknown_names(self) -> Iterator[Sample]:
+        for (scheduler, name), count in (self._reports_before_poll or Reports()).unknown.items():
+            yield metrics.UNKNOWN_RESOURCES, {"scheduler": scheduler, "name": name}, count
+
+    def _review(self, job: Job, poll: Poll) -> None:
+        run, record = job.run, job.run.audit
+        asked = job.key.scheduler in self._books
+        habits = SCHEDULERS[job.key.scheduler].habits if asked else _REPORTS
+        grace = habits.grace if self._grace is None else self._grace
+        review = Review(job, poll.time, grace, habits.sampling)
+        claim = self._find_claim(job, poll, habits, grace)
+        if claim is None and run.end_time is not None:
+            return  # what was known of it at its end still holds
+        if claim is not None and claim.final and record.closed_at is None:
+            record.closed_at = poll.time
+        record.claim = claim
+        old_enough = run.start_time is not None and poll.time - run.start_time >= grace
+        if claim is not None and old_enough:
+            record.verdicts = review.verdicts(claim)
+        else:
+            record.verdicts = dict.fromkeys(RESOURCES, PENDING)
+
+    def _find_claim(self, job: Job, poll: Poll, habits: Habits, grace: float) -> Claim | None:
+        """None if the scheduler has not spoken. An empty claim if it has, and lacks the job."""
+        key, run = job.key, job.run
+        books = self._books[key.scheduler].latest if key.scheduler in self._books else None
+        closed = books.claims.get(key) if books and run.end_time is not None else None
+        if closed is not None and closed.final and _is_about(closed, job):
+            return closed
+        if run.audit.claim is not None and run.audit.claim.final and run.audit.claim != _ABSENT:
+            return run.audit.claim
+        reports = self._reports_before_poll
+        if reports is not None and not reports.failures:
+            reported = reports.claims.get(key) or reports.claims.get(key._replace(schedd=""))
+            if reported is not None or key.scheduler not in self._books:
+                # A scheduler may well drop a job's line when the job ends.
+                return reported or (Claim() if run.end_time is None else None)
+        if run.end_time is None:
+            listing = poll.listings.get(key.scheduler)
+            listed = listing.jobs.get(key) if listing else None
+            return listed.claim if listed else None
+        if books and habits.books_every_run and closed is None and not books.skipped:
+            since, asked_at = books.period
+            if key.schedd in books.queues and since < run.end_time <= asked_at - grace:
+                return _ABSENT
+        return None
+
+
+_ABSENT = Claim(final=True)
+
+
+def _is_about(claim: Claim, job: Job) -> bool:
+    """A requeued job's earlier run is in the books under the same id."""
+    run = job.run
+    if claim.start_time is None or run.end_time is None:
+        return True
+    if run.listed is not None and run.listed.start_time is not None:
+        return abs(claim.start_time - run.listed.start_time) <= START_SLACK
+    return claim.start_time <= run.end_time + START_SLACK

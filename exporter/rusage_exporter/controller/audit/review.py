@@ -1,0 +1,84 @@
+"""Reviews one run's claim: turns the nodes' figures into bounds that a late sample must meet."""
+
+from __future__ import annotations
+
+from rusage_exporter import usage
+from rusage_exporter.controller.audit.record import Point
+from rusage_exporter.controller.audit.verdicts import (
+    AGREES,
+    DIFFERS,
+    TOLERANCES,
+    ZERO,
+    Evidence,
+    judge,
+)
+from rusage_exporter.controller.job import Job
+from rusage_exporter.schedulers.books import Claim
+from rusage_exporter.usage import sum_of_all
+
+
+class Review:
+    """Make one at every poll, with or without a claim, since that keeps the history."""
+
+    def __init__(self, job: Job, now: float, grace: float, sampling: float) -> None:
+        self._run, self._record = job.run, job.run.audit
+        self._now, self._grace, self._sampling = now, grace, min(sampling, grace)
+        self._shares = job.current_shares()
+        running = [share for share in self._shares if not share.ended]
+        self._ended = self._run.end_time is not None
+        self._lifetime = (self._run.end_time or now) - (self._run.start_time or now)
+        self._anon = sum_of_all(share.seen.part.usage.get(usage.RSS) for share in running)
+        # The claim was read before the nodes were, so only a figure from this poll, or a final
+        # one, bounds it from above. On several nodes, short steps can fall between two polls.
+        self._bounded = (
+            len(self._shares) == 1
+            and len(self._run.listed.nodes if self._run.listed else ()) <= 1
+            and all(s.seen.part.final if s.ended else s.in_last_poll for s in self._shares)
+        )
+        self._past = None
+        if not self._ended:
+            self._past = self._record.observe(Point(now, self._run.cpu, self._anon), grace)
+
+    def verdicts(self, claim: Claim) -> dict[str, str]:
+        cpu = judge("cpu", claim.cpu, None, self._cpu(claim))
+        # Some Slurm releases book every srun step as 0, and leave the batch script's few seconds.
+        if cpu == DIFFERS and claim.has_zero_step and (claim.cpu or 0) < (self._run.cpu or 0):
+            cpu = ZERO
+        memory = judge("memory", claim.memory, claim.memory_ceiling, self._memory(claim))
+        # A report's last line may be the memory in use at exit, which is rightly none.
+        if memory == ZERO and self._ended and not claim.final and self._agreed("memory"):
+            memory = AGREES
+        return {"cpu": cpu, "memory": memory}
+
+    def _agreed(self, resource: str) -> bool:
+        return self._record.verdicts[resource] == AGREES
+
+    def _cpu(self, claim: Claim) -> Evidence:
+        cpu = self._run.cpu
+        at_most = cpu if self._bounded else None
+        if cpu is None or claim.is_whole:
+            return Evidence(cpu, cpu, at_most)
+        if self._past is not None:
+            then = self._past[0]
+        else:
+            # With no history, take the job to have run flat out for the whole grace.
+            average = cpu / self._lifetime if self._lifetime > 0 else 0
+            then = cpu - self._grace * max(average, self._run.allocated_cpus or 1)
+        before = self._record.measured_at_last_change("cpu", claim.cpu, self._now, cpu, self._grace)
+        moved = before is not None and (then or 0) - before > TOLERANCES["cpu"].floor
+        return Evidence(then, then, at_most, stuck=moved and not self._ended)
+
+    def _memory(self, claim: Claim) -> Evidence:
+        parts = self._run.parts.values()
+        at_most = sum_of_all(part.most_charged for part in parts) if self._bounded else None
+        if self._lifetime < (self._sampling if claim.is_whole else self._grace):
+            return Evidence(None, None, at_most)
+        if self._ended:
+            at_least = self._record.best_held if claim.is_whole else None
+            return Evidence(self._run.peak_memory, at_least, at_most)
+        held = None if self._past is None else self._past[1]
+        before = self._record.measured_at_last_change(
+            "memory", claim.memory, self._now, self._anon, self._grace
+        )
+        grew = before is not None and (held or 0) - before > TOLERANCES["memory"].floor
+        return Evidence(self._anon, held, at_most, stuck=grew)

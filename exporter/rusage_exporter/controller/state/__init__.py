@@ -1,0 +1,1 @@
+"""Running totals and ended jobs, kept through restarts."""

@@ -1,0 +1,99 @@
+"""A job as one JSON document: the stored format.
+
+The names below are in users' files. To rename an attribute, map it here; to change a meaning,
+raise the store's VERSION and migrate. A missing name keeps its default, so fields can be added.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from rusage_exporter.controller.job import Job
+from rusage_exporter.controller.part_totals import PartTotals
+from rusage_exporter.controller.poll import Sighting
+from rusage_exporter.controller.share import Share
+from rusage_exporter.report import PartReport
+from rusage_exporter.schedulers.books import Claim
+from rusage_exporter.schedulers.listing import ListedJob
+from rusage_exporter.usage import JobKey
+
+_JOB = ("lifetime", "info", "values", "allocated_until", "let_go")
+_RUN = (
+    *("start_time", "end_time", "allocated_cpus", "allocated_memory", "cpu", "oom_kills"),
+    *("peak_memory", "saw_all_memory", "saw_all_rates", "cpu_efficiency"),
+)
+_PEAK = ("value", "duration")
+_MEAN = ("value", "area", "seconds")
+_AUDIT = ("verdicts", "closed_at", "best_held")
+_SHARE = ("ended", "heard_at", "alive_at", "outdated", "cpu", "oom_kills")
+
+
+def _take(source: object, names: Sequence[str]) -> dict[str, Any]:
+    return {name: getattr(source, name) for name in names}
+
+
+def _put(target: object, names: Sequence[str], stored: dict[str, Any]) -> None:
+    for name in names:
+        if name in stored:
+            setattr(target, name, stored[name])
+
+
+def dump(job: Job) -> str:
+    run, listed, claim = job.run, job.run.listed, job.run.audit.claim
+    document = {
+        **_take(job, _JOB),
+        "credited": [[*series, amount] for series, amount in job.credited.items()],
+        "run": _take(run, _RUN),
+        "listed": listed and {**listed._asdict(), "claim": None},
+        "peak_cpus": _take(run.peak_cpus, _PEAK),
+        "mean_memory": _take(run.mean_memory, _MEAN),
+        "audit": {**_take(run.audit, _AUDIT), "claim": claim and claim._asdict()},
+        "shares": [
+            {
+                **_take(share, _SHARE),
+                "seen": {**share.seen._asdict(), "part": share.seen.part._asdict()},
+                "totals": dataclasses.asdict(run.parts[at]) if at in run.parts else None,
+            }
+            for at, share in job.shares.items()
+        ],
+    }
+    return json.dumps(document, separators=(",", ":"))
+
+
+def load(key: JobKey, text: str) -> Job:
+    """Raises ValueError if the document is damaged."""
+    try:
+        return _load(key, json.loads(text))
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"the record of job {key.jobid} is damaged ({error!r})") from error
+
+
+def _load(key: JobKey, stored: dict[str, Any]) -> Job:
+    job = Job(key)
+    run = job.run
+    _put(job, _JOB, stored)
+    job.credited = {(dimension, suffix): amount for dimension, suffix, amount in stored["credited"]}
+    _put(run, _RUN, stored["run"])
+    if listed := stored["listed"]:
+        run.listed = ListedJob(**{**listed, "nodes": tuple(listed["nodes"])})
+    _put(run.peak_cpus, _PEAK, stored["peak_cpus"])
+    _put(run.mean_memory, _MEAN, stored["mean_memory"])
+    _put(run.audit, _AUDIT, stored["audit"])
+    if claim := stored["audit"]["claim"]:
+        run.audit.claim = Claim(**claim)
+    for entry in stored["shares"]:
+        seen = Sighting(**{**entry["seen"], "part": PartReport(**entry["seen"]["part"])})
+        share_id = (seen.machine, seen.part.place)
+        job.shares[share_id] = Share(seen)
+        _put(job.shares[share_id], _SHARE, entry)
+        if entry["totals"]:
+            run.parts[share_id] = PartTotals(**entry["totals"])
+    # The monotonic clock does not survive a reboot, so ages are worked out afresh.
+    job.mentioned_at = time.monotonic()
+    if run.end_time is not None:
+        job.ended_at = time.monotonic() - max(0.0, time.time() - run.end_time)
+    return job

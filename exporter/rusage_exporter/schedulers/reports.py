@@ -1,0 +1,161 @@
+"""Any scheduler's own accounting, as JSON lines from a file or a command."""
+
+from __future__ import annotations
+
+import difflib
+import json
+import math
+import os
+import stat
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from rusage_exporter.health import SourceError
+from rusage_exporter.schedulers import command
+from rusage_exporter.schedulers.books import Books, Claim
+from rusage_exporter.settings import Settings
+from rusage_exporter.usage import REPORTED, JobKey, sum_known
+
+MOST_FILE_BYTES = 256 * 2**20
+MOST_LINE_BYTES = 2**16
+# Unknown names become labels, and bad lines become log lines.
+_MOST_UNKNOWN_NAMES, _MOST_NAME_LENGTH, _MOST_LINES_LOGGED = 50, 64, 20
+
+# A name in reports, in lower case, to its resource and the size of its unit.
+Vocabulary = dict[str, tuple[str, float]]
+
+
+@dataclass
+class Reports(Books):
+    # How many current reports carry each (scheduler, name) that nothing maps.
+    unknown: Counter[tuple[str, str]] = field(default_factory=Counter)
+
+
+class _Line(NamedTuple):
+    key: JobKey
+    host: str
+    amounts: dict[str, float]
+    unknown: set[str]
+
+
+def vocabulary(settings: Settings) -> Vocabulary:
+    names: Vocabulary = {
+        alias: (resource, 1) for resource, row in REPORTED.items() for alias in row.aliases
+    }
+    return {**names, **{n.lower(): (kind, unit) for n, kind, unit in settings.reports_resources}}
+
+
+def parse(text: str, origin: str, names: Vocabulary) -> Reports:
+    """The last line for a job and host wins, and hosts are summed."""
+    reports = Reports()
+    latest: dict[JobKey, dict[str, _Line]] = defaultdict(dict)
+    for number, raw in enumerate(text.split("\n"), 1):
+        if content := raw.strip().removeprefix("\ufeff"):
+            try:
+                line = _parse_line(content, names)
+                latest[line.key][line.host] = line
+            except (ValueError, RecursionError) as error:
+                subject = str(number) if len(reports.skipped) < _MOST_LINES_LOGGED else "more"
+                message = f"{origin} line {number}: {error}"
+                reports.skipped.append(SourceError("malformed", message, subject))
+    if reports.skipped and not latest:
+        reports.failures.append(reports.skipped.pop(0))
+    for key, hosts in latest.items():
+        lines = hosts.values()
+        reports.claims[key] = Claim(
+            cpu=sum_known(line.amounts.get("cpu") for line in lines),
+            memory=sum_known(line.amounts.get("memory") for line in lines),
+        )
+        reports.unknown.update((key.scheduler, name) for line in lines for name in line.unknown)
+    reports.unknown = Counter(dict(reports.unknown.most_common(_MOST_UNKNOWN_NAMES)))
+    reports.skipped += (_explain_unknown(*pair, names) for pair in reports.unknown)
+    return reports
+
+
+def _explain_unknown(scheduler: str, name: str, names: Vocabulary) -> SourceError:
+    (nearest,) = difflib.get_close_matches(name.lower(), names, n=1, cutoff=0)
+    message = (
+        f"{scheduler} reports {name!r}, which nothing maps; the nearest known name is "
+        f"{nearest!r}; add it with --reports.resource"
+    )
+    return SourceError("unknown_resource", message, name)
+
+
+def _parse_line(content: str, names: Vocabulary) -> _Line:
+    if len(content) > MOST_LINE_BYTES:
+        raise ValueError(f"longer than {MOST_LINE_BYTES} bytes")
+    try:
+        record = _object(json.loads(content))
+    except json.JSONDecodeError as error:
+        raise ValueError(f"not JSON at column {error.colno}: {error.msg}") from error
+    scheduler, jobid = _name(record, "scheduler"), _name(record, "jobid")
+    schedd = _name(record, "schedd") if record.get("schedd") else ""
+    line = _Line(JobKey(scheduler, jobid, schedd), _name(record, "host"), {}, set())
+    if not isinstance(record.get("usages"), list):
+        raise ValueError("usages must be a list")
+    for entry in map(_object, record["usages"]):
+        name = _name(entry, "resname")
+        if name.lower() not in names:
+            line.unknown.add(name[:_MOST_NAME_LENGTH])
+            continue
+        resource, unit = names[name.lower()]
+        if resource != "ignored" and entry.get("value") is not None:
+            # Where both vocabularies name one resource, the one that is never filled in is 0.
+            amount = _amount(name, entry["value"]) * unit
+            line.amounts[resource] = max(amount, line.amounts.get(resource, 0))
+    return line
+
+
+def _object(value: object) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise ValueError(f"expected an object, found {value!r:.40}")
+    return {key.strip().lower(): item for key, item in value.items()}
+
+
+def _name(record: dict[str, Any], key: str) -> str:
+    value = record.get(key)
+    # No fractions: as a number, HTCondor's 12.10 would be 12.1.
+    if type(value) not in (str, int) or not str(value).strip():
+        raise ValueError(f"{key} must be text, found {value!r:.40}")
+    return str(value).strip()
+
+
+def _amount(name: str, value: Any) -> float:
+    try:
+        amount = float(value) if type(value) in (int, float, str) else math.nan
+    except (ValueError, OverflowError):
+        amount = math.nan
+    if not 0 <= amount < 2**64:
+        raise ValueError(f"{name} must be a number that is not negative, found {value!r:.40}")
+    return amount
+
+
+class ReportReader:
+    def __init__(self, settings: Settings, timeout: float) -> None:
+        self._settings = settings
+        self._timeout = timeout
+        self._names = vocabulary(settings)
+
+    def read(self) -> Reports:
+        if self._settings.reports_file is not None:
+            path = self._settings.reports_file
+            return parse(_read_file(path), path, self._names)
+        # The site's own command, unlike a scheduler's, may need any of the environment.
+        arguments = self._settings.reports_command
+        return parse(command.run(arguments, os.environ, self._timeout), arguments[0], self._names)
+
+
+def _read_file(path: str) -> str:
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            status = os.fstat(file.fileno())
+            if not stat.S_ISREG(status.st_mode):
+                raise SourceError("unreadable", f"{path} is not a regular file")
+            if status.st_size > MOST_FILE_BYTES:
+                raise SourceError("too_large", f"{path} is over {MOST_FILE_BYTES} bytes; rotate it")
+            content = file.read()
+    except OSError as error:
+        raise SourceError.from_os_error(error, path) from error
+    is_utf16 = content[:2] in (b"\xff\xfe", b"\xfe\xff")
+    return content.decode("utf-16" if is_utf16 else "utf-8", errors="replace")
