@@ -92,6 +92,12 @@ def test_counts_by_state(listing):
     assert by_id(found)["2"].end_time == 1_700_000_060
 
 
+def test_only_a_job_that_is_over_has_an_outcome(listing):
+    states = ["RUNNING", "COMPLETING", "TIMEOUT", "CANCELLED by 0"]
+    found = listing(*(job(n, State=state) for n, state in enumerate(states, 1)))
+    assert [j.outcome for j in found.jobs.values()] == [None, None, "TIMEOUT", "CANCELLED"]
+
+
 def test_job_for_several_partitions_counts_once_and_names_none(commands):
     waiting = {"Partition": "debug,long", "NodeList": ""}
     commands.slurm([job(1, State="PENDING", **waiting), job(2, State="CANCELLED", **waiting)])

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from datetime import datetime
 
 from tests.support.machine import FIXTURES
 
@@ -30,6 +31,18 @@ for row in rows:
         print(line)
 """
 
+# It prints every row whatever the window, and logs each call's arguments.
+SACCT_COMMAND = """
+import json, os, sys
+with open(sys.argv[0] + ".calls", "a") as calls:
+    print(json.dumps(sys.argv[1:]), file=calls)
+for row in json.load(open(sys.argv[0] + ".json")):
+    if os.environ.get("SLURM_TIME_FORMAT") != "%s":
+        row.update(Start="Ystday 12:00", End="Ystday 12:01")
+    fields = sys.argv[sys.argv.index("-o") + 1].split(",")
+    print("".join(f"{row.get(name, '')}|" for name in fields))
+"""
+
 CONDOR_COMMAND = """
 import json, sys
 answers = json.load(open(sys.argv[0] + ".json"))
@@ -55,6 +68,34 @@ def job(jobid, **fields):
         "StartTime": 1_700_000_050,
         **{name.replace("_", "-"): value for name, value in fields.items()},
     }
+
+
+def booked(jobid, **fields):
+    """A line of sacct: a job's, or with an id such as `7.batch`, a step's."""
+    return {
+        "JobIDRaw": jobid,
+        "State": "COMPLETED",
+        "ExitCode": "0:0",
+        "Start": 1_700_000_050,
+        "End": 1_700_000_150,
+        "NNodes": 1,
+        "NodeList": "n1",
+        "TotalCPU": "00:00:00",
+        **fields,
+    }
+
+
+def recorded_books(recording, name="sacct-after-cancel-P.txt"):
+    """The rows of a recorded sacct, with epoch times."""
+    # One job's name holds a bar and a newline.
+    text = (FIXTURES / recording / name).read_text("utf-8").replace("na|me'\n", "name")
+    header, *lines = (line.split("|") for line in text.splitlines())
+    rows = [dict(zip(header, line)) for line in lines]
+    for row in rows:
+        for field in ("Start", "End"):
+            if ":" in row[field]:
+                row[field] = int(datetime.fromisoformat(f"{row[field]}+00:00").timestamp())
+    return rows
 
 
 def node(name, state="mixed"):
@@ -88,6 +129,17 @@ class Commands:
         # One job's name holds a newline.
         jobs = [dict(zip(RECORDED_FIELDS, line.split("|"))) for line in lines if "|" in line]
         self.slurm(jobs, [node("n1"), node("n2")])
+
+    def sacct(self, rows):
+        self._replay("sacct", SACCT_COMMAND, list(rows))
+
+    def recorded_sacct(self, recording):
+        self.sacct(recorded_books(recording))
+
+    def sacct_calls(self):
+        """The arguments of each call so far."""
+        log = self.directory / "sacct.calls"
+        return [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
 
     def condor(self, name, *answers):
         """Each answer is the words that select it, and then ads or an error's text."""

@@ -2,11 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from rusage_exporter.schedulers.books import Claim
-from rusage_exporter.usage import sum_known
+from rusage_exporter.schedulers.books import Books, Claim
+from rusage_exporter.schedulers.slurm.layout import SlurmLayout
+from rusage_exporter.usage import JobKey, sum_known
+
+# The states in which the books leave a run that is over.
+ENDED_STATES = (
+    "BOOT_FAIL",
+    "CANCELLED",
+    "COMPLETED",
+    "DEADLINE",
+    "FAILED",
+    "NODE_FAIL",
+    "OUT_OF_MEMORY",
+    "PREEMPTED",
+    "REQUEUED",
+    "TIMEOUT",
+)
+# Slurm takes no smaller number for an epoch time.
+_EARLIEST = 1_000_000
 
 
 class Step(NamedTuple):
@@ -18,6 +35,42 @@ class Step(NamedTuple):
     all_tasks: float | None
     nodes: int = 1
     ended: bool = True
+
+
+class Run(NamedTuple):
+    """One record of a job. A requeued job has one for each time that it ran."""
+
+    jobid: str
+    state: str
+    exit_code: str | None
+    nodes: str
+    start_time: float | None
+    end_time: float | None
+    # The record's own total, which counts only where no step is listed.
+    cpu: float | None
+    steps: list[Step]
+
+
+def window_start(since: float) -> int:
+    return max(int(since), _EARLIEST)
+
+
+def books(runs: Iterable[Run]) -> Books:
+    """Each job's claim, from the latest of its runs that both started and ended."""
+    # Older releases give a job that was cancelled in the queue a start time, but no nodes.
+    ended = (
+        run
+        for run in runs
+        if run.state in ENDED_STATES and run.start_time and run.nodes != "None assigned"
+    )
+    in_order = sorted(ended, key=lambda run: (run.start_time or 0, run.end_time or 0))
+    claims = {
+        JobKey(SlurmLayout.scheduler, run.jobid): job_claim(
+            run.steps or [Step("", run.cpu, None, None)], run.start_time, run.state, run.exit_code
+        )
+        for run in in_order
+    }
+    return Books(claims=claims, queues={""})
 
 
 def job_claim(

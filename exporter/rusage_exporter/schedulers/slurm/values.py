@@ -8,6 +8,11 @@ import re
 
 _NO_VALUE = {"", "N/A", "NONE", "None", "Unknown", "UNLIMITED", "NOT_SET", "INVALID", "(null)"}
 _SIZE = re.compile(r"([0-9]{1,20}(?:\.[0-9]+)?)([KMGTP]?)")
+_DURATION = re.compile(
+    r"(?:(?:([0-9]{1,20})-)?([0-9]{1,20}):)?([0-9]{1,20}):([0-9]{2}(?:\.[0-9]+)?)"
+)
+# A million CPUs for three years. Slurm's "no value", printed as a duration, is far above it.
+MOST_CPU_SECONDS = 1e14
 _SPAN = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10})(?::([1-9][0-9]{0,9}))?)?")
 _HOST = re.compile(r"(?:[^,\[\]\s]|\[[^\[\]]+\])+")
 _MOST_HOSTS = 200_000
@@ -27,12 +32,43 @@ def size(raw: str) -> float | None:
     match = _SIZE.fullmatch(raw)
     if match is None:
         return None
-    return round(float(match[1]) * 1024 ** " KMGTP".index(match[2] or "M")) or None
+    return _bytes(match[1], match[2] or "M") or None
+
+
+def used_size(raw: str) -> float | None:
+    """Bytes, from one of sacct's usage figures. There a bare number is bytes, and 0 is a claim."""
+    if text(raw) is None:
+        return None
+    match = _SIZE.fullmatch(raw)
+    if match is None:
+        raise ValueError(f"{raw[:40]!r} is no size")
+    return _bytes(match[1], match[2] or " ")
+
+
+def _bytes(number: str, unit: str) -> float:
+    return round(float(number) * (1 << 10 * " KMGTP".index(unit)))
+
+
+def duration(raw: str) -> float | None:
+    """Seconds, from `MM:SS`, `MM:SS.mmm`, `HH:MM:SS` or `D-HH:MM:SS`."""
+    if text(raw) is None:
+        return None
+    match = _DURATION.fullmatch(raw)
+    if match is None:
+        raise ValueError(f"{raw[:40]!r} is no duration")
+    days, hours, minutes, seconds = map(float, match.groups("0"))
+    total = ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+    return total if total < MOST_CPU_SECONDS else None
+
+
+def tres(raw: str) -> dict[str, str]:
+    """The amounts in a list such as `cpu=1,mem=400M`."""
+    return dict(item.partition("=")[::2] for item in raw.split(","))
 
 
 def allocation(raw: str) -> tuple[float | None, float | None]:
     """CPUs and bytes from `tres-alloc`, which is already the total over the job's nodes."""
-    amounts = dict(item.partition("=")[::2] for item in raw.split(","))
+    amounts = tres(raw)
     cpus = amounts.get("cpu", "")
     known_cpus = int(cpus) if re.fullmatch("[1-9][0-9]{0,9}", cpus) else None
     return known_cpus, size(amounts.get("mem", ""))

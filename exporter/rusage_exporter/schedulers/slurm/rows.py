@@ -1,0 +1,74 @@
+"""What a row of squeue or sinfo means. slurmrestd's records are put in the same form."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from rusage_exporter.schedulers.listing import (
+    FINISHED,
+    PENDING,
+    RUNNING,
+    JobListing,
+    ListedJob,
+    ListedNode,
+    NodeListing,
+)
+from rusage_exporter.schedulers.slurm import values
+from rusage_exporter.schedulers.slurm.layout import SlurmLayout
+from rusage_exporter.usage import JobKey
+
+JOB_STATES = {
+    state: kind
+    for kind, states in {
+        PENDING: "PENDING REQUEUED REQUEUE_FED REQUEUE_HOLD RESV_DEL_HOLD SPECIAL_EXIT EXPEDITING",
+        RUNNING: "RUNNING CONFIGURING RESIZING SIGNALING STOPPED SUSPENDED",
+        FINISHED: "BOOT_FAIL CANCELLED COMPLETED COMPLETING DEADLINE FAILED NODE_FAIL "
+        "OUT_OF_MEMORY PREEMPTED REVOKED STAGE_OUT TIMEOUT",
+    }.items()
+    for state in states.split()
+}
+# "draining" and "failing" nodes still run jobs, so they are up.
+_NODE_STATES_NOT_UP = {"down", "drained", "drain", "fail", "future", "inval", "unknown"}
+# Suffixes for powered off, powering up, powering down, and told to reboot.
+_NODE_MARKS_NOT_UP = set("~#%^")
+_NODE_STATE = re.compile(r"([a-z_+]+)([*~#!%$@^-]*)")
+# While a job is cleaned up after, squeue shows one of these in place of how it ended.
+_WINDING_UP = ("COMPLETING", "STAGE_OUT")
+
+
+def add_job(listing: JobListing, row: Mapping[str, str]) -> None:
+    word = row["State"].partition(" ")[0]
+    state = JOB_STATES.get(word)
+    if state is None or not row["JobID"][:1].isdigit():
+        raise ValueError("expected a job id and a known state")
+    task = values.text(row["ArrayTaskID"])
+    count = values.array_size(task) if task else 1
+    if state != PENDING:
+        cpus, memory = values.allocation(row["tres-alloc"])
+        partition = values.text(row["Partition"])
+        listing.jobs[JobKey(SlurmLayout.scheduler, row["JobID"])] = ListedJob(
+            running=state == RUNNING,
+            user=values.text(row["UserName"]),
+            account=values.text(row["Account"]),
+            # A job that never started still names every partition that it could have run in.
+            partition=None if partition is None or "," in partition else partition,
+            array_id=f"{row['ArrayJobID']}_{task}" if task else None,
+            cpus=cpus,
+            memory=memory,
+            nodes=values.hosts(values.text(row["NodeList"]) or ""),
+            start_time=values.epoch(row["StartTime"]),
+            # While a job runs, this field is its time limit.
+            end_time=values.epoch(row["EndTime"]) if state == FINISHED else None,
+            outcome=word if state == FINISHED and word not in _WINDING_UP else None,
+        )
+    listing.counts[state] += count
+
+
+def add_node(listing: NodeListing, row: Mapping[str, str]) -> None:
+    state = _NODE_STATE.fullmatch(row["StateLong"].lower())
+    if state is None or not row["NodeList"]:
+        raise ValueError("expected a node's name and state")
+    words, marks = set(state[1].split("+")), set(state[2])
+    up = not (words & _NODE_STATES_NOT_UP or marks & _NODE_MARKS_NOT_UP)
+    listing.nodes[row["NodeList"]] = ListedNode(values.text(row["NodeAddr"]) or row["NodeList"], up)

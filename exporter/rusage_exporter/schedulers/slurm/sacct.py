@@ -1,0 +1,69 @@
+"""Reads sacct's lines: each run of a job, and then that run's steps."""
+
+from __future__ import annotations
+
+import re
+
+from rusage_exporter.schedulers.books import Books
+from rusage_exporter.schedulers.slurm import claims, records, rows, values
+
+# No free text: sacct escapes neither the delimiter nor newlines. JobID would say `123_4`.
+FIELDS = (
+    "JobIDRaw",
+    "State",
+    "ExitCode",
+    "Start",
+    "End",
+    "NNodes",
+    "NodeList",
+    "TotalCPU",
+    "MaxRSS",
+    "TRESUsageInTot",
+)
+# A heterogeneous step ends in its component's number.
+_ID = re.compile(r"([0-9]{1,10})(?:\.(\w+)(?:\+[0-9]+)?)?")
+
+
+def parse(output: str) -> Books:
+    runs: list[claims.Run] = []
+    damaged: set[str] = set()
+
+    def take(line: str) -> None:
+        try:
+            _add(runs, records.row(line, FIELDS))
+        except ValueError:
+            damaged.add(re.split(r"[.|]", line.strip(), maxsplit=1)[0])
+            raise
+
+    skipped = records.take_each("sacct line", records.lines(output), take)
+    # The rest of such a job's lines would add up to less than the books say.
+    books = claims.books(run for run in runs if run.jobid not in damaged)
+    books.skipped = skipped
+    return books
+
+
+def _add(runs: list[claims.Run], row: dict[str, str]) -> None:
+    match, state = _ID.fullmatch(row["JobIDRaw"]), row["State"].partition(" ")[0]
+    if match is None or state not in rows.JOB_STATES:
+        raise ValueError("expected a job id and a known state")
+    jobid, step = match.groups()
+    cpu, end = values.duration(row["TotalCPU"]), values.epoch(row["End"])
+    if step is None:
+        start, exit_code = values.epoch(row["Start"]), values.text(row["ExitCode"])
+        runs.append(claims.Run(jobid, state, exit_code, row["NodeList"], start, end, cpu, []))
+    elif runs and runs[-1].jobid == jobid:
+        ended = state in claims.ENDED_STATES
+        runs[-1].steps.append(
+            claims.Step(
+                name=step,
+                # Until a step ends, its 00:00:00 only stands in for a figure.
+                cpu=cpu if ended else None,
+                largest_task=values.used_size(row["MaxRSS"]),
+                all_tasks=values.used_size(values.tres(row["TRESUsageInTot"]).get("mem", "")),
+                # A count of nodes can be printed as `1K`, like a size.
+                nodes=int(values.used_size(row["NNodes"]) or 1),
+                ended=ended,
+            )
+        )
+    else:
+        raise ValueError("expected a step to follow its job")
