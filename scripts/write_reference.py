@@ -47,6 +47,7 @@ _TABLES = {
     "totals": _metrics(column.metric for column in (controller.INFO, *controller.TOTALS)),
     "groups": _metrics(controller.GROUPS.values()),
     "cluster": _metrics(controller.CLUSTER),
+    "audit": _metrics(controller.AUDIT),
     "daemons": _metrics(controller.DAEMONS),
     "health": _metrics(exposition.METRICS),
 }

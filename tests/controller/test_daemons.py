@@ -14,7 +14,7 @@ SERVICE = "system.slice/slurmctld.service"
 
 @pytest.fixture(autouse=True)
 def no_installed_scheduler(commands):
-    for name in ("slurmctld", "slurmdbd", "condor_version"):
+    for name in ("slurmctld", "sacctmgr", "condor_version"):
         commands.shell(name, "exit 1")
 
 

@@ -43,7 +43,7 @@ def survivors(processes):
     return [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
 
 
-def test_leak_pages_and_ctrl_c_leaves_nothing(tmp_path, demo, printed):
+def test_leak_and_zero_books_page_and_ctrl_c_leaves_nothing(tmp_path, demo, printed):
     prometheus = printed(r"Prometheus +http://(\S+)/")[1]
     printed("300 times shorter")
     printed(r"3 memory-hungry +n2 .* 3\d\d MiB")
@@ -61,7 +61,10 @@ def test_leak_pages_and_ctrl_c_leaves_nothing(tmp_path, demo, printed):
     started = demo.children(recursive=True)
     (busy,) = (child for child in started if child.cmdline()[-3:] == ["job", "20", "1.0"])
     assert cpu["2"] < cpu["1"] <= sum(busy.cpu_times()[:2])
-    assert "AlwaysZero" not in (tmp_path / "output").read_text()
+    printed(r"PAGE after \d+ s: RusageAccountingAlwaysZero is firing\n  xce books no cpu")
+    printed("xce books no memory")
+    zero_alerts = set(re.findall(r"\w+AlwaysZero", (tmp_path / "output").read_text()))
+    assert zero_alerts == {"RusageAccountingAlwaysZero"}
     sockets = [s for process in (demo, *started) for s in process.net_connections()]
     assert {s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
 

@@ -41,6 +41,12 @@ class Controller:
     def __init__(self, *flags):
         self.exporter = ControllerExporter(settings("controller", *flags))
 
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.exporter.close()
+
     def poll(self):
         self.exporter.collect_once()
         return Page(self.exporter.metrics(Format(OPENMETRICS)))

@@ -82,7 +82,10 @@ def _totals(job: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "Peak CPUs", peak
     yield "Memory allocated", show("allocated_memory_bytes", size)
     if job["state"] != "ended":
-        yield "Memory now", f"{show('memory_used_bytes', size)}; swap {show('memory_swap_bytes', size)}"
+        yield (
+            "Memory now",
+            f"{show('memory_used_bytes', size)}; swap {show('memory_swap_bytes', size)}",
+        )
         yield "Tasks", show("tasks", _count)
     peaks = [node["memory_peak_bytes"] for node in job["nodes"] if "memory_peak_bytes" in node]
     yield "Memory peak", f"{size(max(peaks))} on one node, cache included" if peaks else _UNKNOWN
@@ -110,7 +113,10 @@ def _advice(job: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if "cpus" in advice:
         requests.append(f"{advice['cpus']} CPU{'s' if advice['cpus'] > 1 else ''} in all")
     so_far = ", going by its use so far" if job["state"] != "ended" else ""
-    yield "Request next time", " and ".join(requests) + so_far if requests else "too little is known"
+    yield (
+        "Request next time",
+        " and ".join(requests) + so_far if requests else "too little is known",
+    )
 
 
 def _nodes(nodes: list[dict[str, Any]]) -> Iterator[str]:

@@ -55,7 +55,9 @@ class Ledger:
         unlisted = {name for name, found in poll.listings.items() if not found or found.failures}
         self.groups.update(self._jobs.values(), unlisted)
         self._jobs = {key: job for key, job in self._jobs.items() if self._is_needed(job, poll)}
-        self.current = [job for job in self._jobs.values() if job.is_recent(poll.uptime, self._linger)]
+        self.current = [
+            job for job in self._jobs.values() if job.is_recent(poll.uptime, self._linger)
+        ]
         return poll
 
     def lately_accounted(self, now: float) -> list[Job]:

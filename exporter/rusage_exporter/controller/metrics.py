@@ -67,9 +67,21 @@ CLUSTER = (
 )
 
 AUDIT = (
-    VERDICTS := Metric("rusage_audit_jobs", "Running jobs, and those that ended in the last hour, by the verdict on their claim.", ("scheduler", "resource", "verdict")),
-    UNKNOWN_RESOURCES := Metric("rusage_audit_unknown_resources", "Current reports that carry a name which nothing maps.", ("scheduler", "name")),
-    MISMATCHED := Metric("rusage_cluster_jobs_mismatched", "leftover: on a node, and not running by a scheduler that answered. unseen: the reverse.", ("scheduler", "kind")),
+    VERDICTS := Metric(
+        "rusage_audit_jobs",
+        "Running jobs, and those that ended in the last hour, by the verdict on their claim.",
+        ("scheduler", "resource", "verdict"),
+    ),
+    UNKNOWN_RESOURCES := Metric(
+        "rusage_audit_unknown_resources",
+        "Current reports that carry a name which nothing maps.",
+        ("scheduler", "name"),
+    ),
+    MISMATCHED := Metric(
+        "rusage_cluster_jobs_mismatched",
+        "leftover: on a node, and not running by a scheduler that answered. unseen: the reverse.",
+        ("scheduler", "kind"),
+    ),
 )
 
 

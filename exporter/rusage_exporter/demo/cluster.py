@@ -1,4 +1,4 @@
-"""Two nodes with real processes as jobs, a daemon that leaks, and the exporters that watch them.
+"""Two nodes with real processes as jobs, a scheduler that leaks and books 0, and the exporters.
 
 Making a cgroup takes root. Each node gets a directory in the shape of a cgroup tree that has no
 controllers, which says only which process is in which job. Every figure comes from /proc.
@@ -7,13 +7,16 @@ controllers, which says only which process is in which job. Every figure comes f
 from __future__ import annotations
 
 import itertools
+import json
 import os
 import sys
+from pathlib import Path
 from typing import NamedTuple
 
 from rusage_exporter.demo import workloads
 from rusage_exporter.demo.children import Children
 from rusage_exporter.demo.monitoring import scrape_interval
+from rusage_exporter.demo.speedup import shorten
 from rusage_exporter.settings import Address
 
 _EXPORTER = (sys.executable, "-m", "rusage_exporter")
@@ -59,8 +62,23 @@ def start(children: Children, speedup: int) -> tuple[dict[str, Address], Address
     children.start("daemon", [*_WORKLOAD, "daemon", daemon, str(speedup)])
     flags = [
         "--scheduler=none",
+        f"--reports.file={_write_books(children)}",
+        f"--audit.grace={shorten('5m', speedup)}",
         f"--daemon=xce={daemon}",
         f"--poll.interval={scrape_interval(speedup)}",
         *(f"--node.target={node}={address}" for node, address in nodes.items()),
     ]
     return nodes, children.serve("controller", [*_EXPORTER, "controller", *flags])
+
+
+def _write_books(children: Children) -> Path:
+    """As `xce` kept them: its controller knew two names that no worker sent, and left both at 0."""
+    usages = [{"resname": name, "value": 0} for name in ("cputime", "mem")]
+    lines = (
+        json.dumps({"scheduler": "xce", "jobid": jobid, "host": node, "usages": usages})
+        for jobid, job in JOBS.items()
+        for node in job.nodes
+    )
+    path = children.directory / "books.jsonl"
+    path.write_text("".join(f"{line}\n" for line in lines))
+    return path

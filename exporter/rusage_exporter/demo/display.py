@@ -20,7 +20,7 @@ from rusage_exporter.settings import Address
 _SECONDS_BETWEEN_LOGGED_TABLES = 15
 _COLUMNS = (
     ("CPU TIME", metrics.CPU, 1, "{:.1f} s"),
-    ("CPUS", metrics.ALLOCATED_CPUS, 1, "{:g}"),
+    ("BOOKED", metrics.ACCOUNTED_CPU, 1, "{:.1f} s"),
     ("CPU EFF", metrics.CPU_EFFICIENCY, 1, "{:.0%}"),
     ("MEMORY", metrics.USED, MIB, "{:.0f} MiB"),
     ("PEAK", metrics.USED_PEAK, MIB, "{:.0f} MiB"),
@@ -40,8 +40,9 @@ class Display:
             print(f"{name:<13} {url}")
         print(
             f"\nEvery window of the rules is {speedup} times shorter: an hour takes "
-            f"{3600 / speedup:g} s.\nThe daemon leaks, and its page is due in about "
-            f"{5 * 3600 / speedup:.0f} s. Ctrl-C stops everything.\n"
+            f"{3600 / speedup:g} s.\nThe scheduler books 0 for every job, which pages first. Its "
+            f"daemon leaks, which pages\nin about {5 * 3600 / speedup:.0f} s. "
+            "Ctrl-C stops everything.\n"
             'A "-" is unknown: these jobs were given no memory limit to measure against.\n',
             flush=True,
         )

@@ -17,7 +17,9 @@ LEFTOVER, UNSEEN = "leftover", "unseen"
 def count(jobs: Iterable[Job], poll: Poll, settle: float) -> Iterator[Sample]:
     """`settle` is how long starting or stopping a job may take."""
     # A line that could not be read may have been any job's.
-    listings = {name: it for name, it in poll.listings.items() if it and it.queues and not it.skipped}
+    listings = {
+        name: it for name, it in poll.listings.items() if it and it.queues and not it.skipped
+    }
     found = Counter(
         (job.key.scheduler, _kind(job, listings[job.key.scheduler], poll, poll.time - settle))
         for job in jobs

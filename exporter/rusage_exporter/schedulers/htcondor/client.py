@@ -11,8 +11,8 @@ from functools import partial
 
 from rusage_exporter.fanout import fan_out
 from rusage_exporter.health import SourceError
-from rusage_exporter.schedulers.htcondor import ads, history
 from rusage_exporter.schedulers.books import Answer, Books
+from rusage_exporter.schedulers.htcondor import ads, history
 from rusage_exporter.schedulers.htcondor.ads import Ad
 from rusage_exporter.schedulers.htcondor.layout import HTCondorLayout
 from rusage_exporter.schedulers.listing import (
@@ -142,7 +142,9 @@ class HTCondorClient:
     def read_books(self, since: float) -> Books:
         schedds = self._schedds or self._wanted or self._pool_schedds()
         books = Books()
-        for schedd, answer in self._ask_each(partial(self._ask_history, since), schedds, books).items():
+        for schedd, answer in self._ask_each(
+            partial(self._ask_history, since), schedds, books
+        ).items():
             history.add_claims(books, schedd, answer)
         return books
 

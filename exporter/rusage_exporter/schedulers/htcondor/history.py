@@ -34,6 +34,8 @@ def add_claims(books: Books, schedd: str, history: Sequence[Ad]) -> None:
 def _outcome(ad: Ad) -> str:
     if ad.number("JobStatus") != _COMPLETED:
         return "removed"
-    name, code = ("signal", "ExitSignal") if ad.is_true("ExitBySignal") else ("exit code", "ExitCode")
+    name, code = (
+        ("signal", "ExitSignal") if ad.is_true("ExitBySignal") else ("exit code", "ExitCode")
+    )
     number = ad.number(code)
     return "completed" if number is None else f"completed, {name} {number:g}"

@@ -1,0 +1,157 @@
+rule_files:
+  - ../accounting.rules.yml
+evaluation_interval: 1m
+
+tests:
+  - name: a few odd jobs among many, and a job that is slow to die, are quiet
+    interval: 1m
+    input_series:
+      - series: rusage_audit_jobs{instance="ctl", scheduler="slurm", resource="cpu", verdict="agrees"}
+        values: 500x40
+      - series: rusage_audit_jobs{instance="ctl", scheduler="slurm", resource="cpu", verdict="zero"}
+        values: 4x40
+      - series: rusage_audit_jobs{instance="ctl", scheduler="slurm", resource="cpu", verdict="missing"}
+        values: 1x40
+      - series: rusage_audit_jobs{instance="ctl", scheduler="slurm", resource="cpu", verdict="frozen"}
+        values: 2x40
+      - series: rusage_audit_jobs{instance="ctl", scheduler="slurm", resource="cpu", verdict="pending"}
+        values: 9000x40
+      - series: rusage_audit_jobs{instance="ctl", scheduler="slurm", resource="memory", verdict="agrees"}
+        values: 3x40
+      - series: rusage_audit_jobs{instance="ctl", scheduler="slurm", resource="memory", verdict="zero"}
+        values: 1x40
+      - series: rusage_cluster_jobs_mismatched{instance="ctl", scheduler="slurm", kind="leftover"}
+        values: 0x9 1x15 0x15
+      - series: rusage_cluster_jobs_mismatched{instance="ctl", scheduler="slurm", kind="unseen"}
+        values: 3x40
+    alert_rule_test:
+      - {alertname: RusageAccountingAlwaysZero, eval_time: 35m, exp_alerts: []}
+      - {alertname: RusageAccountingStale, eval_time: 35m, exp_alerts: []}
+      - {alertname: RusageUnknownResourceName, eval_time: 35m, exp_alerts: []}
+      - {alertname: RusageLeftoverJobs, eval_time: 35m, exp_alerts: []}
+
+  - name: an idle cluster is quiet
+    interval: 1m
+    input_series:
+      - series: rusage_audit_jobs{instance="ctl", scheduler="slurm", resource="cpu", verdict="agrees"}
+        values: 0x40
+      - series: rusage_audit_jobs{instance="ctl", scheduler="slurm", resource="cpu", verdict="zero"}
+        values: 0x40
+      - series: rusage_audit_jobs{instance="ctl", scheduler="slurm", resource="cpu", verdict="frozen"}
+        values: 0x40
+      - series: rusage_audit_jobs{instance="ctl", scheduler="slurm", resource="cpu", verdict="pending"}
+        values: 0x40
+    alert_rule_test:
+      - {alertname: RusageAccountingAlwaysZero, eval_time: 25m, exp_alerts: []}
+      - {alertname: RusageAccountingStale, eval_time: 25m, exp_alerts: []}
+
+  - name: every job, as one alert for each resource
+    interval: 1m
+    input_series:
+      - series: rusage_audit_jobs{instance="ctl", scheduler="slurm", resource="cpu", verdict="agrees"}
+        values: 0x40
+      - series: rusage_audit_jobs{instance="ctl", scheduler="slurm", resource="cpu", verdict="zero"}
+        values: 2000x40
+      - series: rusage_audit_jobs{instance="ctl", scheduler="slurm", resource="cpu", verdict="pending"}
+        values: 90000x40
+      - series: rusage_audit_jobs{instance="ctl", scheduler="slurm", resource="memory", verdict="agrees"}
+        values: 0x40
+      - series: rusage_audit_jobs{instance="ctl", scheduler="slurm", resource="memory", verdict="missing"}
+        values: 1x40
+    alert_rule_test:
+      - {alertname: RusageAccountingAlwaysZero, eval_time: 14m, exp_alerts: []}
+      - alertname: RusageAccountingAlwaysZero
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {scheduler: slurm, resource: cpu, severity: critical}
+            exp_annotations:
+              summary: slurm books no cpu for jobs that use it
+              description: The nodes measure cpu for 2000 jobs whose entry in the accounting
+                of slurm is zero or missing.
+              runbook_url: runbooks/accounting.md
+          - exp_labels: {scheduler: slurm, resource: memory, severity: critical}
+            exp_annotations:
+              summary: slurm books no memory for jobs that use it
+              description: The nodes measure memory for 1 jobs whose entry in the accounting
+                of slurm is zero or missing.
+              runbook_url: runbooks/accounting.md
+      - {alertname: RusageAccountingStale, eval_time: 16m, exp_alerts: []}
+
+  - name: a steady share of the jobs
+    interval: 1m
+    input_series:
+      - series: rusage_audit_jobs{instance="ctl", scheduler="slurm", resource="cpu", verdict="agrees"}
+        values: 90x40
+      - series: rusage_audit_jobs{instance="ctl", scheduler="slurm", resource="cpu", verdict="zero"}
+        values: 10x40
+    alert_rule_test:
+      - alertname: RusageAccountingAlwaysZero
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {scheduler: slurm, resource: cpu, severity: critical}
+            exp_annotations:
+              summary: slurm books no cpu for jobs that use it
+              description: The nodes measure cpu for 10 jobs whose entry in the accounting
+                of slurm is zero or missing.
+              runbook_url: runbooks/accounting.md
+
+  - name: a passing share is quiet
+    interval: 1m
+    input_series:
+      - series: rusage_audit_jobs{instance="ctl", scheduler="slurm", resource="cpu", verdict="agrees"}
+        values: 90x40
+      - series: rusage_audit_jobs{instance="ctl", scheduler="slurm", resource="cpu", verdict="zero"}
+        values: 0x4 10x9 0x25
+    alert_rule_test:
+      - {alertname: RusageAccountingAlwaysZero, eval_time: 20m, exp_alerts: []}
+
+  - name: figures that stand still
+    interval: 1m
+    input_series:
+      - series: rusage_audit_jobs{instance="ctl", scheduler="slurm", resource="cpu", verdict="agrees"}
+        values: 1x40
+      - series: rusage_audit_jobs{instance="ctl", scheduler="slurm", resource="cpu", verdict="frozen"}
+        values: 30x40
+    alert_rule_test:
+      - alertname: RusageAccountingStale
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {scheduler: slurm, resource: cpu, severity: critical}
+            exp_annotations:
+              summary: The cpu figures of slurm have stopped moving
+              description: For 30 running jobs, the nodes measure more cpu while the accounting
+                of slurm stands still.
+              runbook_url: runbooks/accounting.md
+      - {alertname: RusageAccountingAlwaysZero, eval_time: 16m, exp_alerts: []}
+
+  - name: an unknown name
+    interval: 1m
+    input_series:
+      - series: rusage_audit_unknown_resources{instance="ctl", scheduler="xce", name="mem_rss"}
+        values: 7x40
+    alert_rule_test:
+      - alertname: RusageUnknownResourceName
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {scheduler: xce, name: mem_rss, severity: warning}
+            exp_annotations:
+              summary: xce reports a resource that nothing maps
+              description: 7 reports carry the name "mem_rss", so that usage is not audited.
+                The scheduler's controller may be dropping it too.
+              runbook_url: runbooks/unknown-resource.md
+
+  - name: leftover jobs
+    interval: 1m
+    input_series:
+      - series: rusage_cluster_jobs_mismatched{instance="ctl", scheduler="slurm", kind="leftover"}
+        values: 2x40
+    alert_rule_test:
+      - alertname: RusageLeftoverJobs
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {scheduler: slurm, severity: warning}
+            exp_annotations:
+              summary: Jobs run on after slurm has let them go
+              description: 2 jobs still have processes on a node, and slurm does not list
+                them as running. It may give their CPUs and memory to others.
+              runbook_url: runbooks/leftover-jobs.md

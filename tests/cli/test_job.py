@@ -1,0 +1,144 @@
+import json
+import time
+
+import pytest
+
+from rusage_exporter.cli.job_advice import advise
+from rusage_exporter.cli.main import main
+from rusage_exporter.controller import ledger
+from rusage_exporter.demo.children import free_address
+from tests.support.commands import booked, job, node
+from tests.support.exporters import Controller, serving
+from tests.support.machine import BOOT_TIME, GIB, MIB, Machine
+
+START = BOOT_TIME + 50
+
+
+@pytest.fixture
+def ask(cleanup, capsys):
+    def serve(controller):
+        url = f"http://{cleanup.enter_context(serving(controller.exporter.routes()))}"
+
+        def run(*arguments):
+            status = main(["job", f"--controller.url={url}", *arguments])
+            output = capsys.readouterr()
+            return output.err if status else output.out
+
+        return run
+
+    return serve
+
+
+def test_ended_job_on_two_nodes(tmp_path, commands, served_node, ask, monkeypatch):
+    monkeypatch.setattr(time, "localtime", time.gmtime)
+    machines = {name: Machine.empty(tmp_path / name) for name in ("n1", "n2")}
+    paths = [m.slurm_job(9, cpu=100, anon=300 * MIB, limit=2 * GIB) for m in machines.values()]
+    fields = {"ArrayJobID": 4, "ArrayTaskID": 1, "NodeList": "n[1-2]", "tres_alloc": "cpu=8,mem=4G"}
+    commands.slurm([job(9, **fields)], [node("n1"), node("n2")])
+    commands.sacct([])
+    targets = [f"--node.target={name}={served_node(m)}" for name, m in machines.items()]
+    controller = Controller("--scheduler=slurm", "--audit.interval=1ms", *targets)
+    controller.poll()
+    machines["n1"].usage(paths[0], cpu=100, peak=800 * MIB, populated=0)
+    machines["n2"].remove(paths[1])
+    commands.slurm([job(9, State="FAILED", EndTime=START + 100, **fields)])
+    ending = {"State": "FAILED", "ExitCode": "3:0", "TotalCPU": "03:19.500"}
+    commands.sacct([booked(9, **ending), booked("9.batch", MaxRSS="290M", **ending)])
+    controller.poll()
+    run = ask(controller)
+    assert run("4_1") == run("9") == run("9.batch") == run("4")
+    assert run("9") == (
+        "slurm job 9 (4_1)\n"
+        "  User               alice\n"
+        "  Account            physics\n"
+        "  Partition          batch\n"
+        "  State              ended: FAILED, exit code 3\n"
+        "  Started            2023-11-14 22:14:10 GMT\n"
+        "  Elapsed            0:01:40\n"
+        "  CPUs allocated     8\n"
+        "  CPU time           0:03:20\n"
+        "  CPU efficiency     25%\n"
+        "  Peak CPUs          unknown\n"
+        "  Memory allocated   4.00 GiB\n"
+        "  Memory peak        800.0 MiB on one node, cache included\n"
+        "  Memory at polls    600.0 MiB at most, 600.0 MiB on average\n"
+        "  Memory efficiency  15%\n"
+        "  OOM kills          0\n"
+        "  Scheduler's CPU    0:03:20 (agrees)\n"
+        "  Scheduler's memory 290.0 MiB (agrees)\n"
+        "  Request next time  960.0 MiB per node (--mem=960M) and 2 CPUs in all\n"
+        "\n"
+        "  NODE    CPU TIME        PEAK    AT POLLS       LIMIT   OOM KILLS\n"
+        "  n1       0:01:40   800.0 MiB   300.0 MiB    2.00 GiB           0\n"
+        "  n2       0:01:40   300.0 MiB   300.0 MiB    2.00 GiB           0"
+        "  (last seen before its end)\n"
+    )
+    figures = json.loads(run("9", "--json"))
+    assert (figures["totals"]["cpu_seconds_total"], figures["accounted"]["cpu_seconds"]) == (
+        200,
+        199.5,
+    )
+    assert "peak_used_cpus" not in figures["totals"]
+
+
+def test_ids_that_are_ambiguous_unknown_or_awkward(machine, served_node, ask):
+    machine.slurm_job(12)
+    machine.condor_job("12.0", starter=700)
+    machine.condor_job("13.0", starter=800, slot="slot1_2")
+    machine.condor_job("13.1", starter=900, slot="slot1_3")
+    machine.usage("xcecd-worker-12.service")
+    machine.usage("xcecd-worker-a&\x1b[2J.service")
+    controller = Controller("--scheduler=none", f"--node.target=n1={served_node(machine)}")
+    controller.poll()
+    run = ask(controller)
+    assert run("12.0").startswith("htcondor job 12.0 of submit.example.org\n")
+    assert "could be slurm job 12, xce job 12" in run("12")
+    assert "going by its use so far" in run("12", "--scheduler=slurm")
+    assert run("12", "--scheduler=htcondor").startswith("htcondor job 12.0")
+    assert "could be htcondor job 13.0 of submit.example.org, htcondor job 13.1" in run("13")
+    assert "knows no job '1'" in run("1")
+    assert run("a&\x1b[2J").startswith("xce job a&\\x1b[2J\n")
+
+
+def test_old_job_comes_from_the_store(tmp_path, machine, served_node, ask, monkeypatch):
+    monkeypatch.setattr(ledger, "RECENT_SECONDS", 0)
+    path = machine.slurm_job(5, cpu=42)
+    flags = ["--scheduler=none", "--linger=0s", f"--state.dir={tmp_path}/state"]
+    flags.append(f"--node.target=n1={served_node(machine, '--linger=0s')}")
+    with Controller(*flags) as controller:
+        controller.poll()
+        machine.remove(path)
+        assert controller.poll().jobids() == set()
+    with Controller(*flags) as controller:
+        controller.poll()
+        figures = json.loads(ask(controller)("5", "--json"))
+    assert (figures["state"], figures["totals"]["cpu_seconds_total"]) == ("ended", 42)
+
+
+def test_no_controller(capsys, ask):
+    assert main(["job", "1", f"--controller.url=http://{free_address()}"]) == 1
+    assert "is --controller.url right?" in capsys.readouterr().err
+    assert "no controller exporter that collects jobs" in ask(Controller("--collect=daemons"))("1")
+
+
+def figures(**mebibytes):
+    return {f"memory_{name}_bytes": value * MIB for name, value in mebibytes.items()}
+
+
+@pytest.mark.parametrize(
+    ("nodes", "more", "advice"),
+    [
+        ([figures(peak=400, used_peak=100), figures(peak=80)], {}, 480),
+        ([figures(peak=4000, cache_peak=3900, used_peak=200)] * 2, {}, 240),
+        ([figures(peak=2000, swap_peak=500)] * 2, {}, 3072),
+        # Killed by an allocation that no figure shows.
+        ([figures(peak=10)] * 2, {"outcome": "OUT_OF_MEMORY"}, 3072),
+        ([figures(peak=10, limit=4096)], {"totals": {"oom_kills_total": 1}}, 6144),
+        # The other node is unknown, so the advice may only rise.
+        ([figures(peak=400)], {}, None),
+        ([figures(peak=2048), {}], {}, 2560),
+    ],
+)
+def test_memory_advice_for_two_nodes_of_2_gib(nodes, more, advice):
+    summary = {"nodes": nodes, "allocated_nodes": 2, "totals": {"allocated_memory_bytes": 4 * GIB}}
+    assert advise({**summary, **more}).get("memory_per_node_bytes") == (advice and advice * MIB)

@@ -1,0 +1,208 @@
+"""Verdicts over the life of a job, on a clock that the test moves."""
+
+import pytest
+
+from rusage_exporter import usage
+from rusage_exporter.controller.audit.auditor import Auditor
+from rusage_exporter.schedulers import clients_for
+from rusage_exporter.schedulers.books import Books, Claim
+from rusage_exporter.schedulers.reports import Reports
+from tests.support.cluster import FAILED, LISTED, T0, Cluster, part
+from tests.support.exporters import settings
+from tests.support.machine import GIB, MIB
+
+ONE_NODE = LISTED._replace(nodes=("a",), cpus=1)
+KEYS = {
+    "slurm": usage.JobKey("slurm", "7"),
+    "htcondor": usage.JobKey("htcondor", "7", "submit"),
+    "xce": usage.JobKey("xce", "7"),
+}
+
+
+class Audited(Cluster):
+    def __init__(self, scheduler):
+        flags = ["--scheduler=none", "--reports.file=unused"]
+        chosen = settings(
+            "controller", *(flags if scheduler == "xce" else [f"--scheduler={scheduler}"])
+        )
+        auditor = Auditor(chosen, clients_for(chosen))
+        super().__init__(asked=scheduler != "xce", auditor=auditor, key=KEYS[scheduler])
+        self.listed = ONE_NODE
+        (self.feed,) = auditor.feeds
+
+    def minute(self, cpu, anon=GIB, claim=None, *, peak=None, end=None, final=True, **more):
+        """One poll of a job on one node. Returns the verdicts on CPU time and memory."""
+        found = part(cpu, anon, end=end)
+        figures = {**found.usage, usage.PEAK: peak or anon, **more}
+        if self.key.scheduler == "xce":
+            self.feed.latest = Reports(claims={self.key: claim} if claim else {})
+        elif self.listed is not FAILED:
+            self.listed = ONE_NODE._replace(
+                running=end is None, claim=claim, end_time=end and T0 + end
+            )
+        self.auditor.note_claims()
+        found = found._replace(**self.key._asdict(), usage=figures, final=bool(end and final))
+        self.totals = self.poll(a=found)
+        return tuple(
+            next(v for v, n in self.page.by("verdict", "audit_jobs", resource=r).items() if n)
+            for r in ("cpu", "memory")
+        )
+
+    def close_books(self, claim):
+        claims = {self.key: claim._replace(final=True)} if claim else {}
+        period = (T0 - 3600, T0 + self.elapsed)
+        self.feed.latest = Books(claims=claims, queues={self.key.schedd}, period=period)
+
+    def whole_job(self, claim, *, minutes=10, rate=1, **figures):
+        for minute in range(1, minutes + 1):
+            assert self.minute(60 * minute * rate, **figures) == ("pending", "pending")
+        ended = {**figures, "cpu": 60 * minutes * rate, "end": 60 * minutes}
+        for _ in range(30 if self.key.scheduler == "htcondor" else 3):
+            self.minute(**ended)
+        self.close_books(claim)
+        return self.minute(**ended)
+
+
+@pytest.mark.parametrize(
+    ("claim", "verdicts"),
+    [
+        (Claim(590, GIB), ("agrees", "agrees")),
+        (Claim(0, None), ("zero", "missing")),
+        (Claim(600, 0), ("agrees", "zero")),
+        (Claim(2, GIB, has_zero_step=True), ("zero", "agrees")),
+        (Claim(590, GIB, has_zero_step=True), ("agrees", "agrees")),
+        (Claim(300, GIB / 1024), ("differs", "differs")),
+        (Claim(6000, GIB * 1024), ("differs", "differs")),
+        # MaxRSS is the largest of sixteen tasks.
+        (Claim(600, GIB / 16, memory_ceiling=GIB), ("agrees", "agrees")),
+        (None, ("missing", "missing")),
+        (Claim(0, 0, start_time=T0 - 500), ("pending", "pending")),
+    ],
+)
+def test_slurms_closing_claim(claim, verdicts):
+    assert Audited("slurm").whole_job(claim) == verdicts
+
+
+def test_cache_explains_slurms_figure():
+    figures = {"anon": 2 * GIB, "peak": 10 * GIB, usage.CACHE: 7.75 * GIB}
+    assert Audited("slurm").whole_job(Claim(600, 10 * GIB), **figures)[1] == "agrees"
+
+
+def test_swap_explains_a_figure_above_the_peak():
+    assert Audited("slurm").whole_job(Claim(600, 3 * GIB), **{usage.SWAP: 2 * GIB})[1] == "agrees"
+
+
+def test_idle_job_is_too_small_to_judge():
+    verdicts = Audited("slurm").whole_job(Claim(0, 0), rate=0.001, anon=5 * MIB)
+    assert verdicts == ("pending", "pending")
+
+
+def test_short_job_may_have_no_memory_sample():
+    cluster = Audited("slurm")
+    for _ in range(3):
+        cluster.close_books(Claim(20, 0))
+        verdicts = cluster.minute(21, end=25)
+    assert verdicts == ("agrees", "pending")
+
+
+def test_unseen_last_minute_is_no_excess():
+    assert Audited("slurm").whole_job(Claim(900, 9 * GIB), final=False) == ("agrees", "agrees")
+
+
+def test_claim_that_comes_after_the_job_has_gone_is_still_shown():
+    cluster = Audited("slurm")
+    cluster.minute(60)
+    for _ in range(7):
+        cluster.minute(60, end=60)
+    cluster.close_books(Claim(59, GIB))
+    cluster.minute(60, end=60)
+    assert cluster.totals == {"accounted_cpu_seconds": 59, "accounted_memory_bytes": GIB}
+    for _ in range(5):
+        assert cluster.minute(60, end=60) == ("agrees", "agrees")
+    assert cluster.totals == {}
+    for _ in range(50):
+        cluster.poll(a=[])
+    assert cluster.page.total("audit_jobs") == 0
+
+
+def test_healthy_htcondor_job_whose_ad_is_20_minutes_old():
+    def truth(minute):
+        busy = max(0, minute - 50)
+        return 60 * busy + 1, (GIB if minute < 90 else 8 * GIB if minute < 130 else 100 * MIB)
+
+    cluster, seen, peak = Audited("htcondor"), set(), 0
+    for minute in range(1, 200):
+        sampled = (minute - 5) // 15 * 15
+        claim = Claim(0, None)
+        if sampled > 0:
+            claim = Claim(truth(sampled)[0], max(truth(m)[1] for m in range(sampled + 1)))
+        peak = max(peak, truth(minute)[1])
+        seen.update(cluster.minute(*truth(minute), claim, peak=peak))
+    assert seen == {"pending", "agrees"}
+
+
+def test_htcondor_job_that_is_evicted_or_removed_is_no_fault():
+    assert Audited("htcondor").whole_job(None) == ("pending", "pending")
+    assert Audited("htcondor").whole_job(Claim(0, None, is_sample=True)) == ("pending", "pending")
+
+
+def test_schedd_that_does_not_answer_is_not_judged():
+    cluster = Audited("htcondor")
+    verdicts = [cluster.minute(60 * minute, claim=Claim(0, None)) for minute in range(1, 30)]
+    assert (verdicts[23], verdicts[-1]) == (("pending", "pending"), ("zero", "missing"))
+    cluster.listed = FAILED
+    assert cluster.minute(1800) == ("pending", "pending")
+    assert cluster.page.find("cluster_jobs_mismatched") == []
+
+
+def test_figures_that_stop_moving():
+    cluster = Audited("xce")
+    for minute in range(1, 101):
+        verdicts = cluster.minute(60 * minute, claim=Claim(60 * minute, GIB))
+    assert verdicts == ("agrees", "agrees")
+    stuck = [
+        cluster.minute(6000 + 60 * minute, 4 * GIB, Claim(6000, GIB)) for minute in range(1, 10)
+    ]
+    assert (stuck[3], stuck[-1]) == (("agrees", "agrees"), ("frozen", "frozen"))
+
+
+def test_job_that_goes_idle_is_not_frozen():
+    cluster = Audited("xce")
+    verdicts = [
+        cluster.minute(min(600, 60 * m), claim=Claim(min(600, 60 * m), GIB)) for m in range(1, 40)
+    ]
+    assert set(verdicts[10:]) == {("agrees", "agrees")}
+
+
+def test_reports_that_lack_a_running_job():
+    cluster = Audited("xce")
+    assert [cluster.minute(60 * minute) for minute in range(1, 9)][-1] == ("missing", "missing")
+
+
+def test_last_report_of_a_job_may_have_no_memory():
+    cluster = Audited("xce")
+    for minute in range(1, 9):
+        cluster.minute(60 * minute, claim=Claim(60 * minute, GIB))
+    assert cluster.minute(490, claim=Claim(490, 0), end=490) == ("agrees", "agrees")
+
+
+def mismatches(cluster, polls, **parts):
+    found = []
+    for _ in range(polls):
+        cluster.poll(**parts)
+        kinds = cluster.page.by("kind", "cluster_jobs_mismatched")
+        found.append(next((kind for kind, count in kinds.items() if count), None))
+    return found
+
+
+def test_leftover_once_it_has_had_time_to_die():
+    cluster = Audited("slurm")
+    assert mismatches(cluster, 3, a=part(1)) == [None] * 3
+    cluster.listed = None
+    assert mismatches(cluster, 3, a=part(1)) == [None, None, "leftover"]
+    assert mismatches(cluster, 1, a=[]) == [None]
+
+
+def test_unseen_only_where_every_node_answers():
+    assert mismatches(Audited("slurm"), 2, a=[]) == [None, "unseen"]
+    assert mismatches(Audited("slurm"), 3) == [None] * 3

@@ -1,0 +1,64 @@
+"""The controller's ledger, fed with made-up polls that are 60 s apart."""
+
+from rusage_exporter import usage
+from rusage_exporter.controller.ledger import Ledger
+from rusage_exporter.controller.poll import Poll
+from rusage_exporter.controller.publisher import Snapshot
+from rusage_exporter.report import NodeReport, PartReport
+from rusage_exporter.schedulers.listing import JobListing, ListedJob
+from rusage_exporter.web.exposition import Format
+from tests.support.page import OPENMETRICS, Page
+
+T0 = 1_700_000_000
+KEY = usage.JobKey("slurm", "7")
+LISTED = ListedJob(True, "alice", "physics", "batch", None, 8, 1000, ("a", "b"), T0)
+FAILED = object()
+
+
+def part(cpu, memory=100, *, start=0, end=None, cgroup="1", jobid="7", **more):
+    values = {usage.CPU_USER: cpu, usage.CPU_SYSTEM: 0, usage.OOM_KILLS: more.pop("kills", 0)}
+    if end is None:
+        values.update({usage.RSS: memory - 10, usage.SHMEM: 10, usage.SWAP: 5, usage.TASKS: 3})
+        values.update({usage.CACHE: 9999, usage.CPUS: 4, usage.LIMIT: 500})
+    ended = None if end is None else T0 + end
+    report = PartReport(
+        "slurm", jobid, "", True, False, "alice", f"/{jobid}", cgroup, T0 + start, ended, values
+    )
+    return report._replace(**more)
+
+
+class Cluster:
+    """`listed` is the scheduler's word on job 7. With no scheduler, `asked` is False."""
+
+    def __init__(self, *, asked=True, limit=10, auditor=None, key=KEY):
+        self.auditor, self.key = auditor, key
+        self.ledger, self.asked, self.limit = Ledger(linger=300), asked, limit
+        self.listed, self.elapsed, self.answered_at = LISTED, 0, {}
+
+    def poll(self, **parts):
+        """A node that is not named is silent."""
+        self.elapsed += 60
+        now = T0 + self.elapsed
+        reports = {
+            node: NodeReport(node, now, self.elapsed, found if isinstance(found, list) else [found])
+            for node, found in parts.items()
+        }
+        self.answered_at.update(dict.fromkeys(reports, now))
+        fresh = {node for node, when in self.answered_at.items() if now - when < 180}
+        listing = JobListing(
+            jobs={self.key: self.listed} if self.listed else {}, queues={self.key.schedd}
+        )
+        listings = (
+            {self.key.scheduler: None if self.listed is FAILED else listing} if self.asked else {}
+        )
+        poll = self.ledger.update(Poll(now, self.elapsed, reports, fresh, listings))
+        samples = self.auditor.review(self.ledger.jobs, poll) if self.auditor else []
+        samples += self.ledger.groups.samples()
+        late = self.ledger.lately_accounted(now)
+        snapshot = Snapshot(self.ledger.current, self.limit, (), samples, late)
+        page_format = Format(OPENMETRICS)
+        self.page = Page(page_format.page(snapshot.write(page_format), snapshot.samples))
+        prefix = "rusage_cluster_job_"
+        return {
+            s.name[len(prefix) :]: s.value for s in self.page.samples if s.name.startswith(prefix)
+        }
