@@ -1,0 +1,1 @@
+"""The checks of `rusage-exporter doctor`. They run the exporters' own code, once."""

@@ -1,0 +1,54 @@
+"""Whether this account sees others' processes, and finds the daemons among them."""
+
+from __future__ import annotations
+
+import os
+
+from rusage_exporter.doctor.finding import FAIL, OK, WARN, Finding
+from rusage_exporter.doctor.survey import Survey
+from rusage_exporter.health import SourceError
+from rusage_exporter.kernel.files import read_optional
+from rusage_exporter.kernel.procfs import Procfs
+from rusage_exporter.schedulers import SCHEDULERS
+from rusage_exporter.settings import Settings
+
+
+def check_access(procfs: Procfs) -> Finding:
+    try:
+        procfs.entries()
+    except SourceError as error:
+        return Finding("proc.access", FAIL, str(error), "give the host's /proc with --path.procfs")
+    options = _mount_options(procfs.root)
+    hidepid = options.get("hidepid", "off")
+    # Root and the mount's group see through hidepid. Init is there to be seen on any machine.
+    if hidepid in ("0", "off") or procfs.process(1) is not None:
+        return Finding("proc.access", OK, f"{procfs.root} shows other users' processes")
+    group = f"group {options['gid']}" if "gid" in options else "a group given to the mount as gid="
+    return Finding(
+        "proc.access",
+        FAIL,
+        f"{procfs.root} has hidepid={hidepid}, which hides daemons and jobs' ids and users",
+        f"add this account to {group} (SupplementaryGroups= in the unit), or run as root",
+    )
+
+
+def _mount_options(root: str) -> dict[str, str]:
+    """Those of the last mount there, which covers the others."""
+    options, place = "", os.path.realpath(root)
+    for line in os.fsdecode(read_optional(f"{root}/self/mounts") or b"").split("\n"):
+        fields = line.split(" ")
+        if len(fields) > 3 and fields[1:3] == [place, "proc"]:
+            options = fields[3]
+    return {name: value for name, _, value in (o.partition("=") for o in options.split(","))}
+
+
+def check_daemons(settings: Settings, survey: Survey) -> Finding:
+    known = [(s.name, daemon) for s in SCHEDULERS.values() for daemon in s.daemons]
+    found = [kind[1] for kind in settings.daemons or known if kind in survey.daemons]
+    if missing := [kind[1] for kind in settings.daemons if kind not in survey.daemons]:
+        fix = "start it, correct --daemon, or name the account that it runs as with --daemon.user"
+        return Finding("daemons", FAIL, f"not running: {', '.join(missing)}", fix)
+    if not found:
+        fix = "run beside the daemons, name them with --daemon, or leave daemons out of --collect"
+        return Finding("daemons", WARN, "none found, so no daemon's memory is watched", fix)
+    return Finding("daemons", OK, f"found {', '.join(found)}")

@@ -1,0 +1,136 @@
+"""The settings of Slurm under which jobs or their usage go missing with no error."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+
+from rusage_exporter.doctor import configuration
+from rusage_exporter.doctor.finding import FAIL, OK, SKIP, WARN, Finding
+from rusage_exporter.doctor.survey import Survey
+from rusage_exporter.health import SourceError
+from rusage_exporter.schedulers import command
+from rusage_exporter.settings import Settings
+
+# In these series, srun steps lose their CPU time until the patch release given.
+_STEP_CPU_FIXED_IN = {"25.05": 7, "25.11": 3}
+_RELEASE = re.compile(r"([0-9]{2}\.[0-9]{2})\.([0-9]{1,4})")
+_SEES_ALL = {"Operator", "Administrator"}
+
+
+def check(settings: Settings, survey: Survey, timeout: float) -> Iterator[Finding]:
+    try:
+        config = configuration.parse(_run(["scontrol", "show", "config"], timeout))
+        if "SLURM_VERSION" not in config:
+            raise SourceError("malformed", "scontrol show config printed no SLURM_VERSION")
+    except SourceError as error:
+        # The exporter does without scontrol, and the listings fail if slurmctld is down.
+        fix = "run doctor where `scontrol show config` works"
+        yield Finding("slurm.config", WARN, f"Slurm's settings are unchecked: {error}", fix)
+        return
+    yield Finding("slurm.config", OK, "read from scontrol")
+    yield _cgroups(config, survey)
+    yield _gathering(config)
+    yield _storage(config, audits="audit" in settings.collect)
+    yield _release(config["SLURM_VERSION"])
+    yield _private_data(config, settings, survey, timeout)
+
+
+def _run(arguments: list[str], timeout: float) -> str:
+    environment = command.clean_environment("SLURM_CONF", "SLURM_JWT", "SLURM_SACK_")
+    return command.run(arguments, environment, timeout)
+
+
+def _plugin(config: Mapping[str, str], setting: str) -> str | None:
+    """None where it is off, which older releases print as `kind/none` and newer as `(null)`."""
+    value = config.get(setting.upper(), "")
+    return None if value in ("", "(null)") or value.endswith("/none") else value
+
+
+def _cgroups(config: Mapping[str, str], survey: Survey) -> Finding:
+    name, tracker = "slurm.cgroups", _plugin(config, "ProctrackType") or "none"
+    if config.get("CGROUPPLUGIN") == "disabled":
+        fix = "set CgroupPlugin=autodetect in cgroup.conf"
+        return Finding(name, FAIL, "CgroupPlugin is disabled, so jobs get no cgroups", fix)
+    if "cgroup" in tracker:
+        return Finding(name, OK, f"ProctrackType is {tracker}")
+    if any("cgroup" in (_plugin(config, s) or "") for s in ("TaskPlugin", "JobAcctGatherType")):
+        message = f"ProctrackType is {tracker}, so a job's cgroup may lack some of its processes"
+        return Finding(name, WARN, message, survey.remedy("slurm"))
+    return Finding(
+        name,
+        FAIL,
+        f"ProctrackType is {tracker}, and neither TaskPlugin nor JobAcctGatherType uses cgroups, "
+        "so jobs get none",
+        survey.remedy("slurm"),
+    )
+
+
+def _gathering(config: Mapping[str, str]) -> Finding:
+    if plugin := _plugin(config, "JobAcctGatherType"):
+        return Finding("slurm.gather", OK, f"JobAcctGatherType is {plugin}")
+    return Finding(
+        "slurm.gather",
+        FAIL,
+        "JobAcctGatherType is jobacct_gather/none or unset, so Slurm books no CPU time or memory",
+        "set JobAcctGatherType=jobacct_gather/cgroup in slurm.conf, and restart Slurm's daemons",
+    )
+
+
+def _storage(config: Mapping[str, str], *, audits: bool) -> Finding:
+    if plugin := _plugin(config, "AccountingStorageType"):
+        return Finding("slurm.storage", OK, f"AccountingStorageType is {plugin}")
+    message = "accounting storage is off, so sacct has nothing to audit"
+    if not audits:
+        return Finding("slurm.storage", SKIP, message)
+    fix = (
+        "set AccountingStorageType=accounting_storage/slurmdbd in slurm.conf, "
+        "or leave audit out of --collect"
+    )
+    return Finding("slurm.storage", FAIL, message, fix)
+
+
+def _release(version: str) -> Finding:
+    release = _RELEASE.match(version)
+    if release is None:
+        return Finding("slurm.release", SKIP, f"unknown form of version: {version:.40}")
+    series, fixed = release[1], _STEP_CPU_FIXED_IN.get(release[1], 0)
+    if int(release[2]) >= fixed:
+        return Finding("slurm.release", OK, f"Slurm {version}")
+    # No failure, because the nodes gather the figures, and may run another release.
+    return Finding(
+        "slurm.release",
+        WARN,
+        f"Slurm {version} books a TotalCPU of 0 for every srun step",
+        f"upgrade to {series}.{fixed} or later",
+    )
+
+
+def _private_data(
+    config: Mapping[str, str], settings: Settings, survey: Survey, timeout: float
+) -> Finding:
+    name = "slurm.private-data"
+    if "jobs" not in config.get("PRIVATEDATA", "").lower().split(","):
+        return Finding(name, OK, "PrivateData hides no jobs")
+    slurm_user = config.get("SLURMUSER", "slurm").partition("(")[0]
+    if settings.slurm_rest_url:
+        user, fix = settings.slurm_rest_user, f"use a token of {slurm_user}"
+    else:
+        user = survey.host.users.name(os.geteuid())
+        fix = f"run the exporter as {slurm_user} (User={slurm_user} in its unit)"
+    if user is None:
+        message = "PrivateData=jobs hides other users' jobs, unless the token is an operator's"
+        return Finding(name, WARN, message, f"{fix}, and name its user with --slurm.rest.user")
+    if user in ("root", slurm_user) or _is_operator(user, timeout):
+        return Finding(name, OK, f"PrivateData=jobs is set, and {user} sees all jobs")
+    message = f"PrivateData=jobs hides other users' jobs from {user}, with no error"
+    return Finding(name, FAIL, message, f"{fix}, or give {user} AdminLevel=Operator with sacctmgr")
+
+
+def _is_operator(user: str, timeout: float) -> bool:
+    question = ["sacctmgr", "-nP", "show", "user", f"name={user}", "format=adminlevel"]
+    try:
+        return not _SEES_ALL.isdisjoint(_run(question, timeout).split())
+    except SourceError:
+        return False  # without slurmdbd there are no operators
