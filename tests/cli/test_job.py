@@ -101,13 +101,14 @@ def test_ids_that_are_ambiguous_unknown_or_awkward(machine, served_node, ask):
 
 
 def test_old_job_comes_from_the_store(tmp_path, machine, served_node, ask, monkeypatch):
-    monkeypatch.setattr(ledger, "RECENT_SECONDS", 0)
+    monkeypatch.setattr(ledger, "RECENT_SECONDS", 1e-9)
     path = machine.slurm_job(5, cpu=42)
     flags = ["--scheduler=none", "--linger=0s", f"--state.dir={tmp_path}/state"]
     flags.append(f"--node.target=n1={served_node(machine, '--linger=0s')}")
     with Controller(*flags) as controller:
         controller.poll()
         machine.remove(path)
+        controller.poll()
         assert controller.poll().jobids() == set()
     with Controller(*flags) as controller:
         controller.poll()

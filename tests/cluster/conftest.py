@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -27,7 +28,12 @@ def workdir():
 
 
 @pytest.fixture(scope="session")
-def prometheus(tmp_path_factory):
+def prometheus(exporters):
+    return exporters.prometheus
+
+
+@pytest.fixture(scope="session")
+def exporters(tmp_path_factory):
     command = [shutil.which("rusage-exporter", path=os.path.dirname(sys.executable))]
     if account := os.environ.get("EXPORTER_USER"):
         group = subprocess.check_output(["id", "-g", account], text=True).strip()
@@ -38,10 +44,13 @@ def prometheus(tmp_path_factory):
             for name in schedulers.slurm_nodes() or ["local"]
         }
         flags = ["--poll.interval=10s", "--poll.timeout=9s", "--scheduler.timeout=60s"]
+        flags += ["--audit.interval=30s"]
         flags += [f"--node.target={name}={address}" for name, address in nodes.items()]
         controller = children.serve("controller", [*command, "controller", *flags])
         targets = {"rusage-node": list(nodes.values()), "rusage-controller": [controller]}
-        yield start_prometheus(children, targets, speedup=12)
+        yield SimpleNamespace(
+            controller=controller, prometheus=start_prometheus(children, targets, speedup=12)
+        )
         for log in sorted(children.directory.glob("*.log")):
             if log.stem != "prometheus":
                 print(f"\n--- {log.stem}\n{log.read_text()}", end="")

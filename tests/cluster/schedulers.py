@@ -14,12 +14,12 @@ import pytest
 from tests.support.exporters import eventually
 
 USER = os.environ.get("JOB_USER") or getpass.getuser()
-# Holds its first argument in MiB, says so in a file, and spins one core for 15 minutes at most.
+# Holds its first argument in MiB, says so in a file, and spins one core for a time.
 WORKLOAD = """#!/usr/bin/env python3
 import os, sys, time
 held = b"x" * (int(sys.argv[1]) << 20)
 open(f"{sys.argv[2]}.{os.getpid()}", "w").close()
-end = time.time() + 900
+end = time.time() + int(sys.argv[3])
 while time.time() < end:
     sum(range(200000))
 """
@@ -50,12 +50,12 @@ def has_htcondor():
 
 
 class Workload:
-    def __init__(self, directory, name, mebibytes):
+    def __init__(self, directory, name, mebibytes, text=WORKLOAD, seconds=900):
         self.directory, self.name = directory, name
         program = directory / f"{name}-program"
-        program.write_text(WORKLOAD)
+        program.write_text(text)
         program.chmod(0o755)
-        self.command = [str(program), str(mebibytes), str(directory / name)]
+        self.command = [str(program), str(mebibytes), str(directory / name), str(seconds)]
 
     def pids(self, count):
         """Waits until that many copies hold their memory."""
@@ -96,7 +96,9 @@ def htcondor(workload, nodes):
     try:
         yield "htcondor", jobid
     finally:
-        as_user("condor_rm", jobid)
+        # It fails for a job that has already left the queue.
+        with contextlib.suppress(subprocess.CalledProcessError):
+            as_user("condor_rm", jobid)
 
 
 @contextlib.contextmanager

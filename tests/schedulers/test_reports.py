@@ -81,7 +81,7 @@ def test_file_as_people_save_it(tmp_path, poll, encoding):
 
 def test_unknown_name_is_counted_and_the_nearest_is_logged(commands, poll, caplog):
     lines = [line(cputime=0, memory_rs=5), line(host="n2", memory_rs=5)]
-    commands.shell("books", f"test \"$1\" = 'a;b c' && cat <<'END'\n" + "\n".join(lines) + "\nEND")
+    commands.shell("books", "test \"$1\" = 'a;b c' && cat <<'END'\n" + "\n".join(lines) + "\nEND")
     page = poll("--reports.command=books 'a;b c'")
     assert page.by("name", "audit_unknown_resources", scheduler="xce") == {"memory_rs": 2}
     assert "'memory_rs', which nothing maps; the nearest known name is 'memory_rss'" in caplog.text

@@ -22,12 +22,8 @@ def run(arguments: argparse.Namespace) -> None:
         url = values.url(arguments.url)
     except ValueError as error:
         raise UsageError(f"--controller.url: {error}") from error
-    jobs = [
-        job
-        for job in _ask(url, arguments.jobid)
-        if arguments.scheduler in (None, job["scheduler"])
-        and arguments.schedd in (None, job.get("schedd"))
-    ]
+    query = {"id": arguments.jobid, "scheduler": arguments.scheduler, "schedd": arguments.schedd}
+    jobs = _ask(url, query)
     if not jobs:
         raise CommandError(
             f"{url} knows no job {arguments.jobid!r}. It may not have started, or have ended too "
@@ -45,11 +41,11 @@ def run(arguments: argparse.Namespace) -> None:
         print("\n".join(map(printable, job_text.describe(job))))
 
 
-def _ask(url: str, jobid: str) -> list[dict[str, Any]]:
+def _ask(url: str, query: dict[str, str | None]) -> list[dict[str, Any]]:
     try:
         with requests.Session() as session:
             session.trust_env = False
-            reply = session.get(url + ROUTE, params={"id": jobid}, timeout=_TIMEOUT)
+            reply = session.get(url + ROUTE, params=query, timeout=_TIMEOUT)
     except requests.RequestException as error:
         raise CommandError(f"no answer from {url}; is --controller.url right?") from error
     if reply.status_code == requests.codes.service_unavailable:

@@ -65,7 +65,7 @@ def _find_job(jobs: JobCollector, request: Request) -> Reply:
     if not request.query.get("id"):
         return Reply(b"Name a job: ?id=123\n", status=HTTPStatus.BAD_REQUEST)
     try:
-        found = jobs.find(request.query["id"])
+        found = jobs.find(request.query["id"], *map(request.query.get, ("scheduler", "schedd")))
     except SourceError as error:
         return Reply(f"{error}\n".encode(), status=HTTPStatus.SERVICE_UNAVAILABLE)
     return Reply(json.dumps({"jobs": found}).encode(), "application/json")

@@ -53,13 +53,19 @@ class JobCollector:
             if failure is not None:
                 raise failure
 
-    def find(self, typed_id: str) -> list[dict[str, Any]]:
+    def find(
+        self, typed_id: str, scheduler: str | None, schedd: str | None
+    ) -> list[dict[str, Any]]:
         """The jobs that a user may mean. Raises SourceError if the store cannot be read."""
         for text, is_prefix in summary.spellings(typed_id):
             stored = self._store.find(text, is_prefix=is_prefix) if self._store else []
             with self._ledger_lock:
                 tracked = summary.matching(self._ledger.jobs, text, is_prefix=is_prefix)
-                jobs = {job.key: job for job in (*stored, *tracked)}
+                jobs = {
+                    job.key: job
+                    for job in (*stored, *tracked)
+                    if scheduler in (None, job.key.scheduler) and schedd in (None, job.key.schedd)
+                }
                 if jobs:
                     keys = sorted(jobs)[: summary.MOST_MATCHES]
                     return [summary.summarise(jobs[key]) for key in keys]

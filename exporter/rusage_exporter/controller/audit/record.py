@@ -27,6 +27,8 @@ class AuditRecord:
         self.closed_at: float | None = None
         # The most anonymous memory that the job held throughout one length of the grace.
         self.best_held: float | None = None
+        # The last CPU time that has had a whole grace to reach the books.
+        self.settled_cpu: float | None = None
         # For each resource: its claim, since when, and the measured value at that time.
         self._unchanged: dict[str, tuple[float | None, float, float | None]] = {}
         self._points: deque[Point] = deque()
@@ -45,7 +47,8 @@ class AuditRecord:
         held = _least([*(point.memory for point in self._points), *self._lowest])
         if held is not None:
             self.best_held = max(held, self.best_held or 0)
-        return self._points[0].cpu, held
+        self.settled_cpu = self._points[0].cpu
+        return self.settled_cpu, held
 
     def measured_at_last_change(
         self, resource: str, claimed: float | None, now: float, measured: float | None, grace: float

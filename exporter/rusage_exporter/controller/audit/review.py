@@ -33,7 +33,10 @@ class Review:
         self._bounded = (
             len(self._shares) == 1
             and len(self._run.listed.nodes if self._run.listed else ()) <= 1
-            and all(s.seen.part.final if s.ended else s.in_last_poll for s in self._shares)
+            and all(
+                s.seen.part.final if self._ended or s.ended else s.in_last_poll
+                for s in self._shares
+            )
         )
         self._past = None
         if not self._ended:
@@ -64,6 +67,7 @@ class Review:
             # With no history, take the job to have run flat out for the whole grace.
             average = cpu / self._lifetime if self._lifetime > 0 else 0
             then = cpu - self._grace * max(average, self._run.allocated_cpus or 1)
+            then = max(then, self._record.settled_cpu or 0)
         before = self._record.measured_at_last_change("cpu", claim.cpu, self._now, cpu, self._grace)
         moved = before is not None and (then or 0) - before > TOLERANCES["cpu"].floor
         return Evidence(then, then, at_most, stuck=moved and not self._ended)

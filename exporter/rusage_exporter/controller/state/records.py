@@ -28,7 +28,7 @@ _RUN = (
 )
 _PEAK = ("value", "duration")
 _MEAN = ("value", "area", "seconds")
-_AUDIT = ("verdicts", "closed_at", "best_held")
+_AUDIT = ("verdicts", "closed_at", "best_held", "settled_cpu")
 _SHARE = ("ended", "heard_at", "alive_at", "outdated", "cpu", "oom_kills")
 
 
