@@ -80,6 +80,18 @@ def test_latest_ended_run_wins(claims, order):
     assert found == {"5": Claim(2, start_time=START + 10, final=True, outcome="REQUEUED")}
 
 
+def test_resized_job_is_one_run(claims):
+    found = claims(
+        booked(7, State="RESIZING", End=START + 8),
+        booked("7.batch", TotalCPU="00:02.500", MaxRSS="4096"),
+        booked(7, State="RESIZING", Start=START + 8, End=START + 9),
+        booked("7.0", TotalCPU="00:01"),
+        booked(7, Start=START + 9),
+        booked(8, State="RESIZING"),
+    )
+    assert found == {"7": Claim(3.5, 4096, 4096, START, True, "COMPLETED, exit code 0")}
+
+
 def test_jobs_that_run_or_never_started_are_left_out(claims):
     assert not claims(
         booked(1, State="RUNNING", End="Unknown"),

@@ -2,14 +2,27 @@
 
 import shutil
 
+from rusage_exporter.schedulers.listing import Client
 from rusage_exporter.schedulers.scheduler import Scheduler
 from rusage_exporter.schedulers.slurm.client import SlurmClient
 from rusage_exporter.schedulers.slurm.layout import SlurmLayout
+from rusage_exporter.settings import Settings
+
+
+def _client(settings: Settings, timeout: float) -> Client:
+    url, token_file = settings.slurm_rest_url, settings.slurm_rest_token_file
+    if not (url and token_file):
+        return SlurmClient(settings, timeout)
+    # Here, because the node imports this package and must not load requests.
+    from rusage_exporter.schedulers.slurm.rest_client import SlurmRestClient
+
+    return SlurmRestClient(url, token_file, settings.slurm_rest_user, timeout)
+
 
 SLURM = Scheduler(
     name=SlurmLayout.scheduler,
     layout=SlurmLayout,
-    client=SlurmClient,
+    client=_client,
     is_present=lambda settings: bool(settings.slurm_rest_url or shutil.which("squeue")),
     daemons=("slurmctld", "slurmdbd"),
     account="slurm",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from rusage_exporter.schedulers.books import Books, Claim
@@ -22,6 +22,9 @@ ENDED_STATES = (
     "REQUEUED",
     "TIMEOUT",
 )
+# A resize closes the job's record and opens another, while the steps stay with the first.
+RESIZING = "RESIZING"
+WANTED_STATES = (*ENDED_STATES, RESIZING)
 # Slurm takes no smaller number for an epoch time.
 _EARLIEST = 1_000_000
 
@@ -60,7 +63,7 @@ def books(runs: Iterable[Run]) -> Books:
     # Older releases give a job that was cancelled in the queue a start time, but no nodes.
     ended = (
         run
-        for run in runs
+        for run in _join_resized(runs)
         if run.state in ENDED_STATES and run.start_time and run.nodes != "None assigned"
     )
     in_order = sorted(ended, key=lambda run: (run.start_time or 0, run.end_time or 0))
@@ -71,6 +74,23 @@ def books(runs: Iterable[Run]) -> Books:
         for run in in_order
     }
     return Books(claims=claims, queues={""})
+
+
+def _join_resized(runs: Iterable[Run]) -> Iterator[Run]:
+    """Alone, the record after a resize would claim that the job had used nothing."""
+    resized: dict[tuple[str, float | None], Run] = {}
+    for record in sorted(runs, key=lambda run: (run.start_time or 0, run.state != RESIZING)):
+        run, before = record, resized.pop((record.jobid, record.start_time), None)
+        if before is not None:
+            run = record._replace(
+                start_time=before.start_time,
+                cpu=sum_known((before.cpu, record.cpu)),
+                steps=before.steps + record.steps,
+            )
+        if run.state == RESIZING:
+            resized[run.jobid, run.end_time] = run
+        else:
+            yield run
 
 
 def job_claim(

@@ -62,7 +62,7 @@ class SlurmClient:
     def read_books(self, since: float) -> Books:
         # With states, the window selects by the time of the end, and needs both of its bounds.
         window = [
-            f"--state={','.join(claims.ENDED_STATES)}",
+            f"--state={','.join(claims.WANTED_STATES)}",
             # `uts` marks an epoch time, which no time zone can shift.
             f"--starttime=uts{claims.window_start(since)}",
             "--endtime=now",

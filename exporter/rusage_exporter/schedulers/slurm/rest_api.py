@@ -1,0 +1,167 @@
+"""Gets a list from slurmrestd, in an API version that both sides know."""
+
+from __future__ import annotations
+
+import logging
+import ssl
+import time
+from collections.abc import Callable, Mapping, Sequence
+from http import HTTPStatus
+
+import requests
+
+from rusage_exporter.fanout import fan_out
+from rusage_exporter.health import SourceError
+from rusage_exporter.schedulers.slurm import rest_token, rest_values
+
+log = logging.getLogger(__name__)
+
+# Some 30,000 jobs.
+MOST_REPLY_BYTES = 256 * 2**20
+# The N of v0.0.N, in the order tried: the known ones from the newest, then later ones.
+VERSIONS = (*range(45, 37, -1), *range(46, 61))
+_REFUSED_STATUSES = (
+    HTTPStatus.UNAUTHORIZED,
+    HTTPStatus.FORBIDDEN,
+    HTTPStatus.NETWORK_AUTHENTICATION_REQUIRED,
+)
+# Slurm's error numbers.
+_BAD_CREDENTIAL = (1007, 9008)
+_UNSPECIFIED, _NO_DATABASE, _NOTHING_FOUND = -1, 7000, 9003
+
+Parameters = Mapping[str, Sequence[str]]
+Query = Callable[[int], Parameters]
+
+
+class RestApi:
+    """Threads may share it: each request has its own connection."""
+
+    def __init__(self, url: str, token_file: str, user: str | None, timeout: float) -> None:
+        self._url = url
+        self._token_file = token_file
+        self._user = user
+        self._timeout = timeout
+        self._versions: dict[str, int] = {}
+        self._in_flight: set[tuple[str, str]] = set()
+
+    def get(self, plugin: str, name: str, query: Query) -> list[object]:
+        """The list `name` of /PLUGIN/VERSION/NAME. `query` gives a version's parameters."""
+        deadline, endpoint = time.monotonic() + self._timeout, (plugin, name)
+
+        def ask(_: object) -> list[object]:
+            # A reply that trickles outlasts any socket timeout. It gets one thread at most.
+            if endpoint in self._in_flight:
+                raise SourceError("timeout", "slurmrestd is still answering an earlier request")
+            self._in_flight.add(endpoint)
+            try:
+                return self._negotiate(plugin, name, query, deadline)
+            finally:
+                self._in_flight.discard(endpoint)
+
+        answer = fan_out(ask, [endpoint], 1, deadline)[endpoint]
+        if isinstance(answer, SourceError):
+            raise answer
+        return answer
+
+    def _negotiate(self, plugin: str, name: str, query: Query, deadline: float) -> list[object]:
+        # The request is its own probe, since a 404 never reaches slurmctld. The specification
+        # at /openapi/v3 is megabytes long, and /ping answers 200 to an expired token.
+        known = self._versions.get(plugin)
+        for version in sorted(VERSIONS, key=lambda version: version != known):
+            path, token = f"/{plugin}/v0.0.{version}/{name}", rest_token.read(self._token_file)
+            status, body = self._fetch(path, query(version), token, deadline)
+            document = rest_values.decode(body)
+            if status == HTTPStatus.NOT_FOUND and rest_values.at(document, name) is None:
+                continue
+            listed = self._accept(status, body, document, name, token)
+            if version != known:
+                log.debug("slurmrestd: using %s", path)
+                self._versions[plugin] = version
+            return listed
+        raise SourceError(
+            "api_version",
+            f"{self._url} has no /{plugin}/ API from v0.0.{min(VERSIONS)} to v0.0.{max(VERSIONS)}",
+        )
+
+    def _accept(
+        self, status: int, body: str, document: object, name: str, token: str
+    ) -> list[object]:
+        """A refusal comes with an empty list, so the list is the last thing to look at."""
+        reported = rest_values.at(document, "errors")
+        errors = reported if isinstance(reported, list) else [reported] if reported else []
+        if errors and all(map(_is_empty_result, errors)):
+            return []
+        if status == HTTPStatus.OK and not errors:
+            listed = rest_values.at(document, name)
+            if not isinstance(listed, list):
+                raise SourceError("malformed", f"slurmrestd sent no list of {name}: {body!r:.200}")
+            return listed
+        said = f"HTTP {status}: {'; '.join(map(_describe, errors[:3])) or body[:200]!r:.400}"
+        numbers = [rest_values.at(error, "error_number") for error in errors]
+        if status in _REFUSED_STATUSES or any(number in _BAD_CREDENTIAL for number in numbers):
+            fault = "has expired" if rest_token.has_expired(token) else "was refused"
+        elif errors and rest_token.has_expired(token):
+            fault = "has expired"
+        elif _UNSPECIFIED in numbers or _NO_DATABASE in numbers:
+            # 22.05, and every version's accounting, answer both causes in the same words.
+            raise SourceError("refused", f"the token is wrong or the daemon is down: {said}")
+        else:
+            raise SourceError("refused" if errors else "http_status", f"slurmrestd gave {said}")
+        raise SourceError("unauthorized", f"the token in {self._token_file} {fault}: {said}")
+
+    def _fetch(self, path: str, query: Parameters, token: str, deadline: float) -> tuple[int, str]:
+        """The status and body. A gateway's error page may echo the token, so it is blanked."""
+        headers = {"Accept": "application/json", "X-SLURM-USER-TOKEN": token}
+        if self._user:
+            headers["X-SLURM-USER-NAME"] = self._user
+        body = bytearray()
+        try:
+            with requests.Session() as session:
+                # Neither a proxy nor the target of a redirect may be shown the token.
+                session.trust_env = False
+                with session.get(
+                    self._url + path,
+                    params=query,
+                    headers=headers,
+                    timeout=_remaining(deadline),
+                    stream=True,
+                    allow_redirects=False,
+                    # A site's own authority is in the system's store, not in that of requests.
+                    verify=ssl.get_default_verify_paths().cafile or True,
+                ) as reply:
+                    for chunk in reply.iter_content(2**16):
+                        body += chunk
+                        if len(body) > MOST_REPLY_BYTES:
+                            raise SourceError("too_large", f"reply over {MOST_REPLY_BYTES} bytes")
+                        _remaining(deadline)
+        except requests.RequestException as error:
+            # A body that stalls is raised as a connection error.
+            _remaining(deadline)
+            cause = _root_cause(error).replace(token, "TOKEN")
+            raise SourceError("unreachable", f"{self._url}: {cause!r:.200}") from None
+        return reply.status_code, body.decode(errors="replace").replace(token, "TOKEN")
+
+
+def _remaining(deadline: float) -> float:
+    remaining = deadline - time.monotonic()
+    if remaining <= 0:
+        raise SourceError("timeout", "slurmrestd gave no answer in time")
+    return remaining
+
+
+def _is_empty_result(error: object) -> bool:
+    """Older versions call it an error when no job has ended."""
+    number, source = (rest_values.at(error, key) for key in ("error_number", "source"))
+    return number == _NOTHING_FOUND and source == "slurmdb_jobs_get"
+
+
+def _describe(error: object) -> str:
+    parts = (rest_values.at(error, key) for key in ("description", "error"))
+    return ": ".join(str(part) for part in parts if part)
+
+
+def _root_cause(error: BaseException) -> str:
+    """requests wraps "Connection refused" in three layers of object addresses."""
+    while (inner := error.__cause__ or error.__context__) is not None:
+        error = inner
+    return str(error)

@@ -1,0 +1,70 @@
+"""Asks slurmrestd what the other client asks squeue, sinfo and sacct."""
+
+from __future__ import annotations
+
+from rusage_exporter.schedulers.books import Books
+from rusage_exporter.schedulers.listing import JobListing, NodeListing
+from rusage_exporter.schedulers.slurm import claims, records, rest_records, rows
+from rusage_exporter.schedulers.slurm.rest_api import Parameters, RestApi
+
+# From v0.0.40 on, queries take other parameters. Before it, an unknown one is an error.
+_NEW_QUERIES = 40
+
+
+class SlurmRestClient:
+    jobs_source = "slurmrestd_jobs"
+    nodes_source = "slurmrestd_nodes"
+    books_source = "slurmrestd_accounting"
+
+    def __init__(self, url: str, token_file: str, user: str | None, timeout: float) -> None:
+        self._api = RestApi(url, token_file, user, timeout)
+
+    def list_jobs(self) -> JobListing:
+        listing = JobListing(queues={""})
+        listing.skipped = records.take_each(
+            "slurmrestd job",
+            self._api.get("slurm", "jobs", _with_hidden_partitions),
+            lambda job: rows.add_job(listing, rest_records.job_row(job)),
+        )
+        return listing
+
+    def list_nodes(self) -> NodeListing:
+        listing = NodeListing()
+        listing.skipped = records.take_each(
+            "slurmrestd node",
+            self._api.get("slurm", "nodes", _with_hidden_partitions),
+            lambda node: rows.add_node(listing, rest_records.node_row(node)),
+        )
+        return listing
+
+    def read_books(self, since: float) -> Books:
+        runs: list[claims.Run] = []
+        skipped = records.take_each(
+            "slurmrestd accounting record",
+            self._api.get("slurmdb", "jobs", lambda version: _ended_since(since, version)),
+            lambda job: runs.append(rest_records.run(job)),
+        )
+        books = claims.books(runs)
+        books.skipped = skipped
+        return books
+
+
+def _with_hidden_partitions(version: int) -> Parameters:
+    return {"flags": "ALL"} if version >= _NEW_QUERIES else {}
+
+
+def _ended_since(since: float, version: int) -> Parameters:
+    start = claims.window_start(since)
+    if version < _NEW_QUERIES:
+        # These take REQUEUED and RESIZING for PENDING, and would send the whole queue.
+        states = ",".join(state for state in claims.ENDED_STATES if state != "REQUEUED")
+        return {"state": states, "start_time": f"uts{start}", "end_time": "now"}
+    return {
+        # One parameter each: 26.05 refuses a list with commas, whatever its specification says.
+        "state": claims.WANTED_STATES,
+        "start_time": str(start),
+        "end_time": "now",
+        "show_duplicates": "true",
+        # Otherwise a job that began before the window is said to have begun with it.
+        "disable_truncate_usage_time": "true",
+    }
