@@ -15,7 +15,7 @@ MOST_MATCHES = 100
 
 def spellings(typed: str) -> list[tuple[str, bool]]:
     """What a typed id may mean, best first. True marks the beginning of several ids."""
-    whole = typed.strip().replace("[", "").replace("]", "")
+    whole = typed.strip()
     job_of_step = whole.partition(".")[0]
     return [(whole, False), (f"{whole}.", True), (f"{whole}_", True), (job_of_step, False)]
 
