@@ -19,21 +19,8 @@ from rusage_exporter.settings import Address, Settings
 _TIMEOUTS_PER_ANSWER = 4
 
 
-def command_timeout(settings: Settings) -> float:
-    return settings.scheduler_timeout or min(30.0, max(10.0, settings.poll_interval))
-
-
-def schedulers_asked(settings: Settings) -> list[str]:
-    return [
-        name
-        for name, scheduler in SCHEDULERS.items()
-        if name in settings.schedulers
-        or ("auto" in settings.schedulers and scheduler.is_present(settings))
-    ]
-
-
 def check(settings: Settings, schedulers: Sequence[str]) -> Iterator[Finding]:
-    timeout = command_timeout(settings)
+    timeout = settings.command_timeout
     questions: dict[tuple[str, str], Callable[[], Answer]] = {}
     for name in schedulers:
         client = SCHEDULERS[name].client(settings, timeout)
@@ -112,8 +99,7 @@ def _nodes(settings: Settings, answers: Sequence[object]) -> Finding:
             return Finding(name, SKIP, "no scheduler has listed its nodes")
         fix = "put the scheduler's commands on PATH, or give --node.target or --collect daemons"
         return Finding(name, FAIL, "there is no scheduler to ask for the nodes", fix)
-    timeout = settings.poll_timeout or min(30.0, max(2.0, settings.poll_interval / 2))
-    reports, errors = NodePoller(timeout).poll(targets)
+    reports, errors = NodePoller(settings.nodes_timeout).poll(targets)
     total = counted(len(targets), "node")
     if silent := sorted(targets.keys() - reports.keys()):
         return Finding(

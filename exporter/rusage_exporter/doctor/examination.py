@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from rusage_exporter.doctor import cgroups, cluster, files, htcondor, jobs, processes, roles, slurm
 from rusage_exporter.doctor.finding import FAIL, Finding
 from rusage_exporter.doctor.survey import Survey, take
+from rusage_exporter.schedulers import schedulers_asked
 from rusage_exporter.settings import Settings
 
 
 def examine(settings: Settings) -> Iterator[Finding]:
     survey = take(settings)
     machine = roles.work_out(settings, survey)
-    timeout = cluster.command_timeout(settings)
+    timeout = settings.command_timeout
     yield roles.describe(machine, survey)
     # A node whose jobs are units shows nothing of itself while it is idle.
     is_node = machine.is_node or not (machine.keeps_totals or machine.watches_daemons)
@@ -25,7 +26,7 @@ def examine(settings: Settings) -> Iterator[Finding]:
     if machine.watches_daemons:
         yield processes.check_daemons(settings, survey)
     if machine.keeps_totals:
-        asked = cluster.schedulers_asked(settings)
+        asked = schedulers_asked(settings)
         yield from _commands_missing(settings, survey, asked)
         yield from cluster.check(settings, asked)
         # Never on a mere node: scontrol calls slurmctld, and doctor may run on every node at once.

@@ -8,11 +8,15 @@ from rusage_exporter.settings import Settings
 SCHEDULERS = {scheduler.name: scheduler for scheduler in (SLURM, HTCONDOR)}
 
 
-def clients_for(settings: Settings) -> dict[str, Client]:
-    """One for each scheduler that is to be asked."""
-    return {
-        name: scheduler.client(settings, settings.command_timeout)
+def schedulers_asked(settings: Settings) -> list[str]:
+    return [
+        name
         for name, scheduler in SCHEDULERS.items()
         if name in settings.schedulers
         or ("auto" in settings.schedulers and scheduler.is_present(settings))
-    }
+    ]
+
+
+def clients_for(settings: Settings) -> dict[str, Client]:
+    timeout = settings.command_timeout
+    return {name: SCHEDULERS[name].client(settings, timeout) for name in schedulers_asked(settings)}
