@@ -10,8 +10,8 @@ from tests.support.exporters import settings
 START = 1_700_000_050
 
 
-def read(since=1_700_000_000.5):
-    return SlurmClient(settings("controller"), 60).read_books(since)
+def read(since=1_700_000_000.5, jobids=()):
+    return SlurmClient(settings("controller"), 60).read_books(since, jobids)
 
 
 def by_id(books):
@@ -37,6 +37,19 @@ def test_one_call_asks_for_every_run_that_ended_in_the_window(commands):
     wanted = "--allusers --duplicates --noconvert --starttime=uts1700000000 --endtime=now"
     assert set(wanted.split()) <= set(call)
     assert any(word.startswith("--state=") for word in call)
+
+
+def test_run_older_than_the_window_may_lack_steps_and_is_not_final(commands):
+    commands.sacct([booked(1, Start=START - 1), booked(2, Start=START)])
+    assert [claim.final for claim in read(START + 0.5).claims.values()] == [False, True]
+
+
+def test_ids_narrow_the_call_while_they_fit_in_it(commands):
+    commands.sacct([])
+    for jobids in ({"8", "7", "s5K1KKYAYG5D00"}, [str(n) for n in range(50_000)], ()):
+        read(jobids=jobids)
+    filters = [[word for word in call if "--jobs" in word] for call in commands.sacct_calls()]
+    assert filters == [["--jobs=7,8"], [], []]
 
 
 def test_memory_is_the_largest_steps_and_absent_when_empty(claims):

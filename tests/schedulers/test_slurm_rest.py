@@ -148,6 +148,15 @@ def test_each_version_is_asked_in_its_own_words(server):
     new = server.requests[-1][1]
     assert (new["start_time"], new["disable_truncate_usage_time"]) == (["1700000000"], ["true"])
     assert {"COMPLETED", "REQUEUED", "RESIZING"} <= set(new["state"])
+    assert "step" not in new
+
+
+@pytest.mark.parametrize(("version", "sent"), [(38, ["7,8"]), (41, None), (45, ["7", "8"])])
+def test_lists_are_sent_only_in_a_form_that_the_version_is_known_to_take(server, version, sent):
+    server.version = version
+    server.lists(BOOKS, []).read_books(0, ["7", "8"])
+    query = server.requests[-1][1]
+    assert (query.get("step"), "state" in query) == (sent, sent is not None)
 
 
 def test_no_ended_job_is_no_error(server):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from rusage_exporter.schedulers.books import Books, Claim
@@ -27,6 +27,8 @@ RESIZING = "RESIZING"
 WANTED_STATES = (*ENDED_STATES, RESIZING)
 # Slurm takes no smaller number for an epoch time.
 _EARLIEST = 1_000_000
+# As many as fit in a URL.
+_MOST_JOBIDS = 2000
 
 
 class Step(NamedTuple):
@@ -58,7 +60,14 @@ def window_start(since: float) -> int:
     return max(int(since), _EARLIEST)
 
 
-def books(runs: Iterable[Run]) -> Books:
+def job_filter(jobids: Collection[str]) -> list[str]:
+    """The ids to ask for, or none where the window alone has to do."""
+    # A node names a job by its cgroup when it finds no id, and Slurm would refuse the lot.
+    listed = sorted(jobid for jobid in jobids if jobid.isascii() and jobid.isdigit())
+    return listed if len(listed) <= _MOST_JOBIDS else []
+
+
+def books(runs: Iterable[Run], since: float) -> Books:
     """Each job's claim, from the latest of its runs that both started and ended."""
     # Older releases give a job that was cancelled in the queue a start time, but no nodes.
     ended = (
@@ -67,12 +76,15 @@ def books(runs: Iterable[Run]) -> Books:
         if run.state in ENDED_STATES and run.start_time and run.nodes != "None assigned"
     )
     in_order = sorted(ended, key=lambda run: (run.start_time or 0, run.end_time or 0))
-    claims = {
-        JobKey(SlurmLayout.scheduler, run.jobid): job_claim(
-            run.steps or [Step("", run.cpu, None, None)], run.start_time, run.state, run.exit_code
-        )
-        for run in in_order
-    }
+    claims = {}
+    for run in in_order:
+        steps = run.steps or [Step("", run.cpu, None, None)]
+        claim = job_claim(steps, run.start_time, run.state, run.exit_code)
+        # slurmdbd leaves out the steps that ended before the window, even from the job's own
+        # total, and gives no sign of it. What it says of an older job is only a lower bound.
+        if (run.start_time or 0) < window_start(since):
+            claim = claim._replace(final=False)
+        claims[JobKey(SlurmLayout.scheduler, run.jobid)] = claim
     return Books(claims=claims, queues={""})
 
 

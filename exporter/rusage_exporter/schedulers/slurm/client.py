@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from rusage_exporter.schedulers import command
 from rusage_exporter.schedulers.books import Books
@@ -59,7 +59,8 @@ class SlurmClient:
     def list_nodes(self) -> NodeListing:
         return parse_nodes(self._list(["sinfo", "--Node"], NODE_FIELDS))
 
-    def read_books(self, since: float) -> Books:
+    def read_books(self, since: float, jobids: Collection[str] = ()) -> Books:
+        """Only a run that also began since then is final. `jobids` keeps a long window cheap."""
         # With states, the window selects by the time of the end, and needs both of its bounds.
         window = [
             f"--state={','.join(claims.WANTED_STATES)}",
@@ -67,8 +68,11 @@ class SlurmClient:
             f"--starttime=uts{claims.window_start(since)}",
             "--endtime=now",
         ]
+        if listed := claims.job_filter(jobids):
+            window.append(f"--jobs={','.join(listed)}")
         form = ["--noheader", "--parsable", "--noconvert", "-o", ",".join(sacct.FIELDS)]
-        return sacct.parse(self._run(["sacct", "--allusers", "--duplicates", *window, *form]))
+        output = self._run(["sacct", "--allusers", "--duplicates", *window, *form])
+        return sacct.parse(output, since)
 
     def _list(self, arguments: list[str], fields: Sequence[str]) -> str:
         # `Field:|` is the whole value and then the bar. A bare field is cut at 20 characters.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from rusage_exporter.schedulers.books import Books
 from rusage_exporter.schedulers.listing import JobListing, NodeListing
 from rusage_exporter.schedulers.slurm import claims, records, rest_records, rows
@@ -9,6 +11,9 @@ from rusage_exporter.schedulers.slurm.rest_api import Parameters, RestApi
 
 # From v0.0.40 on, queries take other parameters. Before it, an unknown one is an error.
 _NEW_QUERIES = 40
+# 26.05 refuses a list with commas, and takes one parameter for each entry. Old releases
+# keep only the last of those, silently, so the ones between are asked for the whole window.
+_REPEATED_PARAMETERS = 45
 
 
 class SlurmRestClient:
@@ -37,14 +42,15 @@ class SlurmRestClient:
         )
         return listing
 
-    def read_books(self, since: float) -> Books:
+    def read_books(self, since: float, jobids: Collection[str] = ()) -> Books:
+        """Only a run that also began since then is final. `jobids` keeps a long window cheap."""
         runs: list[claims.Run] = []
         skipped = records.take_each(
             "slurmrestd accounting record",
-            self._api.get("slurmdb", "jobs", lambda version: _ended_since(since, version)),
+            self._api.get("slurmdb", "jobs", lambda version: _ended(since, jobids, version)),
             lambda job: runs.append(rest_records.run(job)),
         )
-        books = claims.books(runs)
+        books = claims.books(runs, since)
         books.skipped = skipped
         return books
 
@@ -53,15 +59,16 @@ def _with_hidden_partitions(version: int) -> Parameters:
     return {"flags": "ALL"} if version >= _NEW_QUERIES else {}
 
 
-def _ended_since(since: float, version: int) -> Parameters:
-    start = claims.window_start(since)
+def _ended(since: float, jobids: Collection[str], version: int) -> Parameters:
+    start, listed = claims.window_start(since), claims.job_filter(jobids)
     if version < _NEW_QUERIES:
         # These take REQUEUED and RESIZING for PENDING, and would send the whole queue.
         states = ",".join(state for state in claims.ENDED_STATES if state != "REQUEUED")
-        return {"state": states, "start_time": f"uts{start}", "end_time": "now"}
+        only = {"step": ",".join(listed)} if listed else {}
+        return {"state": states, "start_time": f"uts{start}", "end_time": "now", **only}
+    filters: Parameters = {"state": claims.WANTED_STATES, "step": listed}
     return {
-        # One parameter each: 26.05 refuses a list with commas, whatever its specification says.
-        "state": claims.WANTED_STATES,
+        **(filters if version >= _REPEATED_PARAMETERS else {}),
         "start_time": str(start),
         "end_time": "now",
         "show_duplicates": "true",

@@ -24,7 +24,7 @@ FIELDS = (
 _ID = re.compile(r"([0-9]{1,10})(?:\.(\w+)(?:\+[0-9]+)?)?")
 
 
-def parse(output: str) -> Books:
+def parse(output: str, since: float) -> Books:
     runs: list[claims.Run] = []
     damaged: set[str] = set()
 
@@ -37,7 +37,7 @@ def parse(output: str) -> Books:
 
     skipped = records.take_each("sacct line", records.lines(output), take)
     # The rest of such a job's lines would add up to less than the books say.
-    books = claims.books(run for run in runs if run.jobid not in damaged)
+    books = claims.books((run for run in runs if run.jobid not in damaged), since)
     books.skipped = skipped
     return books
 
