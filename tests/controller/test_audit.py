@@ -50,8 +50,7 @@ class Audited(Cluster):
 
     def close_books(self, claim):
         claims = {self.key: claim._replace(final=True)} if claim else {}
-        period = (T0 - 3600, T0 + self.elapsed)
-        self.feed.latest = Books(claims=claims, queues={self.key.schedd}, period=period)
+        self.feed.latest = Books(claims=claims, asked_for={self.key}, asked_at=T0 + self.elapsed)
 
     def whole_job(self, claim, *, minutes=10, rate=1, **figures):
         for minute in range(1, minutes + 1):

@@ -87,3 +87,19 @@ def test_htcondor_history_gives_raw_kibibytes(machine, commands, served_node, by
     assert page.value("cluster_job_accounted_memory_bytes", jobid="8.0") == 114188 * 1024
     assert page.value("cluster_job_accounted_cpu_seconds", jobid="8.0") == 24
     assert verdicts(page, "cpu") == verdicts(page, "memory") == {"agrees": 1}
+
+
+def test_sacct_is_asked_from_the_start_of_a_long_job(machine, commands, served_node):
+    """slurmdbd leaves out the steps that ended before the period."""
+    path, now = machine.slurm_job(7, cpu=100), int(time.time())
+    commands.slurm([job(7)])
+    commands.sacct([])
+    flags = ["--scheduler=slurm", "--collect=jobs,audit", "--audit.interval=1ms"]
+    controller = Controller(*flags, f"--node.target=n1={served_node(machine)}")
+    controller.poll()
+    machine.remove(path)
+    commands.slurm([job(7, State="COMPLETED", EndTime=now)])
+    commands.sacct([booked(7, End=now), booked("7.batch", End=now, TotalCPU="01:40", MaxRSS="99M")])
+    assert verdicts(controller.poll(), "cpu") == {"agrees": 1}
+    controller.poll()
+    assert ["--jobs=7" in call for call in commands.sacct_calls()] == [False, True, False]

@@ -30,8 +30,9 @@ class JobCollector:
         self._ledger = Ledger(settings.linger)
         self._ledger_lock = threading.Lock()
         self._auditor = Auditor(settings, clients) if "audit" in settings.collect else None
-        self._feeds = [*self.listings.feeds, *(self._auditor.feeds if self._auditor else ())]
-        self.sources = [self._source, *(each.source for each in self._feeds)]
+        self._feeds = [*self.listings.feeds, *(self._auditor.early_feeds if self._auditor else ())]
+        every_feed = [*self.listings.feeds, *(self._auditor.feeds if self._auditor else ())]
+        self.sources = [self._source, *(each.source for each in every_feed)]
         self._store = None
         if settings.state_dir is not None:
             self._store = Store(settings.state_dir, settings.state_retention)
@@ -46,7 +47,7 @@ class JobCollector:
         feed.refresh(self._feeds, patience)
         with self._source.attempt():
             try:
-                failure = self._poll()
+                failure = self._poll(patience)
             except Exception:
                 self.snapshot = Snapshot()
                 raise
@@ -83,7 +84,7 @@ class JobCollector:
             busy.update(node for job in listing.jobs.values() if job.running for node in job.nodes)
         return self.listings.targets(busy)
 
-    def _poll(self) -> SourceError | None:
+    def _poll(self, patience: float | None) -> SourceError | None:
         """The source is down only when no node answers. One dead node is an error and no more."""
         listings, targets = self.listings.jobs(), self._targets()
         if self._auditor is not None:
@@ -91,7 +92,13 @@ class JobCollector:
         # Live nodes answer at the start. The end is when the dead ones have timed out.
         began, began_uptime = time.time(), time.monotonic()
         reports, errors = self._poller.poll(targets or {})
-        self._publish(Poll(began, began_uptime, reports, self._poller.fresh(), listings), targets)
+        with self._ledger_lock:
+            poll = self._ledger.update(
+                Poll(began, began_uptime, reports, self._poller.fresh(), listings)
+            )
+        if self._auditor is not None:
+            self._auditor.read_books(self._ledger.jobs, poll, patience)
+        self._publish(poll, targets)
         failure = errors.pop() if errors and not reports else None
         for error in errors:
             self._source.count(error)
@@ -103,7 +110,6 @@ class JobCollector:
     def _publish(self, poll: Poll, targets: dict[str, Address] | None) -> None:
         ledger = self._ledger
         with self._ledger_lock:
-            poll = ledger.update(poll)
             samples = self._auditor.review(ledger.jobs, poll) if self._auditor else []
         # Before anything is shown, so that after a kill no counter is below what was scraped.
         if self._store is not None:

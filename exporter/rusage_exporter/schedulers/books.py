@@ -49,8 +49,9 @@ class Books(Answer):
     claims: dict[JobKey, Claim] = field(default_factory=dict)
     # The queues that answered: schedd names, or "" for a scheduler with one queue.
     queues: set[str] = field(default_factory=set)
-    # Jobs that ended between these times were asked for. The caller fills it in.
-    period: tuple[float, float] = (0, 0)
+    # The ended jobs that the question was about, and when it was put. The caller fills these in.
+    asked_for: frozenset[JobKey] = frozenset()
+    asked_at: float = 0
 
 
 class Habits(NamedTuple):
@@ -62,3 +63,5 @@ class Habits(NamedTuple):
     sampling: float
     # Whether a run that has ended and is not in the books is a fault.
     books_every_run: bool
+    # Whether a claim is whole only if the period asked for includes the run's start.
+    needs_start: bool = False

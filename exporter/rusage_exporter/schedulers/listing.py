@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -61,5 +62,8 @@ class Client(Protocol):
 
     def list_nodes(self) -> NodeListing: ...
 
-    def read_books(self, since: float) -> Books:
-        """The claims on all jobs that have ended since then, from one call to each queue."""
+    def read_books(self, since: float, jobids: Collection[str] = ()) -> Books:
+        """The claims on jobs that have ended since then, from one call to each queue.
+
+        With `jobids`, the others may be left out.
+        """

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rusage_exporter.controller import metrics
 from rusage_exporter.controller.audit import mismatches
+from rusage_exporter.controller.audit.books_reader import BooksReader
 from rusage_exporter.controller.audit.review import Review
 from rusage_exporter.controller.audit.verdicts import PENDING, RESOURCES, VERDICTS
-from rusage_exporter.controller.feed import Feed
+from rusage_exporter.controller.feed import Feed, refresh
 from rusage_exporter.controller.job import Job
 from rusage_exporter.controller.ledger import RECENT_SECONDS
 from rusage_exporter.controller.poll import Poll
 from rusage_exporter.controller.share import START_SLACK
 from rusage_exporter.schedulers import SCHEDULERS
-from rusage_exporter.schedulers.books import Books, Claim, Habits
+from rusage_exporter.schedulers.books import Claim, Habits
 from rusage_exporter.schedulers.listing import Client
 from rusage_exporter.schedulers.reports import ReportReader, Reports
 from rusage_exporter.settings import Settings
@@ -26,44 +26,39 @@ from rusage_exporter.web.exposition import Sample
 _REPORTS = Habits(grace=300, sampling=300, books_every_run=False)
 # Killing a job takes Slurm up to 90 s by default.
 _SETTLE_SECONDS = 120.0
-# Each reading of the books goes back this far before the last, for records that came late.
-_OVERLAP_SECONDS = 600
-
-
-class _BooksReader:
-    """Asks only for what has ended since the last full answer."""
-
-    def __init__(self, client: Client) -> None:
-        self._client = client
-        self._since = time.time() - RECENT_SECONDS
-
-    def __call__(self) -> Books:
-        asked_at = time.time()
-        since = max(self._since, asked_at - RECENT_SECONDS)
-        books = self._client.read_books(since)
-        books.period = (since, asked_at)
-        if not books.failures:
-            self._since = asked_at - _OVERLAP_SECONDS
-        return books
 
 
 class Auditor:
     def __init__(self, settings: Settings, clients: Mapping[str, Client]) -> None:
         self._grace = settings.audit_grace
+        self._readers = {n: BooksReader(c, SCHEDULERS[n].habits) for n, c in clients.items()}
         self._books = {
-            name: Feed(client.books_source, _BooksReader(client), settings.audit_interval)
+            name: Feed(client.books_source, self._readers[name].read, settings.audit_interval)
             for name, client in clients.items()
         }
         self._reports: Feed[Reports] | None = None
         self.feeds: list[Feed[Any]] = list(self._books.values())
+        # Those to refresh before the nodes are polled.
+        self.early_feeds: list[Feed[Any]] = []
         if settings.reports_file or settings.reports_command:
             self._reports = Feed("reports", ReportReader(settings, settings.command_timeout).read)
             self.feeds.append(self._reports)
+            self.early_feeds.append(self._reports)
         self._reports_before_poll: Reports | None = None
 
     def note_claims(self) -> None:
         """Call before polling the nodes, so that no claim is newer than what it is set against."""
         self._reports_before_poll = self._reports.latest if self._reports else None
+
+    def read_books(self, jobs: Sequence[Job], poll: Poll, patience: float | None) -> None:
+        """Call once the poll has shown which jobs have ended. The budget may put it off."""
+        ended = (
+            job for job in jobs if job.run.end_time and job.is_recent(poll.uptime, RECENT_SECONDS)
+        )
+        awaited = [job for job in ended if not _is_closed(job)]
+        for name, reader in self._readers.items():
+            reader.wait_for(job for job in awaited if job.key.scheduler == name)
+        refresh(self._books.values(), patience)
 
     def review(self, jobs: Sequence[Job], poll: Poll) -> list[Sample]:
         counts: Counter[tuple[str, str, str]] = Counter()
@@ -113,7 +108,7 @@ class Auditor:
         closed = books.claims.get(key) if books and run.end_time is not None else None
         if closed is not None and closed.final and _is_about(closed, job):
             return closed
-        if run.audit.claim is not None and run.audit.claim.final and run.audit.claim != _ABSENT:
+        if _is_closed(job):
             return run.audit.claim
         reports = self._reports_before_poll
         if reports is not None and not reports.failures:
@@ -125,14 +120,18 @@ class Auditor:
             listing = poll.listings.get(key.scheduler)
             listed = listing.jobs.get(key) if listing else None
             return listed.claim if listed else None
-        if books and habits.books_every_run and closed is None and not books.skipped:
-            since, asked_at = books.period
-            if key.schedd in books.queues and since < run.end_time <= asked_at - grace:
-                return _ABSENT
-        return None
+        if not books or not habits.books_every_run or closed or books.skipped or books.failures:
+            return None
+        is_overdue = key in books.asked_for and run.end_time <= books.asked_at - grace
+        return _ABSENT if is_overdue else None
 
 
 _ABSENT = Claim(final=True)
+
+
+def _is_closed(job: Job) -> bool:
+    claim = job.run.audit.claim
+    return claim is not None and claim.final and claim != _ABSENT
 
 
 def _is_about(claim: Claim, job: Job) -> bool:

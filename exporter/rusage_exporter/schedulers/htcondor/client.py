@@ -6,7 +6,7 @@ import json
 import math
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 from rusage_exporter.fanout import fan_out
@@ -139,7 +139,7 @@ class HTCondorClient:
                 listing.failures.append(SourceError("missing", message, schedd))
         return listing
 
-    def read_books(self, since: float) -> Books:
+    def read_books(self, since: float, jobids: Collection[str] = ()) -> Books:
         schedds = self._schedds or self._wanted or self._pool_schedds()
         books = Books()
         for schedd, answer in self._ask_each(

@@ -25,7 +25,8 @@ SLURM = Scheduler(
     layout=SlurmLayout,
     client=_client,
     is_present=lambda settings: bool(settings.slurm_rest_url or shutil.which("squeue")),
-    habits=Habits(grace=120, sampling=60, books_every_run=True),
+    # slurmdbd leaves out the steps that ended before the period, also from the job's total.
+    habits=Habits(grace=120, sampling=60, books_every_run=True, needs_start=True),
     daemons=("slurmctld", "slurmdbd"),
     account="slurm",
     # `slurmdbd -V` reads its private configuration first, and logs a fatal error if it cannot.
