@@ -13,10 +13,13 @@ groups:
         expr: sum by (cluster, scheduler, resource) (rusage_audit_jobs{verdict="frozen"})
 
       # Nearly every job that was judged, or a steady share: some faults hit only the jobs that
-      # use srun. One or two jobs among many have their own causes, such as a node that crashed.
+      # use srun. One or two jobs among many have their own causes, such as a node that crashed,
+      # and so has a lone missing entry.
       - alert: RusageAccountingAlwaysZero
         expr: |
           resource:rusage_audit_jobs:zero > 0 >= 0.9 * resource:rusage_audit_jobs:judged
+            unless resource:rusage_audit_jobs:zero
+              == (sum by (cluster, scheduler, resource) (rusage_audit_jobs{verdict="missing"}) == 1)
           or resource:rusage_audit_jobs:zero >= 3 >= 0.05 * resource:rusage_audit_jobs:judged
         for: 15m
         labels:
@@ -40,6 +43,21 @@ groups:
           description: >-
             For {{ $value }} running jobs, the nodes measure more {{ $labels.resource }} while the
             accounting of {{ $labels.scheduler }} stands still.
+          runbook_url: runbooks/accounting.md
+
+      # Wrong figures have more innocent causes than zeros do, so this asks for a larger share.
+      - alert: RusageAccountingDiffers
+        expr: |
+          sum by (cluster, scheduler, resource) (rusage_audit_jobs{verdict="differs"}) >= 3
+            >= 0.25 * resource:rusage_audit_jobs:judged
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: The {{ $labels.resource }} figures of {{ $labels.scheduler }} are far off
+          description: >-
+            For {{ $value }} jobs, the accounting of {{ $labels.scheduler }} is outside the
+            tolerance around the {{ $labels.resource }} that the nodes measure.
           runbook_url: runbooks/accounting.md
 
       - alert: RusageUnknownResourceName

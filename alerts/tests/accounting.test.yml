@@ -57,7 +57,7 @@ tests:
       - series: rusage_audit_jobs{instance="ctl", scheduler="slurm", resource="memory", verdict="agrees"}
         values: 0x40
       - series: rusage_audit_jobs{instance="ctl", scheduler="slurm", resource="memory", verdict="missing"}
-        values: 1x40
+        values: 2x40
     alert_rule_test:
       - {alertname: RusageAccountingAlwaysZero, eval_time: 14m, exp_alerts: []}
       - alertname: RusageAccountingAlwaysZero
@@ -72,7 +72,7 @@ tests:
           - exp_labels: {scheduler: slurm, resource: memory, severity: critical}
             exp_annotations:
               summary: slurm books no memory for jobs that use it
-              description: The nodes measure memory for 1 jobs whose entry in the accounting
+              description: The nodes measure memory for 2 jobs whose entry in the accounting
                 of slurm is zero or missing.
               runbook_url: runbooks/accounting.md
       - {alertname: RusageAccountingStale, eval_time: 16m, exp_alerts: []}
@@ -123,6 +123,51 @@ tests:
                 of slurm stands still.
               runbook_url: runbooks/accounting.md
       - {alertname: RusageAccountingAlwaysZero, eval_time: 16m, exp_alerts: []}
+
+  - name: a lone zero pages, and a lone missing entry does not
+    interval: 1m
+    input_series:
+      - series: rusage_audit_jobs{instance="ctl", scheduler="slurm", resource="cpu", verdict="zero"}
+        values: 1x40
+      - series: rusage_audit_jobs{instance="ctl", scheduler="slurm", resource="cpu", verdict="missing"}
+        values: 0x40
+      - series: rusage_audit_jobs{instance="ctl", scheduler="slurm", resource="memory", verdict="zero"}
+        values: 0x40
+      - series: rusage_audit_jobs{instance="ctl", scheduler="slurm", resource="memory", verdict="missing"}
+        values: 1x40
+    alert_rule_test:
+      - alertname: RusageAccountingAlwaysZero
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {scheduler: slurm, resource: cpu, severity: critical}
+            exp_annotations:
+              summary: slurm books no cpu for jobs that use it
+              description: The nodes measure cpu for 1 jobs whose entry in the accounting
+                of slurm is zero or missing.
+              runbook_url: runbooks/accounting.md
+
+  - name: figures that are far off
+    interval: 1m
+    input_series:
+      - series: rusage_audit_jobs{instance="ctl", scheduler="slurm", resource="cpu", verdict="agrees"}
+        values: 9x70
+      - series: rusage_audit_jobs{instance="ctl", scheduler="slurm", resource="cpu", verdict="differs"}
+        values: 3x70
+      - series: rusage_audit_jobs{instance="ctl", scheduler="slurm", resource="memory", verdict="agrees"}
+        values: 90x70
+      - series: rusage_audit_jobs{instance="ctl", scheduler="slurm", resource="memory", verdict="differs"}
+        values: 3x70
+    alert_rule_test:
+      - {alertname: RusageAccountingDiffers, eval_time: 59m, exp_alerts: []}
+      - alertname: RusageAccountingDiffers
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: {scheduler: slurm, resource: cpu, severity: warning}
+            exp_annotations:
+              summary: The cpu figures of slurm are far off
+              description: For 3 jobs, the accounting of slurm is outside the tolerance
+                around the cpu that the nodes measure.
+              runbook_url: runbooks/accounting.md
 
   - name: an unknown name
     interval: 1m

@@ -66,7 +66,8 @@ def test_ended_job_on_two_nodes(tmp_path, commands, served_node, ask, monkeypatc
         "  OOM kills          0\n"
         "  Scheduler's CPU    0:03:20 (agrees)\n"
         "  Scheduler's memory 290.0 MiB (agrees)\n"
-        "  Request next time  960.0 MiB per node (--mem=960M) and 2 CPUs in all\n"
+        "  Request next time  960.0 MiB per node (--mem=960M) and 2 CPUs in all"
+        ", if this run got far enough\n"
         "\n"
         "  NODE    CPU TIME        PEAK    AT POLLS       LIMIT   OOM KILLS\n"
         "  n1       0:01:40   800.0 MiB   300.0 MiB    2.00 GiB           0\n"
@@ -138,6 +139,8 @@ def figures(**mebibytes):
         # The other node is unknown, so the advice may only rise.
         ([figures(peak=400)], {}, None),
         ([figures(peak=2048), {}], {}, 2560),
+        ([figures(peak=5), {**figures(peak=5), "unseen_seconds": 7000}], {}, None),
+        ([figures(peak=5)] * 2, {"accounted": {"memory_bytes": GIB}}, None),
     ],
 )
 def test_memory_advice_for_two_nodes_of_2_gib(nodes, more, advice):

@@ -28,6 +28,7 @@ class Audited(Cluster):
         auditor = Auditor(chosen, clients_for(chosen))
         super().__init__(asked=scheduler != "xce", auditor=auditor, key=KEYS[scheduler])
         self.listed = ONE_NODE
+        self.other_hosts = {}
         (self.feed,) = auditor.feeds
 
     def minute(self, cpu, anon=GIB, claim=None, *, peak=None, end=None, final=True, **more):
@@ -35,7 +36,9 @@ class Audited(Cluster):
         found = part(cpu, anon, end=end)
         figures = {**found.usage, usage.PEAK: peak or anon, **more}
         if self.key.scheduler == "xce":
-            self.feed.latest = Reports(claims={self.key: claim} if claim else {})
+            self.feed.latest = Reports(
+                lines={self.key: {**self.other_hosts, **({"a": list(claim[:2])} if claim else {})}}
+            )
         elif self.listed is not FAILED:
             self.listed = ONE_NODE._replace(
                 running=end is None, claim=claim, end_time=end and T0 + end
@@ -178,11 +181,32 @@ def test_reports_that_lack_a_running_job():
     assert [cluster.minute(60 * minute) for minute in range(1, 9)][-1] == ("missing", "missing")
 
 
-def test_last_report_of_a_job_may_have_no_memory():
+def test_record_from_the_jobs_start_is_frozen_and_stays_so():
+    cluster, claim = Audited("xce"), Claim(1, 1250 * 1024)
+    cluster.minute(1, anon=MIB, claim=claim)
+    for minute in range(2, 20):
+        verdicts = cluster.minute(60 * minute, 4 * GIB, claim)
+    assert verdicts == ("frozen", "frozen")
+    assert cluster.minute(1200, 4 * GIB, claim, end=1200) == ("differs", "frozen")
+
+
+def test_line_of_an_earlier_run_on_another_host_is_left_out():
+    cluster = Audited("xce")
+    cluster.other_hosts = {"b": [5000, 50 * GIB]}
+    cluster.feed.latest = Reports(lines={cluster.key: cluster.other_hosts})
+    cluster.auditor.note_claims()
+    cluster.poll(b=part(5000, start=-5000, end=-10, scheduler="xce"), a=[])
+    for minute in range(1, 9):
+        verdicts = cluster.minute(60 * minute, claim=Claim(60 * minute, GIB))
+    assert (verdicts, cluster.totals["accounted_cpu_seconds"]) == (("agrees", "agrees"), 480)
+
+
+@pytest.mark.parametrize("memory", [0, None])
+def test_last_report_of_a_job_may_have_no_memory(memory):
     cluster = Audited("xce")
     for minute in range(1, 9):
         cluster.minute(60 * minute, claim=Claim(60 * minute, GIB))
-    assert cluster.minute(490, claim=Claim(490, 0), end=490) == ("agrees", "agrees")
+    assert cluster.minute(490, claim=Claim(490, memory), end=490) == ("agrees", "agrees")
 
 
 def mismatches(cluster, polls, **parts):

@@ -141,10 +141,27 @@ def test_newer_format_is_left_alone(database, flags):
     assert (database.read_bytes(), page.value("user_cpu_seconds_total")) == (before, 10)
 
 
-def test_second_exporter_keeps_out(flags):
+def test_second_exporter_waits_and_then_takes_over(machine, flags):
     with Controller(*flags) as first, Controller(*flags) as second:
         first.poll()
-        assert second.poll().by("reason", "source_errors_total") == {"locked": 1}
+        machine.usage(JOB, cpu=20, anon=MIB)
+        page = second.poll()
+        assert page.by("reason", "source_errors_total") == {"locked": 1}
+        assert page.value("user_cpu_seconds_total") is None
+        first.exporter.close()
+        machine.usage(JOB, cpu=30, anon=MIB)
+        page = second.poll()
+    assert page.value("cluster_job_memory_used_peak_bytes") == 900 * MIB
+    assert page.value("user_cpu_seconds_total") == 30
+
+
+def test_file_that_is_removed_is_written_anew(database, flags):
+    with Controller(*flags) as controller:
+        controller.poll()
+        database.unlink()
+        assert controller.poll().value("source_up", source="state") == 1
+    with contextlib.closing(Store(str(database.parent), 60)) as store:
+        assert [job.run.cpu for job in store.restore()[0]] == [10]
 
 
 @contextlib.contextmanager

@@ -20,13 +20,13 @@ def parse(*lines, flags=()):
 
 
 def claims(*lines, flags=()):
-    return {key.jobid: claim for key, claim in parse(*lines, flags=flags).claims.items()}
+    return {key.jobid: reports.add_up(it) for key, it in parse(*lines, flags=flags).lines.items()}
 
 
 def test_both_vocabularies():
-    workers = line("1", cpu_time_sec=5, memory_rss=7, memory_swap=1, tasks_current=2)
+    workers = line("1", cpu_time_sec=5, memory_rss=7, memory_swap=-1, tasks_current=2**64 - 1)
     found = parse(workers, line("2", cputime=5, mem=7), line("3", cputime=0, cpu_time_sec=5, mem=7))
-    assert (list(found.claims.values()), found.skipped) == ([Claim(5, 7)] * 3, [])
+    assert ([*map(reports.add_up, found.lines.values())], found.skipped) == ([Claim(5, 7)] * 3, [])
 
 
 def test_last_line_wins_and_hosts_are_summed():
@@ -37,7 +37,7 @@ def test_last_line_wins_and_hosts_are_summed():
 def test_configured_names_and_units():
     flags = [f"--reports.resource={r}" for r in ("rss=memory:KiB", "cputime=cpu:ms", "gpu=ignored")]
     found = parse(line(rss=2, cputime=1500, gpu="n/a"), flags=flags)
-    assert (list(found.claims.values()), found.unknown) == ([Claim(1.5, 2048)], {})
+    assert ([*map(reports.add_up, found.lines.values())], found.unknown) == ([Claim(1.5, 2048)], {})
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_configured_names_and_units():
 )
 def test_bad_line_is_skipped_with_its_number(bad):
     found = parse(line("1", mem=1), "", bad, line("2", mem=2))
-    assert [key.jobid for key in found.claims] == ["1", "2"]
+    assert [key.jobid for key in found.lines] == ["1", "2"]
     assert [str(error).partition(":")[0] for error in found.skipped] == ["books line 3"]
 
 
@@ -72,7 +72,11 @@ def poll(machine, served_node):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_file_as_people_save_it(tmp_path, poll, encoding):
-    text = "\r\n  " + line(42, CPUtime="99", mem=100 * MIB).replace("usages", "Usages") + " \r\n"
+    text = (
+        "\r\n  "
+        + line(42, CPUtime="99", mem=100 * MIB).replace("usages", "Usages").replace("xce", "XCE")
+        + " \r\n"
+    )
     (tmp_path / "books").write_bytes(text.encode(encoding))
     page = poll(f"--reports.file={tmp_path}/books")
     assert page.value("cluster_job_accounted_cpu_seconds", jobid="42") == 99
@@ -99,3 +103,10 @@ def test_source_that_fails_accuses_no_job(tmp_path, poll, kind):
     assert page.value("source_up", source="reports") == 0
     assert page.value("source_errors_total", source="reports", reason=kind) >= 1
     assert page.by("resource", "audit_jobs", verdict="pending") == {"cpu": 1, "memory": 1}
+
+
+def test_reports_do_not_speak_for_other_schedulers(tmp_path, machine, poll):
+    machine.slurm_job(1, cpu=100)
+    (tmp_path / "books").write_text(line(cputime=100, mem=100 * MIB))
+    page = poll(f"--reports.file={tmp_path}/books")
+    assert {sample.labels["scheduler"] for sample in page.find("audit_jobs")} == {"xce"}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from typing import Any
 
 from rusage_exporter.usage import highest
@@ -10,6 +11,8 @@ from rusage_exporter.usage import highest
 _MARGIN = 1.2
 # What a killed job needed is unknown, except that it was more.
 _AFTER_OOM_KILL = 1.5
+# A job whose last stretch went unseen for longer than both of these is not well enough known.
+_UNSEEN_SECONDS, _UNSEEN_SHARE = 90, 0.1
 _MIB = 2**20
 
 
@@ -21,6 +24,19 @@ def advise(job: dict[str, Any]) -> dict[str, Any]:
 
 def was_oom_killed(job: dict[str, Any]) -> bool:
     return bool(job["totals"].get("oom_kills_total")) or "OUT_OF_MEMORY" in job.get("outcome", "")
+
+
+def _has_blind_spot(job: dict[str, Any]) -> bool:
+    """Whether the job may have used far more than the nodes saw, so that less is bad advice."""
+    totals, nodes = job["totals"], job["nodes"]
+    now = time.time()
+    elapsed = totals.get("end_time_seconds", now) - totals.get("start_time_seconds", now)
+    unseen = max((node.get("unseen_seconds", 0) for node in nodes), default=0)
+    peaks = [highest(node.get("memory_peak_bytes"), _needed(node)) or 0 for node in nodes]
+    claimed = job.get("accounted", {}).get("memory_bytes", 0)
+    # Final figures are whole, whatever the scheduler claims.
+    contradicted = claimed > 2 * sum(peaks) and not all(node.get("usage_final") for node in nodes)
+    return contradicted or unseen > max(_UNSEEN_SECONDS, _UNSEEN_SHARE * elapsed)
 
 
 def _needed(node: dict[str, float]) -> float | None:
@@ -42,9 +58,8 @@ def _memory(job: dict[str, Any]) -> int | None:
     wanted = most and most * _MARGIN
     if was_oom_killed(job):
         return _round_up(highest(wanted, given and given * _AFTER_OOM_KILL))
-    # A node that was not measured may have needed more than the others.
-    unmeasured = None in needs or len(nodes) < count
-    return None if unmeasured and (wanted or 0) < (given or math.inf) else _round_up(wanted)
+    unsure = None in needs or len(nodes) < count or _has_blind_spot(job)
+    return None if unsure and (wanted or 0) < (given or math.inf) else _round_up(wanted)
 
 
 def _round_up(amount: float | None) -> int | None:
@@ -59,7 +74,7 @@ def _cpus(job: dict[str, Any]) -> int | None:
     allocated = totals.get("allocated_cpus")
     # The ratios are there only if all nodes were measured. A killed job never showed its pace.
     share = highest(totals.get("cpu_peak_efficiency_ratio"), totals.get("cpu_efficiency_ratio"))
-    if allocated is None or share is None or was_oom_killed(job):
+    if allocated is None or share is None or was_oom_killed(job) or _has_blind_spot(job):
         return None
     # A hair over a whole number is the timing of polls, not one more CPU.
     return int(max(1, math.ceil(share * allocated * 0.95)))

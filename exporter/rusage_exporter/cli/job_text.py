@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from rusage_exporter.cli.job_advice import was_oom_killed
 
 _UNKNOWN = "unknown"
+_SUCCESS = re.compile(r"completed(, exit code 0)?", re.IGNORECASE)
 _MIB = 2**20
 # How each scheduler's users ask for memory, in MiB.
 _REQUESTS = {"slurm": "--mem={}M", "htcondor": "request_memory = {}"}
@@ -113,6 +115,8 @@ def _advice(job: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if "cpus" in advice:
         requests.append(f"{advice['cpus']} CPU{'s' if advice['cpus'] > 1 else ''} in all")
     so_far = ", going by its use so far" if job["state"] != "ended" else ""
+    if not _SUCCESS.fullmatch(job.get("outcome", "completed")) and not was_oom_killed(job):
+        so_far = ", if this run got far enough"
     yield (
         "Request next time",
         " and ".join(requests) + so_far if requests else "too little is known",

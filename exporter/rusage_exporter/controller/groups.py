@@ -34,6 +34,12 @@ class Groups:
                         job, dimension, label, listed=job.key.scheduler not in unlisted
                     )
 
+    def take_back(self, job: Job) -> None:
+        for (dimension, suffix), amount in job.credited.items():
+            series = Series(job.key.scheduler, dimension, job.label(dimension) or "", suffix)
+            if series in self.counters:
+                self.counters[series] = max(0, self.counters[series] - amount)
+
     def _credit(self, job: Job, dimension: str, label: str) -> None:
         for suffix, amount in job.lifetime.items():
             series = Series(job.key.scheduler, dimension, label, suffix)

@@ -27,10 +27,12 @@ class Job:
         self.credited: dict[tuple[str, str], float] = {}
         self.mentioned_at = 0.0
         self.allocated_until = 0.0
+        self.run = Run()
         self._begin_run()
 
     def _begin_run(self) -> None:
-        self.run = Run()
+        earlier_lines, self.run = self.run.audit.lines, Run()
+        self.run.audit.earlier_lines = earlier_lines
         # The info series' labels, fixed for the run once they are known.
         self.info: dict[str, str | None] | None = None
         self.ended_at: float | None = None

@@ -57,9 +57,14 @@ class JobCollector:
     def find(
         self, typed_id: str, scheduler: str | None, schedd: str | None
     ) -> list[dict[str, Any]]:
-        """The jobs that a user may mean. Raises SourceError if the store cannot be read."""
+        """The jobs that a user may mean. Raises SourceError if only an unreadable store can say."""
+        failure = None
         for text, is_prefix in summary.spellings(typed_id):
-            stored = self._store.find(text, is_prefix=is_prefix) if self._store else []
+            stored = []
+            try:
+                stored = self._store.find(text, is_prefix=is_prefix) if self._store else []
+            except SourceError as error:
+                failure = error
             with self._ledger_lock:
                 tracked = summary.matching(self._ledger.jobs, text, is_prefix=is_prefix)
                 jobs = {
@@ -70,6 +75,8 @@ class JobCollector:
                 if jobs:
                     keys = sorted(jobs)[: summary.MOST_MATCHES]
                     return [summary.summarise(jobs[key]) for key in keys]
+        if failure is not None:
+            raise failure
         return []
 
     def close(self) -> None:
@@ -114,7 +121,9 @@ class JobCollector:
         # Before anything is shown, so that after a kill no counter is below what was scraped.
         if self._store is not None:
             self._store.save(ledger.jobs, ledger.groups.counters)
-        samples += ledger.groups.samples()
+        # Until the stored counters can be read, this exporter's own would seem to have fallen.
+        waiting = self._store is not None and self._store.is_taken
+        samples += (s for s in ledger.groups.samples() if not (waiting and s[0].is_counter))
         if targets is not None:
             fresh = len(targets.keys() & poll.fresh)
             samples.append((metrics.NODES, {"state": "fresh"}, fresh))

@@ -29,11 +29,13 @@ class Ledger:
         return list(self._jobs.values())
 
     def restore(self, jobs: Iterable[Job], counters: Mapping[Series, float]) -> None:
-        """If the store opens late, what has been counted meanwhile stands."""
+        """If the store opens late, its jobs catch up from the nodes' counters."""
         for job in jobs:
-            self._jobs.setdefault(job.key, job)
+            if job.key in self._jobs:
+                self.groups.take_back(self._jobs[job.key])
+            self._jobs[job.key] = job
         for series, value in counters.items():
-            self.groups.counters[series] = max(value, self.groups.counters.get(series, 0))
+            self.groups.counters[series] = value + self.groups.counters.get(series, 0)
 
     def update(self, poll: Poll) -> Poll:
         """Returns the poll with what the ledger adds to it."""

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rusage_exporter.controller import metrics
 from rusage_exporter.controller.job import Job
+from rusage_exporter.controller.share import Share
 from rusage_exporter.schedulers.books import Claim
 
 ROUTE = "/api/v1/job"
@@ -48,7 +50,8 @@ def summarise(job: Job) -> dict[str, Any]:
             "memory_swap_peak_bytes": part.swap_peak,
             "memory_limit_bytes": part.memory_limit,
             "oom_kills": part.oom_kills,
-            "usage_final": share.seen.part.final if share.ended else None,
+            "usage_final": share.seen.part.final if share.ended or run.end_time else None,
+            "unseen_seconds": _unseen(share, run.end_time),
         }
         nodes.append(_known(figures))
     state = "ended" if run.end_time is not None else "running" if run.alive else "unknown"
@@ -66,6 +69,15 @@ def summarise(job: Job) -> dict[str, Any]:
             "verdicts": run.audit.verdicts if run.audit.claim is not None else None,
         }
     )
+
+
+def _unseen(share: Share, run_end: float | None) -> float:
+    """For how long the job may have run there since its figures were read."""
+    if share.seen.part.final:
+        return 0.0
+    if share.ended:
+        return max(0.0, share.end_time - share.alive_at)
+    return max(0.0, (run_end or time.time()) - share.heard_at)
 
 
 def _known(values: Mapping[str, object]) -> dict[str, Any]:

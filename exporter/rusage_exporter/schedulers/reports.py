@@ -9,14 +9,15 @@ import os
 import stat
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Optional
 
 from rusage_exporter.health import SourceError
 from rusage_exporter.schedulers import command
-from rusage_exporter.schedulers.books import Books, Claim
+from rusage_exporter.schedulers.books import Answer, Claim
 from rusage_exporter.settings import Settings
 from rusage_exporter.usage import REPORTED, JobKey, sum_known
 
+_AUDITED = ("cpu", "memory")
 MOST_FILE_BYTES = 256 * 2**20
 MOST_LINE_BYTES = 2**16
 # Unknown names become labels, and bad lines become log lines.
@@ -24,12 +25,25 @@ _MOST_UNKNOWN_NAMES, _MOST_NAME_LENGTH, _MOST_LINES_LOGGED = 50, 64, 20
 
 # A name in reports, in lower case, to its resource and the size of its unit.
 Vocabulary = dict[str, tuple[str, float]]
+# A host to the CPU time and memory of its line.
+Lines = dict[str, list[Optional[float]]]
 
 
 @dataclass
-class Reports(Books):
+class Reports(Answer):
+    # Each job's last line for each host. Schedulers' names are in lower case.
+    lines: dict[JobKey, Lines] = field(default_factory=dict)
     # How many current reports carry each (scheduler, name) that nothing maps.
     unknown: Counter[tuple[str, str]] = field(default_factory=Counter)
+
+    def lines_of(self, key: JobKey) -> Lines:
+        key = key._replace(scheduler=key.scheduler.lower())
+        return self.lines.get(key) or self.lines.get(key._replace(schedd=""), {})
+
+
+def add_up(lines: Lines) -> Claim:
+    cpu, memory = (sum_known(line[index] for line in lines.values()) for index in (0, 1))
+    return Claim(cpu, memory)
 
 
 class _Line(NamedTuple):
@@ -47,7 +61,7 @@ def vocabulary(settings: Settings) -> Vocabulary:
 
 
 def parse(text: str, origin: str, names: Vocabulary) -> Reports:
-    """The last line for a job and host wins, and hosts are summed."""
+    """The last line for a job and host wins."""
     reports = Reports()
     latest: dict[JobKey, dict[str, _Line]] = defaultdict(dict)
     for number, raw in enumerate(text.split("\n"), 1):
@@ -63,10 +77,7 @@ def parse(text: str, origin: str, names: Vocabulary) -> Reports:
         reports.failures.append(reports.skipped.pop(0))
     for key, hosts in latest.items():
         lines = hosts.values()
-        reports.claims[key] = Claim(
-            cpu=sum_known(line.amounts.get("cpu") for line in lines),
-            memory=sum_known(line.amounts.get("memory") for line in lines),
-        )
+        reports.lines[key] = {it.host: [*map(it.amounts.get, _AUDITED)] for it in lines}
         reports.unknown.update((key.scheduler, name) for line in lines for name in line.unknown)
     reports.unknown = Counter(dict(reports.unknown.most_common(_MOST_UNKNOWN_NAMES)))
     reports.skipped += (_explain_unknown(*pair, names) for pair in reports.unknown)
@@ -89,7 +100,7 @@ def _parse_line(content: str, names: Vocabulary) -> _Line:
         record = _object(json.loads(content))
     except json.JSONDecodeError as error:
         raise ValueError(f"not JSON at column {error.colno}: {error.msg}") from error
-    scheduler, jobid = _name(record, "scheduler"), _name(record, "jobid")
+    scheduler, jobid = _name(record, "scheduler").lower(), _name(record, "jobid")
     schedd = _name(record, "schedd") if record.get("schedd") else ""
     line = _Line(JobKey(scheduler, jobid, schedd), _name(record, "host"), {}, set())
     if not isinstance(record.get("usages"), list):
@@ -100,7 +111,7 @@ def _parse_line(content: str, names: Vocabulary) -> _Line:
             line.unknown.add(name[:_MOST_NAME_LENGTH])
             continue
         resource, unit = names[name.lower()]
-        if resource != "ignored" and entry.get("value") is not None:
+        if resource in _AUDITED and entry.get("value") is not None:
             # Where both vocabularies name one resource, the one that is never filled in is 0.
             amount = _amount(name, entry["value"]) * unit
             line.amounts[resource] = max(amount, line.amounts.get(resource, 0))
@@ -127,7 +138,7 @@ def _amount(name: str, value: Any) -> float:
     except (ValueError, OverflowError):
         amount = math.nan
     if not 0 <= amount < 2**64:
-        raise ValueError(f"{name} must be a number that is not negative, found {value!r:.40}")
+        raise ValueError(f"{name} must be a number from 0 to 2^64, found {value!r:.40}")
     return amount
 
 

@@ -19,7 +19,7 @@ from rusage_exporter.controller.share import START_SLACK
 from rusage_exporter.schedulers import SCHEDULERS
 from rusage_exporter.schedulers.books import Claim, Habits
 from rusage_exporter.schedulers.listing import Client
-from rusage_exporter.schedulers.reports import ReportReader, Reports
+from rusage_exporter.schedulers.reports import ReportReader, Reports, add_up
 from rusage_exporter.settings import Settings
 from rusage_exporter.web.exposition import Sample
 
@@ -45,10 +45,18 @@ class Auditor:
             self.feeds.append(self._reports)
             self.early_feeds.append(self._reports)
         self._reports_before_poll: Reports | None = None
+        self._reporting: set[str] = set()
 
     def note_claims(self) -> None:
         """Call before polling the nodes, so that no claim is newer than what it is set against."""
         self._reports_before_poll = self._reports.latest if self._reports else None
+        if self._reports_before_poll is not None:
+            self._reporting.update(key.scheduler for key in self._reports_before_poll.lines)
+
+    def _has_books(self, scheduler: str) -> bool:
+        """Reports speak for the schedulers that they name. While they name none, for any."""
+        named = not self._reporting or scheduler.lower() in self._reporting
+        return scheduler in self._books or (self._reports is not None and named)
 
     def read_books(self, jobs: Sequence[Job], poll: Poll, patience: float | None) -> None:
         """Call once the poll has shown which jobs have ended. The budget may put it off."""
@@ -65,8 +73,7 @@ class Auditor:
         audited = set(self._books)
         for job in jobs:
             scheduler = job.key.scheduler
-            has_books = scheduler in self._books or self._reports is not None
-            if has_books and job.is_recent(poll.uptime, RECENT_SECONDS):
+            if self._has_books(scheduler) and job.is_recent(poll.uptime, RECENT_SECONDS):
                 audited.add(scheduler)
                 self._review(job, poll)
                 counts.update((scheduler, *pair) for pair in job.run.audit.verdicts.items())
@@ -94,12 +101,20 @@ class Auditor:
             return  # what was known of it at its end still holds
         if claim is not None and claim.final and record.closed_at is None:
             record.closed_at = poll.time
-        record.claim = claim
         old_enough = run.start_time is not None and poll.time - run.start_time >= grace
-        if claim is not None and old_enough:
-            record.verdicts = review.verdicts(claim)
-        else:
-            record.verdicts = dict.fromkeys(RESOURCES, PENDING)
+        verdicts = review.verdicts(claim) if claim else None
+        record.verdicts = verdicts if verdicts and old_enough else dict.fromkeys(RESOURCES, PENDING)
+        record.claim = claim
+        record.has_claimed_memory |= bool(claim and claim.memory)
+
+    def _reported(self, job: Job) -> Claim | None:
+        reports, record = self._reports_before_poll, job.run.audit
+        if reports is None or reports.failures:
+            return None
+        record.lines = reports.lines_of(job.key)
+        own = {h: line for h, line in record.lines.items() if record.earlier_lines.get(h) != line}
+        # A scheduler may well drop a job's line when the job ends.
+        return add_up(own) if own or job.run.end_time is None else None
 
     def _find_claim(self, job: Job, poll: Poll, habits: Habits, grace: float) -> Claim | None:
         """None if the scheduler has not spoken. An empty claim if it has, and lacks the job."""
@@ -110,12 +125,9 @@ class Auditor:
             return closed
         if _is_closed(job):
             return run.audit.claim
-        reports = self._reports_before_poll
-        if reports is not None and not reports.failures:
-            reported = reports.claims.get(key) or reports.claims.get(key._replace(schedd=""))
-            if reported is not None or key.scheduler not in self._books:
-                # A scheduler may well drop a job's line when the job ends.
-                return reported or (Claim() if run.end_time is None else None)
+        reported = self._reported(job)
+        if key.scheduler not in self._books or (reported and run.end_time is not None):
+            return reported
         if run.end_time is None:
             listing = poll.listings.get(key.scheduler)
             listed = listing.jobs.get(key) if listing else None

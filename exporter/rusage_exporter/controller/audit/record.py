@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from rusage_exporter.controller.audit.verdicts import PENDING, RESOURCES
 from rusage_exporter.schedulers.books import Claim
+from rusage_exporter.schedulers.reports import Lines
 
 # The history keeps about this many points for each length of the grace.
 _POINTS = 4
@@ -21,6 +22,10 @@ class Point(NamedTuple):
 
 class AuditRecord:
     def __init__(self) -> None:
+        # The job's report lines, and those that an earlier run left behind.
+        self.lines: Lines = {}
+        self.earlier_lines: Lines = {}
+        self.has_claimed_memory = False
         self.claim: Claim | None = None
         self.verdicts = dict.fromkeys(RESOURCES, PENDING)
         # When the closing claim came, which can be after the job's other series have gone.

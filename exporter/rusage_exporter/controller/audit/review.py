@@ -5,8 +5,9 @@ from __future__ import annotations
 from rusage_exporter import usage
 from rusage_exporter.controller.audit.record import Point
 from rusage_exporter.controller.audit.verdicts import (
-    AGREES,
     DIFFERS,
+    MISSING,
+    PENDING,
     TOLERANCES,
     ZERO,
     Evidence,
@@ -48,13 +49,17 @@ class Review:
         if cpu == DIFFERS and claim.has_zero_step and (claim.cpu or 0) < (self._run.cpu or 0):
             cpu = ZERO
         memory = judge("memory", claim.memory, claim.memory_ceiling, self._memory(claim))
-        # A report's last line may be the memory in use at exit, which is rightly none.
-        if memory == ZERO and self._ended and not claim.final and self._agreed("memory"):
-            memory = AGREES
+        if self._ended and not claim.is_whole:
+            memory = self._last_sample(claim, memory)
         return {"cpu": cpu, "memory": memory}
 
-    def _agreed(self, resource: str) -> bool:
-        return self._record.verdicts[resource] == AGREES
+    def _last_sample(self, claim: Claim, verdict: str) -> str:
+        """The last figure may be the memory in use at exit, so it proves less than earlier ones."""
+        record = self._record
+        unchanged = record.claim is not None and record.claim.memory == claim.memory
+        excused = verdict in (ZERO, MISSING) and record.has_claimed_memory
+        before = record.verdicts["memory"]
+        return before if excused or (unchanged and before != PENDING) else verdict
 
     def _cpu(self, claim: Claim) -> Evidence:
         cpu = self._run.cpu
@@ -73,6 +78,9 @@ class Review:
         return Evidence(then, then, at_most, stuck=moved and not self._ended)
 
     def _memory(self, claim: Claim) -> Evidence:
+        before = self._record.measured_at_last_change(
+            "memory", claim.memory, self._now, self._anon, self._grace
+        )
         parts = self._run.parts.values()
         at_most = sum_of_all(part.most_charged for part in parts) if self._bounded else None
         if self._lifetime < (self._sampling if claim.is_whole else self._grace):
@@ -81,8 +89,5 @@ class Review:
             at_least = self._record.best_held if claim.is_whole else None
             return Evidence(self._run.peak_memory, at_least, at_most)
         held = None if self._past is None else self._past[1]
-        before = self._record.measured_at_last_change(
-            "memory", claim.memory, self._now, self._anon, self._grace
-        )
         grew = before is not None and (held or 0) - before > TOLERANCES["memory"].floor
         return Evidence(self._anon, held, at_most, stuck=grew)

@@ -28,7 +28,15 @@ _RUN = (
 )
 _PEAK = ("value", "duration")
 _MEAN = ("value", "area", "seconds")
-_AUDIT = ("verdicts", "closed_at", "best_held", "settled_cpu")
+_AUDIT = (
+    "verdicts",
+    "closed_at",
+    "best_held",
+    "settled_cpu",
+    "lines",
+    "earlier_lines",
+    "has_claimed_memory",
+)
 _SHARE = ("ended", "heard_at", "alive_at", "outdated", "cpu", "oom_kills")
 
 

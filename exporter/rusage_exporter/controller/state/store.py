@@ -50,6 +50,8 @@ class Store:
         self._path = Path(directory or "/", FILE_NAME).absolute()
         self._retention = retention
         self._lock: int | None = None
+        # Whether another exporter has the directory, as in a restart that overlaps.
+        self.is_taken = False
         self._connection: sqlite3.Connection | None = None
         # A hash of what the file has of each job, so that unchanged ones are not written again.
         self._written: dict[JobKey, int] = {}
@@ -57,6 +59,8 @@ class Store:
     def restore(self) -> tuple[list[Job], dict[Series, float]]:
         """What was stored, the first time that the file can be opened. After that, nothing."""
         found: tuple[list[Job], dict[Series, float]] = ([], {})
+        if self._connection is not None and not self._path.exists():
+            self._disconnect()  # someone has removed it, and all will be written anew
         if self._connection is None:
             with self.source.attempt():
                 try:
@@ -149,11 +153,12 @@ class Store:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except OSError as error:
                 os.close(descriptor)
-                if not isinstance(error, BlockingIOError):
+                self.is_taken = isinstance(error, BlockingIOError)
+                if not self.is_taken:
                     raise
                 message = f"another controller exporter uses {self._path.parent}"
                 raise SourceError("locked", message) from error
-            self._lock = descriptor
+            self._lock, self.is_taken = descriptor, False
 
     @contextlib.contextmanager
     def _translating_errors(self) -> Iterator[None]:
