@@ -30,6 +30,8 @@ class PartReport(NamedTuple):
     start_time: float
     end_time: float | None
     usage: Usage
+    # For an ended part: whether `usage` was read at its end, and is no earlier sample.
+    final: bool = False
 
     @property
     def key(self) -> JobKey:
@@ -78,6 +80,7 @@ def _decode_part(part: dict[str, Any]) -> PartReport:
         start_time=_number(part["start_time"]),
         end_time=None if part["end_time"] is None else _number(part["end_time"]),
         usage={key: _number(value) for key, value in part["usage"].items()},
+        final=part.get("final") is True,
     )
 
 

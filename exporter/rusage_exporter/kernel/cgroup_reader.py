@@ -16,7 +16,7 @@ from rusage_exporter.health import VANISHED, Source, SourceError
 from rusage_exporter.kernel import cgroup_v1, cgroup_v2
 from rusage_exporter.kernel.files import CHUNK, DescriptorBudget, read_bytes, read_chunk
 from rusage_exporter.kernel.parsers import CgroupFile
-from rusage_exporter.usage import Usage
+from rusage_exporter.usage import LASTING, Usage
 
 # On a hybrid mount a v1 controller comes first, and the unified tree fills the gaps.
 _FILES = sorted((*cgroup_v1.FILES, *cgroup_v2.FILES), key=lambda file: not file.held)
@@ -46,6 +46,10 @@ class CgroupReader:
         self._holdable = self._paths[: sum(file.held for file in self._files)]
         self._descriptors = self._hold_open()
         self._not_held = self._paths[len(self._descriptors) :]
+        # cgroup.events first: what is read after it says "empty" is final.
+        provided = [file.provides for file in self._files[: len(self._descriptors)]]
+        self._lasting = [i for i, key in enumerate(provided) if key == cgroup_v2.POPULATED]
+        self._lasting += (i for i, key in enumerate(provided) if key in LASTING)
         self._readings: Sequence[_Reading | None] = [None] * len(self._files)
         self._parsed = [_NOTHING] * len(self._files)
         self._errors: dict[int, SourceError] = {}
@@ -97,6 +101,24 @@ class CgroupReader:
         for error in self._errors.values():
             self._source.count(error)
         return self._usage
+
+    def read_if_empty(self) -> Usage | None:
+        """The figures that outlast a job, if no process is left. None too if it is too late.
+
+        An empty cgroup may be removed at any moment, so this takes only files that are open, and
+        parses afterwards.
+        """
+        if not self._descriptors or not self._lasting:
+            return None
+        try:
+            chunks = [os.pread(self._descriptors[index], CHUNK, 0) for index in self._lasting]
+            usage: dict[str, float] = {}
+            for index, chunk in zip(self._lasting, chunks):
+                if len(chunk) < CHUNK:
+                    usage.update(self._files[index].parse(chunk))
+        except (OSError, ValueError):
+            return None
+        return usage if usage.get(cgroup_v2.POPULATED) == 0 else None
 
     def _read_all(self) -> Sequence[_Reading]:
         try:

@@ -6,6 +6,7 @@ from functools import partial
 
 from rusage_exporter import usage
 from rusage_exporter.kernel import parsers
+from rusage_exporter.kernel.files import read_chunk
 from rusage_exporter.kernel.parsers import CgroupFile, field, number, optional_field
 from rusage_exporter.usage import Usage
 
@@ -42,6 +43,14 @@ def parse_memory_events(raw: bytes) -> Usage:
 
 def parse_cgroup_events(raw: bytes) -> Usage:
     return {POPULATED: field(raw, b"populated ")}
+
+
+def is_populated(directory: str) -> bool | None:
+    """None for a cgroup that is gone or does not say."""
+    try:
+        return bool(parse_cgroup_events(read_chunk(f"{directory}/cgroup.events"))[POPULATED])
+    except (OSError, ValueError):
+        return None
 
 
 def parse_io_stat(raw: bytes) -> Usage:

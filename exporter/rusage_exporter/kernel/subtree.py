@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+from itertools import islice
 
 from rusage_exporter.kernel.cgroup_v1 import parse_oom_control
 from rusage_exporter.kernel.files import read_bytes
@@ -12,6 +13,16 @@ from rusage_exporter.kernel.parsers import number
 # Jobs with delegated cgroups can make any number. A real job has a few for each task.
 _MOST_DIRECTORIES = 8192
 _GONE = (errno.ENOENT, errno.ENODEV)
+
+
+def children(directory: str, most: int | None = None) -> list[str]:
+    """The names of a cgroup's children. One that cannot be listed has none."""
+    try:
+        with os.scandir(directory) as entries:
+            names = (entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
+            return list(islice(names, most))
+    except OSError:
+        return []
 
 
 class Subtree:

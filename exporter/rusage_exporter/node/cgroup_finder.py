@@ -19,6 +19,11 @@ SEARCHED = (UNIFIED, "freezer", "systemd", "memory", "cpuset", "cpuacct")
 _MOST_DEPTH = 16
 
 
+def may_hold_jobs(path: str) -> bool:
+    # Below user@UID.service, users make cgroups with whatever names they like.
+    return not path.rpartition("/")[2].startswith("user@") and path.count("/") < _MOST_DEPTH
+
+
 class _Directory:
     """A cgroup that is no job, but may hold some."""
 
@@ -56,6 +61,14 @@ class CgroupFinder:
         for root, directory in self._roots.items():
             self._visit(root, directory, stamps)
         return stamps
+
+    def stamp(self, path: str) -> Stamp | None:
+        """What `scan` gives for one cgroup where there is only the unified tree. None if gone."""
+        try:
+            status = os.stat(self.hierarchies[UNIFIED] + path)
+        except (OSError, KeyError):
+            return None
+        return ((status.st_dev, status.st_ino, status.st_mtime_ns),)
 
     def layout_of(self, path: str) -> JobLayout | None:
         """The first that matches, so that a cgroup which several patterns match is one job."""
@@ -111,8 +124,7 @@ class CgroupFinder:
                 children[name] = directory.children[name]
             elif layout := self.layout_of(path):
                 jobs[name] = path if layout.is_wanted(path) else None
-            # Below user@UID.service, users make cgroups with whatever names they like.
-            elif not name.startswith("user@") and path.count("/") < _MOST_DEPTH:
+            elif may_hold_jobs(path):
                 homes = {layout.scheduler for layout in self._layouts if layout.is_home(path)}
                 self.schedulers_present |= homes
                 children[name] = _Directory(path, is_home=bool(homes))

@@ -1,8 +1,9 @@
-"""Follows one job cgroup from scrape to scrape."""
+"""Follows one job cgroup from scrape to scrape, and from event to event."""
 
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
@@ -14,6 +15,7 @@ from rusage_exporter.kernel.files import DescriptorBudget
 from rusage_exporter.kernel.process_meter import ProcessMeter
 from rusage_exporter.kernel.procfs import Procfs
 from rusage_exporter.kernel.subtree import LegacyOomKills, Subtree
+from rusage_exporter.node import self_check
 from rusage_exporter.node.cgroup_finder import SEARCHED, CgroupFinder, Stamp
 from rusage_exporter.node.part import NO_FALLBACK, REFRESH_SECONDS, Part
 from rusage_exporter.schedulers.layout import JobLayout, Place
@@ -24,6 +26,8 @@ _FROM_PROCESSES = {
     "cpu": (resources.CPU_USER, resources.CPU_SYSTEM),
     "memory": (resources.RSS, resources.SHMEM, resources.SWAP),
 }
+# A job's first process is its launcher's copy for a moment, with the launcher's user.
+_LAUNCH_SECONDS = 0.1
 
 
 class Tools(NamedTuple):
@@ -39,9 +43,13 @@ class CgroupWatch:
         self._path = path
         self._layout = layout
         self._tools = tools
-        self._part: Part | None = None
+        self.part: Part | None = None
+        # Whether only supervisors were left at the last reading, which is then the job's final one.
+        self.tasks_ended = False
         self._meter = ProcessMeter(tools.procfs)
         self._reading: Usage = {}
+        # A part of the final reading, for the case that the whole one comes too late.
+        self._rescued: Usage | None = None
         # In a slot's cgroup that was not made anew: what the jobs before this one used.
         self._inherited: Usage = {}
         # A controller that is attached late starts from zero, and the counter must not fall.
@@ -51,6 +59,8 @@ class CgroupWatch:
         self._tasks: int | None = None
         self._cpu_at_count: float | None = None
         self._first_seen = self._refresh_due = 0.0
+        # When a look last named the job. None once a scrape has.
+        self._named_at: float | None = None
         self._oom_kills: LegacyOomKills | None = None
         self._lacks = frozenset(_FROM_PROCESSES)
         self._open()
@@ -61,6 +71,7 @@ class CgroupWatch:
         self._reader = CgroupReader(self._directories, self._tools.budget, self._tools.source)
         holder = next((name for name in SEARCHED if name in self._directories), UNIFIED)
         self._subtree = Subtree(self._directories.get(holder) or next(iter(candidates.values())))
+        self._is_v2 = candidates.keys() == {UNIFIED}
         self._threads_file = "cgroup.threads" if holder == UNIFIED else "tasks"
         if "memory" in self._directories and self._oom_kills is None:
             self._oom_kills = LegacyOomKills(self._directories["memory"])
@@ -79,21 +90,21 @@ class CgroupWatch:
 
     def close(self) -> None:
         self._reader.close()
-        if self._part is not None:
-            self._part.end()
+        if self.part is not None and self._rescued is not None:
+            self._reading = self._rescued
+            self.part.end(self._own_usage())
+        elif self.part is not None:
+            self.part.end(self._own_usage() if self.tasks_ended else None)
 
     def sample(self, now: float) -> Part | None:
         """The job in this cgroup, freshly measured. None if no process is in it."""
-        due = now >= self._refresh_due and self._part is not None
+        due = now >= self._refresh_due and self.part is not None
         if self._reader.has_lost_files or (due and self._reader.could_improve()):
             self.reopen(self.stamp)
-        try:
-            reading = self._reader.read()
-        except CgroupGoneError:
-            self.close()
-            self.stamp = ()
+        previous = self._reading
+        if not self._read():
             return None
-        previous, self._reading = self._reading, reading
+        reading = self._reading
         part = self._running_part(now, previous)
         if part is None:
             return None
@@ -101,7 +112,73 @@ class CgroupWatch:
             self._refresh(part, now)
         if reading is not previous or part.changed or self._lacks or self._oom_kills:
             self._record(part)
+        if part.misread or reading.get(resources.RSS) == 0 or reading.get(resources.CPU_USER) == 0:
+            self._check_zeros(part)
         return part
+
+    def rescue(self) -> None:
+        self._rescued = self._reader.read_if_empty() or self._rescued
+
+    def look(self, now: float, *, tasks_ended: bool | None) -> None:
+        """Between scrapes: only what is lost if the job ends. `tasks_ended` was found first."""
+        if tasks_ended is False:
+            self.tasks_ended = False
+        # Controllers are turned on after the directory is made, and no event says so.
+        in_flux = self._lacks or self.needs_naming
+        if self._reader.has_lost_files or (in_flux and self._reader.could_improve()):
+            self.reopen(self.stamp)
+        previous = self._reading
+        if not self._read():
+            return
+        part = self._running_part(now, previous)
+        if part is not None:
+            if self.needs_naming:
+                self._identify(part)
+                self._named_at = now
+            self._record(part)
+            self.tasks_ended |= bool(tasks_ended)
+
+    @property
+    def needs_naming(self) -> bool:
+        if self.part is None:
+            return True
+        early = self._named_at is not None and self._named_at - self._first_seen < _LAUNCH_SECONDS
+        return self.part.end_time is None and (early or not self.part.identity.settled)
+
+    def missed_part(self, now: float) -> Part | None:
+        """The job that used this cgroup and left before the first look, if the path names it."""
+        used = self._reading.get(POPULATED) == 0 and resources.cpu_seconds(self._reading)
+        if self.part is not None or not used or self._layout.reuses_cgroups:
+            return None
+        part = self._start_part(now, {})
+        self._identify(part)
+        part.end(self._own_usage())
+        return part
+
+    def _read(self) -> bool:
+        """False if the cgroup has gone."""
+        try:
+            reading = self._reader.read()
+        except CgroupGoneError:
+            reading = None
+        # A reader that was opened while the cgroup was being removed has no files to fail on.
+        if reading is None or (
+            self._is_v2 and POPULATED not in reading and not os.path.isdir(self._subtree.root)
+        ):
+            self.close()
+            self.stamp = ()
+            return False
+        self._reading, self._rescued = reading, None
+        return True
+
+    def _check_zeros(self, part: Part) -> None:
+        zeros = self_check.zeros(self._reading)
+        part.misread = frozenset()
+        if zeros and time.time() - part.start_time >= self_check.LEAST_AGE:
+            members = self._try("cgroup.procs", self._subtree.processes) or {}
+            pids = (pid for pids in members.values() for pid in pids)
+            used = self_check.in_use(self._tools.procfs, pids, self._layout.supervisor)
+            part.misread = zeros & used
 
     def _running_part(self, now: float, previous: Usage) -> Part | None:
         populated = self._reading.get(POPULATED)
@@ -109,17 +186,17 @@ class CgroupWatch:
         if populated is None or (populated and self._layout.reuses_cgroups):
             pids = self._try("cgroup.procs", self._subtree.some_processes)
         if populated == 0 or (populated is None and pids == []):
-            if self._part is not None and self._part.end_time is None:
-                self._part.end(self._own_usage())
+            if self.part is not None and self.part.end_time is None:
+                self.part.end(self._own_usage())
             return None
-        if self._part is not None and self._slot_changed_hands(self._part, pids):
-            self._part.end()
-            self._part = None
-        if self._part is None:
-            self._start_part(now, previous)
-        elif self._part.end_time is not None:
-            self._part.changed = True
-        return self._part
+        if self.part is not None and self._slot_changed_hands(self.part, pids):
+            self.part.end()
+            self.part = None
+        if self.part is None:
+            return self._start_part(now, previous)
+        if self.part.end_time is not None:
+            self.part.changed = True
+        return self.part
 
     def _slot_changed_hands(self, part: Part, pids: list[int] | None) -> bool:
         """Each job has a supervisor of its own. Look again only when a known process has gone."""
@@ -133,29 +210,35 @@ class CgroupWatch:
             return part.end_time is not None
         return supervisor != self._supervisor
 
-    def _start_part(self, now: float, previous: Usage) -> None:
+    def _start_part(self, now: float, previous: Usage) -> Part:
         device, inode, _ = self.stamp[0]
         name = self._path.rpartition("/")[2]
-        self._part = Part(self._layout, name, self._path, f"{device}:{inode}")
+        self.part = Part(self._layout, name, self._path, f"{device}:{inode}")
         self._meter = ProcessMeter(self._tools.procfs)
         self._first_seen, self._refresh_due = now, 0.0
-        self._leader = self._supervisor = None
+        self._leader = self._supervisor = self._named_at = None
         before, current = resources.cpu_seconds(previous), resources.cpu_seconds(self._reading)
         carried_on = before and current and current >= before and self._layout.reuses_cgroups
         self._inherited = previous if carried_on else {}
         self._cpu_from_processes = {}
         if carried_on and self._oom_kills is not None:
             self._inherited = {**previous, resources.OOM_KILLS: self._oom_kills.total}
+        return self.part
 
     def _is_being_identified(self, part: Part, now: float) -> bool:
         """A young job is asked at every scrape. One that stays nameless, once a minute."""
         return not part.identity.settled and now - self._first_seen < REFRESH_SECONDS
 
+    def _identify(self, part: Part) -> None:
+        place = self._place()
+        part.identify(place, self._tools.procfs, self.stamp[0][2] / 1e9)
+        self._supervisor = self._supervisor or self._layout.supervisor_of(place)
+
     def _refresh(self, part: Part, now: float) -> None:
-        if not part.identity.settled:
-            place = self._place()
-            part.identify(place, self._tools.procfs, self.stamp[0][2] / 1e9)
-            self._supervisor = self._supervisor or self._layout.supervisor_of(place)
+        # A look may have come before the job's command was run, and with it its environment.
+        if not part.identity.settled or self._named_at is not None:
+            self._identify(part)
+            self._named_at = None
         else:
             part.resize(self._layout.cpus(self._directories, part.identity.cpus))
         # No thread starts or ends without using CPU time, which v2 counts in microseconds.

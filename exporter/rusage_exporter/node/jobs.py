@@ -45,8 +45,9 @@ class Job:
                 self.start_time or parts[0].start_time, *(p.start_time for p in parts)
             )
             self.fallback = NO_FALLBACK.union(*(part.fallback for part in parts))
+        # The latest word counts: a job that is seen as it starts may not have its user yet.
+        self.user = next(filter(None, (part.identity.user for part in parts)), self.user)
         for part in parts:
-            self.user = self.user or part.identity.user
             part.changed = False
         self.end_time = None if running else max(part.end_time or 0 for part in parts)
         self.final = not running and all(part.final for part in parts)
@@ -84,6 +85,14 @@ class JobTable:
                 job.update(parts)
         for key in jobs.keys() - groups.keys():
             self._retire(jobs[key], now)
+
+    def had_cgroup(self, processes: Part) -> bool:
+        """Whether these are only what outlived the cgroup of a job that has ended."""
+        job = self.jobs.get(processes.key)
+        return job is not None and any(
+            part.incarnation and part.end_time and part.end_time >= processes.start_time
+            for part in job.parts.values()
+        )
 
     def _group(self, running: Iterable[Part]) -> dict[JobKey, list[Part]]:
         groups: dict[JobKey, list[Part]] = {}

@@ -28,6 +28,11 @@ UNMEASURED = Metric(
     "Running jobs whose cpu or memory cannot be read.",
     ("scheduler", "resource"),
 )
+MISREAD = Metric(
+    "rusage_node_jobs_misread",
+    "Running jobs whose cgroup reads zero cpu or memory while their processes use it.",
+    ("scheduler", "resource"),
+)
 
 PER_JOB = tuple(dict.fromkeys(column.metric for column in (INFO, *FACTS, *RESOURCES)))
-PER_NODE = (JOBS, UNMEASURED)
+PER_NODE = (JOBS, UNMEASURED, MISREAD)

@@ -7,11 +7,13 @@ import time
 from rusage_exporter.kernel.procfs import Procfs
 from rusage_exporter.report import PartReport
 from rusage_exporter.schedulers.layout import Identity, JobLayout, Place
-from rusage_exporter.usage import CPU_USER, CPUS, LASTING, JobKey, Usage
+from rusage_exporter.usage import CPU_USER, CPUS, LASTING, PRESSURE, JobKey, Usage
 
 # How long slowly changing facts are remembered: tasks, CPUs, and which files exist.
 REFRESH_SECONDS = 60
 NO_FALLBACK: frozenset[str] = frozenset()
+# Pressure files are not held open, so a last reading in a hurry goes without them.
+_VITAL = LASTING - set(PRESSURE.values())
 
 
 class Part:
@@ -30,23 +32,29 @@ class Part:
         self.fallback = NO_FALLBACK
         # Whether its last reading was taken after its processes had gone.
         self.final = False
+        # The resources that its cgroup reads as zero while its processes use them.
+        self.misread: frozenset[str] = frozenset()
         # Set whenever anything above changes, and cleared by its job.
         self.changed = True
         self._last_known: dict[str, float] = {}
-        self._observed_start: float | None = None
+        self._process_start: float | None = None
+        self._directory_time: float | None = None
 
     def identify(self, place: Place, procfs: Procfs, directory_time: float | None = None) -> None:
         found = self.layout.identify(place)
         # Processes go before their cgroup does, and what they showed stays true.
-        if self.identity.jobid and not found.jobid:
+        if (self.identity.jobid and not found.jobid) or (
+            self.identity.settled and not found.settled
+        ):
             found = self.identity
         self.identity = found._replace(user=found.user or self._user_if_same_job(found))
         if found.jobid:
             self.key = JobKey(self.layout.scheduler, found.jobid, found.schedd)
-        if self._observed_start is None:
-            oldest = procfs.start_time(place.processes[0]) if place.processes else None
-            self._observed_start = oldest or directory_time or self.start_time
-        self.start_time = found.start_time or self._observed_start
+        if self._process_start is None and place.processes:
+            self._process_start = procfs.start_time(place.processes[0])
+        self._directory_time = self._directory_time or directory_time
+        observed = self._process_start or self._directory_time or self.start_time
+        self.start_time = found.start_time or observed
         self.changed = True
 
     def _user_if_same_job(self, found: Identity) -> str | None:
@@ -66,9 +74,11 @@ class Part:
 
     def end(self, final_usage: Usage | None = None) -> None:
         if self.end_time is None:
-            self._last_known.update(final_usage or {})
-            self.usage = {key: value for key, value in self._last_known.items() if key in LASTING}
-            self.final = CPU_USER in (final_usage or {})
+            read = final_usage or {}
+            # An earlier sample of one figure must not pass as final along with the others.
+            self.final = CPU_USER in read and self._last_known.keys() & _VITAL <= read.keys()
+            known = read if self.final else {**self._last_known, **read}
+            self.usage = {key: value for key, value in known.items() if key in LASTING}
             self.end_time, self.changed = time.time(), True
 
     def report(self, key: JobKey) -> PartReport:
@@ -82,4 +92,5 @@ class Part:
             start_time=self.start_time,
             end_time=self.end_time,
             usage=self.usage,
+            final=self.final,
         )

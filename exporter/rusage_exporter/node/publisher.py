@@ -65,8 +65,15 @@ def count_jobs(jobs: Collection[Job], schedulers: Iterable[str]) -> Iterator[Sam
         resource: Counter([job.key.scheduler for job in running if key not in job.usage])
         for resource, key in ESSENTIAL.items()
     }
+    suspects = {job for job in running for part in job.running if part.misread}
+    misread = Counter(
+        (job.key.scheduler, resource)
+        for job in suspects
+        for resource in {name for part in job.running for name in part.misread}
+    )
     for scheduler in sorted(schedulers):
         yield metrics.JOBS, {"scheduler": scheduler}, counts[scheduler]
         for resource, lacking in unmeasured.items():
             labels = {"scheduler": scheduler, "resource": resource}
             yield metrics.UNMEASURED, labels, lacking[scheduler]
+            yield metrics.MISREAD, labels, misread[scheduler, resource]

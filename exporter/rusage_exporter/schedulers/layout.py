@@ -66,6 +66,9 @@ class JobLayout(ABC):
     # and the name that it has between its fork and its exec.
     supervisor: str | None = None
     launcher: str | None = None
+    # Where supervisors are inside the job's cgroup: the name, in each of its children, of the
+    # cgroup that holds the job's own processes.
+    tasks_cgroup: str | None = None
     # What to change so that jobs get cgroups that measure them.
     remedy: str
     sources: Sequence[Source] = ()

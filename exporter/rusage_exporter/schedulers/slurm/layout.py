@@ -26,6 +26,7 @@ class SlurmLayout(JobLayout):
     scheduler = "slurm"
     supervisor = "slurmstepd"
     launcher = "slurmd"
+    tasks_cgroup = "user"
     remedy = (
         "set ProctrackType=proctrack/cgroup and JobAcctGatherType=jobacct_gather/cgroup "
         "in slurm.conf"
