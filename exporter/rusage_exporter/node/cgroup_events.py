@@ -77,8 +77,10 @@ class CgroupEvents:
         paths = self._jobs.paths
         for path in self._followed.keys() - paths - self._retries.keys():
             self._unfollow(path)
-        for path in paths - self._followed.keys():
-            if self._subscriptions.add(Target(Kind.JOB, path)):
+        # One that is still being named is followed even without a watch.
+        for path in (paths - self._followed.keys()) | self._retries.keys():
+            target = Target(Kind.JOB, path)
+            if target not in self._subscriptions and self._subscriptions.add(target):
                 self._discover(path, is_new=False)
 
     def _note(self, event: Event) -> bool:
