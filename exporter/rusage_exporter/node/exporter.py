@@ -31,7 +31,7 @@ from rusage_exporter.schedulers.layout import Host
 from rusage_exporter.schedulers.units import UnitLayout
 from rusage_exporter.settings import Settings
 from rusage_exporter.web.exposition import Format, own_samples
-from rusage_exporter.web.server import Reply
+from rusage_exporter.web.server import Reply, Request
 
 log = logging.getLogger(__name__)
 
@@ -104,7 +104,7 @@ class NodeExporter:
                 samples += count_jobs(jobs, schedulers)
             return page_format.page(self._publisher.write(jobs or [], page_format), samples)
 
-    def jobs_report(self, accept: str = "") -> Reply:
+    def jobs_report(self, request: Request | None = None) -> Reply:
         with self._lock:
             jobs = self._collect()
             if jobs is None:
