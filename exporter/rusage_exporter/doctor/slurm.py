@@ -11,6 +11,7 @@ from rusage_exporter.doctor.finding import FAIL, OK, SKIP, WARN, Finding
 from rusage_exporter.doctor.survey import Survey
 from rusage_exporter.health import SourceError
 from rusage_exporter.schedulers import command
+from rusage_exporter.schedulers.slurm.client import KEPT_VARIABLES
 from rusage_exporter.settings import Settings
 
 # In these series, srun steps lose their CPU time until the patch release given.
@@ -38,7 +39,7 @@ def check(settings: Settings, survey: Survey, timeout: float) -> Iterator[Findin
 
 
 def _run(arguments: list[str], timeout: float) -> str:
-    environment = command.clean_environment("SLURM_CONF", "SLURM_JWT", "SLURM_SACK_")
+    environment = command.clean_environment(*KEPT_VARIABLES)
     return command.run(arguments, environment, timeout)
 
 

@@ -3,14 +3,23 @@
 import shutil
 
 from rusage_exporter.schedulers.books import Habits
-from rusage_exporter.schedulers.htcondor.client import HTCondorClient
 from rusage_exporter.schedulers.htcondor.layout import ACCOUNT, HTCondorLayout
+from rusage_exporter.schedulers.listing import Client
 from rusage_exporter.schedulers.scheduler import Scheduler
+from rusage_exporter.settings import Settings
+
+
+def _client(settings: Settings, timeout: float) -> Client:
+    # Imported here, because the node loads this package and has no use for a client.
+    from rusage_exporter.schedulers.htcondor.client import HTCondorClient
+
+    return HTCondorClient(settings, timeout)
+
 
 HTCONDOR = Scheduler(
     name=HTCondorLayout.scheduler,
     layout=HTCondorLayout,
-    client=HTCondorClient,
+    client=_client,
     is_present=lambda settings: shutil.which("condor_q") is not None,
     # An evicted or held job's run ends, and is in no history.
     habits=Habits(grace=1500, sampling=600, books_every_run=False),

@@ -5,16 +5,17 @@ import shutil
 from rusage_exporter.schedulers.books import Habits
 from rusage_exporter.schedulers.listing import Client
 from rusage_exporter.schedulers.scheduler import Scheduler
-from rusage_exporter.schedulers.slurm.client import SlurmClient
 from rusage_exporter.schedulers.slurm.layout import SlurmLayout
 from rusage_exporter.settings import Settings
 
 
 def _client(settings: Settings, timeout: float) -> Client:
+    # Imported here, because the node loads this package and has no use for a client.
     url, token_file = settings.slurm_rest_url, settings.slurm_rest_token_file
     if not (url and token_file):
+        from rusage_exporter.schedulers.slurm.client import SlurmClient
+
         return SlurmClient(settings, timeout)
-    # Here, because the node imports this package and must not load requests.
     from rusage_exporter.schedulers.slurm.rest_client import SlurmRestClient
 
     return SlurmRestClient(url, token_file, settings.slurm_rest_user, timeout)

@@ -24,6 +24,7 @@ JOB_FIELDS = (
     "StartTime",
     "EndTime",
 )
+KEPT_VARIABLES = ("SLURM_CONF", "SLURM_JWT", "SLURM_SACK_")
 NODE_FIELDS = ("NodeList", "NodeAddr", "StateLong")
 
 
@@ -81,7 +82,7 @@ class SlurmClient:
 
     def _run(self, arguments: list[str]) -> str:
         environment = {
-            **command.clean_environment("SLURM_CONF", "SLURM_JWT", "SLURM_SACK_"),
+            **command.clean_environment(*KEPT_VARIABLES),
             "SLURM_TIME_FORMAT": "%s",
             # Otherwise a long list of array tasks is cut short.
             "SLURM_BITSTR_LEN": "0",
