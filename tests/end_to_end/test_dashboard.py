@@ -26,6 +26,7 @@ def test_panels_explain_themselves_and_show_gaps():
 def test_every_query_finds_data(tmp_path, commands, children):
     machine = Machine.recorded(tmp_path / "machine", RECORDING)
     commands.recorded_slurm(RECORDING)
+    commands.sacct([])
     lines = json.loads((commands.directory / "squeue.json").read_text())
     # An old start, so that efficiencies exist whatever this machine's clock says.
     commands.slurm([{**line, "StartTime": 1_000_000_000} for line in lines])
