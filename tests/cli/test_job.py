@@ -62,7 +62,7 @@ def test_ended_job_on_two_nodes(tmp_path, commands, served_node, ask, monkeypatc
         "  Memory allocated   4.00 GiB\n"
         "  Memory peak        800.0 MiB on one node, cache included\n"
         "  Memory at polls    600.0 MiB at most, 600.0 MiB on average\n"
-        "  Memory efficiency  15%\n"
+        "  Memory efficiency  15% at polls\n"
         "  OOM kills          0\n"
         "  Scheduler's CPU    0:03:20 (agrees)\n"
         "  Scheduler's memory 290.0 MiB (agrees)\n"

@@ -27,12 +27,13 @@ def workdir():
         yield Path(directory)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def prometheus(exporters):
     return exporters.prometheus
 
 
-@pytest.fixture(scope="session")
+# Not for the whole session: the test of short jobs races the scheduler, and wants the CPUs.
+@pytest.fixture(scope="module")
 def exporters(tmp_path_factory):
     command = [shutil.which("rusage-exporter", path=os.path.dirname(sys.executable))]
     if account := os.environ.get("EXPORTER_USER"):

@@ -93,7 +93,7 @@ def _totals(job: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "Memory peak", f"{size(max(peaks))} on one node, cache included" if peaks else _UNKNOWN
     most, mean = show("memory_used_peak_bytes", size), show("memory_used_mean_bytes", size)
     yield "Memory at polls", most if most == _UNKNOWN else f"{most} at most, {mean} on average"
-    yield "Memory efficiency", show("memory_efficiency_ratio", _percent)
+    yield "Memory efficiency", show("memory_efficiency_ratio", "{:.0%} at polls".format)
     yield "OOM kills", show("oom_kills_total", _count)
 
 
