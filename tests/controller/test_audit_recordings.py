@@ -76,7 +76,7 @@ def test_htcondor_history_gives_raw_kibibytes(machine, commands, served_node, by
         ad["JobCurrentStartDate"] = BOOT_TIME
     commands.condor("condor_status", (["-schedd"], [{"Name": "submit.example.org"}]), ([], []))
     commands.condor("condor_q", ([], []))
-    refusal = [] if by_name else [(["-name"], "Error: unknown host submit.example.org")]
+    refusal = [] if by_name else [(["-name"], "Unable to locate remote schedd (name=x, pool=).")]
     commands.condor("condor_history", *refusal, (["-since"], history))
     path = machine.condor_job("8.0", starter=700, cpu=30)
     flags = ["--scheduler=htcondor", "--collect=jobs,audit", "--audit.interval=1ms"]

@@ -169,7 +169,7 @@ class HTCondorClient:
             try:
                 return self._query([*arguments, "-name", schedd], history.ATTRIBUTES)
             except SourceError as error:
-                if "unknown host" not in str(error).lower() and schedd not in self._unresolvable:
+                if "Unable to locate" not in str(error):
                     raise
         # With a name that DNS lacks, only this machine's own history can be read. Each ad
         # names its schedd, so another's is not mistaken for this one's.
