@@ -36,7 +36,7 @@ def fan_out(
             except SourceError as error:
                 answers[target] = error
             except Exception as error:
-                answers[target] = SourceError("internal", repr(error), type(error).__name__)
+                answers[target] = SourceError.from_fault(error)
 
     threads = [threading.Thread(target=work, daemon=True) for _ in targets[:workers]]
     for thread in threads:

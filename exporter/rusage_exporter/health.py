@@ -44,6 +44,11 @@ class SourceError(Exception):
         reason = _ERRNO_REASONS.get(error.errno or 0, "unreadable")
         return cls(reason, f"{path}: {error.strerror or error}", subject)
 
+    @classmethod
+    def from_fault(cls, error: Exception) -> SourceError:
+        """For an exception that nothing expected, which is a fault of the exporter's own."""
+        return cls("internal", repr(error), type(error).__name__)
+
 
 class SourceState(NamedTuple):
     up: bool | None
@@ -87,7 +92,7 @@ class Source:
             self._finish(started, up=False)
         except Exception as error:
             log.debug("%s failed", self.name, exc_info=True)
-            self.count(SourceError("internal", repr(error), type(error).__name__))
+            self.count(SourceError.from_fault(error))
             self._finish(started, up=False)
         else:
             self._finish(started, up=True)

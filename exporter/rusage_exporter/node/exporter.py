@@ -145,7 +145,7 @@ class NodeExporter:
         except Exception as error:
             # One job's oddity must cost neither the thread nor a scrape.
             log.debug("handling events failed", exc_info=True)
-            self._event_source.count(SourceError("internal", repr(error), type(error).__name__))
+            self._event_source.count(SourceError.from_fault(error))
 
     def _collect(self) -> list[Job] | None:
         """None when the jobs are unknown, which is not the same as having none."""
