@@ -24,15 +24,22 @@ class Settings:
     sysfs: str
     rootfs: str
     linger: float
+    web_config_file: str | None = None
+    hide_users: bool = False
     cgroupfs: str | None = None
     units: tuple[tuple[str, str], ...] = ()
     slurm_node_name: str | None = None
     htcondor_execute_dir: str | None = None
+    slurm_steps: bool = False
+    pbs_home: str | None = None
+    gpu: str = "none"
+    compat: str = "none"
     collect: frozenset[str] = frozenset()
     schedulers: frozenset[str] = frozenset()
     scheduler_timeout: float | None = None
     node_targets: tuple[tuple[str, Address], ...] = ()
     node_port: int = 0
+    node_http_config_file: str | None = None
     poll_interval: float = 0
     poll_timeout: float | None = None
     jobs_limit: int = 0
@@ -42,6 +49,7 @@ class Settings:
     slurm_rest_url: str | None = None
     slurm_rest_token_file: str | None = None
     slurm_rest_user: str | None = None
+    slurm_rest_http_config_file: str | None = None
     state_dir: str | None = None
     state_retention: float = 0
     reports_file: str | None = None

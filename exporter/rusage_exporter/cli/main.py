@@ -47,12 +47,23 @@ def build_parser() -> argparse.ArgumentParser:
         default=f"http://localhost:{CONTROLLER_PORT}",
         help="The controller exporter. Default: %(default)s",
     )
+    _add_http_config(job)
+
+    _add_leak_report_flags(
+        add("leak-report", "Write the evidence of a daemon's leak, from Prometheus's history.")
+    )
 
     add("condor-ad", "Turn the HTCondor job ad on standard input into one report line.")
 
-    bundle = add("bundle", "Write the alert rules, runbooks and dashboard into a directory.")
+    bundle = add("bundle", "Write rules, dashboards, server configuration and systemd units.")
     bundle.add_argument("directory", metavar="DIR")
-    bundle.add_argument("--force", action="store_true", help="Overwrite files that differ.")
+    bundle.add_argument(
+        "--site.file",
+        dest="site_file",
+        metavar="FILE",
+        help="The site's thresholds, selectors and addresses. Default: DIR/site.yml",
+    )
+    bundle.add_argument("--force", action="store_true", help="Overwrite files that you changed.")
 
     demo = add("demo", "Run the whole system on loopback, with no scheduler and no root.")
     demo.add_argument(
@@ -63,6 +74,29 @@ def build_parser() -> argparse.ArgumentParser:
         help="Divide every window of the rules by N, from 1 to 300. Default: %(default)s",
     )
     return parser
+
+
+def _add_http_config(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--http.config.file",
+        dest="http_config_file",
+        metavar="FILE",
+        help="TLS and credentials, in Prometheus's http_config format.",
+    )
+
+
+def _add_leak_report_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--prometheus.url", dest="url", metavar="URL", required=True, help="Has the history.")
+    add("--daemon", metavar="NAME", help="Without it, the daemon that has grown most.")
+    add("--instance", metavar="HOST:PORT", help="Where several hosts run that daemon.")
+    add("--cluster", metavar="NAME", help="The same, for clusters.")
+    add("--since", default="7d", metavar="DURATION", help="How far back. Default: %(default)s")
+    add("--until", metavar="TIME", help="The end, in RFC 3339 or epoch seconds. Default: now")
+    add("--format", choices=("markdown", "html"), help="Default: by --output, or else markdown.")
+    add("--output", metavar="FILE", help="Default: standard output.")
+    add("--mask-users", action="store_true", help="Replace user names with user-1, user-2, ...")
+    _add_http_config(parser)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

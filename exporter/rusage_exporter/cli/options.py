@@ -37,6 +37,21 @@ def _listen_address(port: int) -> Option:
 
 COMMON = (
     Option(
+        "web.config.file",
+        "web_config_file",
+        values.path,
+        "FILE",
+        "TLS and basic authentication, in the format of Prometheus's exporter-toolkit.",
+    ),
+    Option(
+        "hide-users",
+        "hide_users",
+        values.boolean,
+        "",
+        "Leave user names out of all output.",
+        "false",
+    ),
+    Option(
         "log.level",
         "log_level",
         values.one_of("debug", "info", "warn", "warning", "error"),
@@ -108,6 +123,38 @@ NODE = (
         "HTCondor's EXECUTE, for jobs that have no cgroup. A cgroup's name gives it away.",
         "/var/lib/condor/execute",
     ),
+    Option(
+        "slurm.steps",
+        "slurm_steps",
+        values.boolean,
+        "",
+        "Also publish each step of a Slurm job.",
+        "false",
+    ),
+    Option(
+        "pbs.home",
+        "pbs_home",
+        values.path,
+        "DIR",
+        "PBS_MOM_HOME, whose aux files name each job's GPUs.",
+        "/var/spool/pbs",
+    ),
+    Option(
+        "gpu",
+        "gpu",
+        values.one_of("auto", "nvidia", "none"),
+        "KIND",
+        "auto, nvidia or none. auto measures NVIDIA GPUs where their driver is loaded.",
+        "auto",
+    ),
+    Option(
+        "compat",
+        "compat",
+        values.one_of("none", "jobstats", "cgroup_exporter"),
+        "DIALECT",
+        "Also publish another exporter's series: jobstats, cgroup_exporter or none.",
+        "none",
+    ),
 )
 
 CONTROLLER = (
@@ -152,6 +199,13 @@ CONTROLLER = (
         "PORT",
         "The node exporters' port on the nodes that a scheduler lists.",
         str(NODE_PORT),
+    ),
+    Option(
+        "node.http.config.file",
+        "node_http_config_file",
+        values.path,
+        "FILE",
+        "TLS and credentials for polling the nodes, in Prometheus's http_config format.",
     ),
     Option(
         "poll.interval",
@@ -222,6 +276,13 @@ CONTROLLER = (
         values.word,
         "NAME",
         "The user to name to slurmrestd, if it wants one beside the token.",
+    ),
+    Option(
+        "slurm.rest.http.config.file",
+        "slurm_rest_http_config_file",
+        values.path,
+        "FILE",
+        "TLS and further credentials for slurmrestd, in Prometheus's http_config format.",
     ),
     Option(
         "state.dir",
