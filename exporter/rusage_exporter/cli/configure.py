@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
+from rusage_exporter.cli import values
 from rusage_exporter.cli.errors import UsageError
 from rusage_exporter.cli.options import BY_COMMAND, Option
 from rusage_exporter.settings import Settings
@@ -47,6 +48,7 @@ def settings_from(arguments: argparse.Namespace) -> Settings:
             fields[option.field] = parsed[-1]
     settings = Settings(**fields)
     _check(settings)
+    _check_client_files(settings)
     return settings
 
 
@@ -56,7 +58,8 @@ def _parse(option: Option, texts: list[tuple[str, str]]) -> list[object]:
         try:
             parsed.append(option.parse(text))
         except ValueError as error:
-            raise UsageError(f"{where}: {error}; found {text!r}") from error
+            shown = values.without_password(text)
+            raise UsageError(f"{where}: {error}; found {shown!r:.200}") from error
     return parsed
 
 
@@ -73,3 +76,15 @@ def _check(settings: Settings) -> None:
         raise UsageError("collect: audit needs jobs, whose totals it compares")
     if len(settings.schedulers) > 1 and settings.schedulers & {"auto", "none"}:
         raise UsageError("scheduler: auto and none each stand alone")
+
+
+def _check_client_files(settings: Settings) -> None:
+    for path in filter(
+        None, (settings.node_http_config_file, settings.slurm_rest_http_config_file)
+    ):
+        from rusage_exporter.web.client import Credentials
+
+        try:
+            Credentials.load(path)
+        except ValueError as error:
+            raise UsageError(str(error)) from error

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import re
 from typing import Any
 
 import requests
@@ -12,6 +13,7 @@ from rusage_exporter.cli import job_advice, job_text, values
 from rusage_exporter.cli.errors import CommandError, UsageError
 from rusage_exporter.cli.terminal import printable
 from rusage_exporter.controller.summary import ROUTE
+from rusage_exporter.web.client import Credentials
 
 _TIMEOUT = 30
 _MOST_LISTED = 10
@@ -22,8 +24,12 @@ def run(arguments: argparse.Namespace) -> None:
         url = values.url(arguments.url)
     except ValueError as error:
         raise UsageError(f"--controller.url: {error}") from error
+    try:
+        credentials = Credentials.load(arguments.http_config_file)
+    except ValueError as error:
+        raise UsageError(str(error)) from error
     query = {"id": arguments.jobid, "scheduler": arguments.scheduler, "schedd": arguments.schedd}
-    jobs = _ask(url, query)
+    jobs = _ask(url, query, credentials)
     if not jobs:
         raise CommandError(
             f"{url} knows no job {arguments.jobid!r}. It may not have started, or have ended too "
@@ -41,14 +47,21 @@ def run(arguments: argparse.Namespace) -> None:
         print("\n".join(map(printable, job_text.describe(job))))
 
 
-def _ask(url: str, query: dict[str, str | None]) -> list[dict[str, Any]]:
+def _ask(url: str, query: dict[str, str | None], credentials: Credentials) -> list[dict[str, Any]]:
     try:
-        with requests.Session() as session:
-            session.trust_env = False
+        with credentials.session() as session:
             reply = session.get(url + ROUTE, params=query, timeout=_TIMEOUT)
+    except requests.exceptions.SSLError as error:
+        cause = re.search(r"\[\w+: \w+\] ([^(]*)", str(error))
+        raise CommandError(
+            f"{url}: TLS failed: {cause[1].strip() if cause else 'the connection was closed'}. "
+            "--http.config.file names the authority and your certificate"
+        ) from error
     except requests.RequestException as error:
         raise CommandError(f"no answer from {url}; is --controller.url right?") from error
-    if reply.status_code == requests.codes.service_unavailable:
+    if reply.status_code in (requests.codes.unauthorized, requests.codes.forbidden):
+        raise CommandError(f"{url} refused access. Give credentials with --http.config.file")
+    if reply.status_code in (requests.codes.service_unavailable, requests.codes.bad_request):
         raise CommandError(printable(f"{url}: {reply.text.strip()[:300]}"))
     try:
         jobs: list[dict[str, Any]] = reply.json()["jobs"]

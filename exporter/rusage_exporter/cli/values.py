@@ -105,8 +105,18 @@ def daemon(text: str) -> tuple[str, str]:
 
 def url(text: str) -> str:
     if not re.fullmatch(r"https?://[^\s/@?#]+(/[^\s?#]*)?", text):
-        raise ValueError("expected http://HOST:PORT or https://HOST:PORT, without a password")
+        advice = "; a password belongs in an http_config file" if "@" in text else ""
+        raise ValueError(f"expected http://HOST:PORT or https://HOST:PORT{advice}")
     return text.rstrip("/")
+
+
+def without_password(text: str) -> str:
+    """For messages. It hides all up to the last @, since a password may hold any character."""
+    before, _, after = text.rpartition("@")
+    if ":" not in before:
+        return text
+    scheme = re.match(r"\w+://", before)
+    return f"{scheme[0] if scheme else ''}***@{after}"
 
 
 def command_line(text: str) -> tuple[str, ...]:
