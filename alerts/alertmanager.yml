@@ -1,4 +1,7 @@
-# Routing for the bundled alerts. Add your own integrations to the two receivers.
+# Routing for the bundled alerts. Give the two receivers your integrations.
+templates:
+  - rusage.tmpl
+
 route:
   receiver: ticket
   # Not by instance, so that many nodes that fail together make one message.
@@ -7,19 +10,96 @@ route:
   group_interval: 5m
   repeat_interval: 12h
   routes:
+    # Alerts of different names that tell of one fault share a message.
+    - matchers: ['alertname=~"Rusage.*(Cpu|Memory).*AlwaysZero"']
+      group_by: [cluster, scheduler]
+      routes:
+        - matchers: ['severity="critical"']
+          receiver: page
+    - matchers: ['alertname=~"RusageDaemon(Down|Restarting)"']
+      group_by: [cluster, scheduler]
+      routes:
+        - matchers: ['severity="critical"']
+          receiver: page
+    - matchers: ['alertname=~"RusageDaemon.*(Leak|MemoryExhaustion|Growing)"']
+      group_by: [cluster, instance, daemon]
+      routes:
+        - matchers: ['severity="critical"']
+          receiver: page
     - matchers: ['severity="critical"']
       receiver: page
 
 receivers:
   - name: page
+    # pagerduty_configs:
+    #   - routing_key: YOUR-INTEGRATION-KEY
+    #     description: '{{ template "rusage.title" . }}'
+    #     details:
+    #       firing: '{{ template "rusage.text" . }}'
+    #       resolved: ''
+    # slack_configs:
+    #   - api_url: https://chat.example.org/hooks/YOUR-HOOK
+    #     send_resolved: true
+    #     title: '{{ template "rusage.title" . }}'
+    #     text: '{{ template "rusage.text" . }}'
   - name: ticket
+    # email_configs:
+    #   - to: hpc-tickets@example.org
+    #     from: alertmanager@example.org
+    #     smarthost: mail.example.org:587
+    #     send_resolved: true
+    #     headers:
+    #       subject: '{{ template "rusage.title" . }}'
+    #     html: ''
+    #     text: '{{ template "rusage.text" . }}'
 
+# Most effects also stand aside in the rules. One that was firing before its cause then ends, and
+# these keep that from being announced as a recovery.
 inhibit_rules:
+  - source_matchers: ['alertname="RusageNoData"']
+    target_matchers: ['alertname=~"Rusage.+"', 'alertname!="RusageNoData"']
+    equal: [cluster]
+
+  # A dead exporter.
   - source_matchers: ['alertname="RusageControllerExporterDown"']
     target_matchers: ['alertname=~"Rusage(Cpu|Memory)TotalsAlwaysZero"']
     equal: [cluster]
+  - source_matchers: ['alertname=~"Rusage(Controller|Node)ExporterDown"']
+    target_matchers: ['alertname=~"Rusage.*(Stale|AlwaysZero)"', 'instance!=""']
+    equal: [cluster, instance]
+
+  # A dead or hung scheduler.
+  - source_matchers:
+      - alertname=~"RusageDaemon(Down|Restarting)"
+      - daemon!~"(slurmdbd|condor_negotiator|condor_startd)(:.+)?"
+    target_matchers: ['alertname="RusageControllerSourceStale"', 'source!~"procfs|state"']
+    equal: [cluster]
+  - source_matchers: ['alertname=~"RusageDaemon(Down|Restarting)"', 'daemon="slurmdbd"']
+    target_matchers:
+      - alertname="RusageControllerSourceStale"
+      - source=~"sacct|slurmrestd_accounting"
+    equal: [cluster]
+  - source_matchers:
+      - alertname="RusageControllerSourceStale"
+      - source=~"squeue|condor_q|slurmrestd_jobs"
+    target_matchers:
+      - alertname="RusageControllerSourceStale"
+      - source!~"squeue|condor_q|slurmrestd_jobs|procfs|state"
+    equal: [cluster]
+
+  # Many nodes at once.
   - source_matchers: ['alertname="RusageClusterNodesStale"']
-    target_matchers: ['alertname=~"RusageNode(ExporterDown|SourceStale|ReportsStale)"']
+    target_matchers:
+      - alertname=~"RusageNode(ExporterDown|SourceStale|ReportsStale)|Rusage(Node|Cluster)(Cpu|Memory)AlwaysZero"
+    equal: [cluster]
+  - source_matchers: ['alertname=~"RusageClusterNodesStale|RusageNodeReportsStale"']
+    target_matchers: ['alertname=~"Rusage(Cpu|Memory)TotalsAlwaysZero|RusageCoverageFalling"']
+    equal: [cluster]
+  - source_matchers: ['alertname=~"RusageClusterNodesStale|RusageNodeReportsStale"']
+    target_matchers: ['alertname="RusageControllerSourceStale"', 'source="nodes"']
+    equal: [cluster]
+  - source_matchers: ['alertname=~"Rusage(Cpu|Memory)TotalsAlwaysZero"']
+    target_matchers: ['alertname="RusageCoverageFalling"']
     equal: [cluster]
   - source_matchers: ['alertname="RusageClusterCpuAlwaysZero"']
     target_matchers: ['alertname="RusageNodeCpuAlwaysZero"']
@@ -27,3 +107,14 @@ inhibit_rules:
   - source_matchers: ['alertname="RusageClusterMemoryAlwaysZero"']
     target_matchers: ['alertname="RusageNodeMemoryAlwaysZero"']
     equal: [cluster, scheduler]
+  - source_matchers: ['alertname="RusageNodeSourceStale"']
+    target_matchers: ['alertname=~"RusageNode(Cpu|Memory)AlwaysZero"']
+    equal: [cluster, instance]
+
+  # One leak.
+  - source_matchers: ['alertname="RusageDaemonMemoryExhaustion"']
+    target_matchers: ['alertname="RusageDaemonMemoryLeak"']
+    equal: [cluster, instance, daemon]
+  - source_matchers: ['alertname=~"RusageDaemonMemory(Leak|Exhaustion)"']
+    target_matchers: ['alertname=~"RusageDaemon(SlowMemoryLeak|DescriptorsGrowing|ThreadsGrowing)"']
+    equal: [cluster, instance, daemon]

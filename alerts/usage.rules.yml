@@ -1,4 +1,5 @@
-# Usage that reads zero, or is not measured at all.
+# Usage that reads zero, or is not measured at all. freshness.rules.yml explains `unless ALERTS`,
+# and records which nodes are off.
 groups:
   - name: rusage-usage
     rules:
@@ -34,59 +35,87 @@ groups:
           or (rusage_node_jobs > 0) * 0
 
       - alert: RusageNodeCpuAlwaysZero
-        expr: instance:rusage_node_cpu_blind:bool == 1
-        for: 15m
+        expr: |
+          rusage_node_jobs and instance:rusage_node_cpu_blind:bool == 1
+          unless on (cluster, node) node:rusage_scheduler_node:off
+          unless on (cluster, instance) ALERTS{alertname="RusageNodeSourceStale", alertstate="firing"}
+          unless on (cluster) ALERTS{alertname="RusageClusterNodesStale", alertstate="firing"}
+          unless on (cluster, scheduler)
+            ALERTS{alertname="RusageClusterCpuAlwaysZero", alertstate="firing"}
+        for: 15m  # setting: node_zero_for
         labels:
           severity: warning
         annotations:
           summary: No job on {{ $labels.instance }} shows any CPU time
           description: >-
-            CPU time has been zero or unmeasured for all running {{ $labels.scheduler }} jobs on
-            {{ $labels.instance }}, so their totals and efficiencies are wrong or absent.
+            CPU time has been zero or unmeasured for every running {{ $labels.scheduler }} job on
+            {{ $labels.instance }}, {{ $value }} in all, so their totals are wrong or absent.
           runbook_url: runbooks/always-zero.md
+          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
 
       - alert: RusageNodeMemoryAlwaysZero
-        expr: instance:rusage_node_memory_blind:bool == 1
-        for: 15m
+        expr: |
+          rusage_node_jobs and instance:rusage_node_memory_blind:bool == 1
+          unless on (cluster, node) node:rusage_scheduler_node:off
+          unless on (cluster, instance) ALERTS{alertname="RusageNodeSourceStale", alertstate="firing"}
+          unless on (cluster) ALERTS{alertname="RusageClusterNodesStale", alertstate="firing"}
+          unless on (cluster, scheduler)
+            ALERTS{alertname="RusageClusterMemoryAlwaysZero", alertstate="firing"}
+        for: 15m  # setting: node_zero_for
         labels:
           severity: warning
         annotations:
           summary: No job on {{ $labels.instance }} shows any memory
           description: >-
-            Memory has been zero or unmeasured for all running {{ $labels.scheduler }} jobs on
-            {{ $labels.instance }}, so their totals and efficiencies are wrong or absent.
+            Memory has been zero or unmeasured for every running {{ $labels.scheduler }} job on
+            {{ $labels.instance }}, {{ $value }} in all, so their totals are wrong or absent.
           runbook_url: runbooks/always-zero.md
+          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
 
-      # A tenth of the busy nodes, and more than one, is a fault of the configuration.
+      # A share of the busy nodes, and more than one, is a fault of the configuration.
       - alert: RusageClusterCpuAlwaysZero
         expr: |
-          sum by (cluster, scheduler) (instance:rusage_node_cpu_blind:bool) > 1
-          and avg by (cluster, scheduler) (instance:rusage_node_cpu_blind:bool) >= 0.1
-        for: 15m
+          sum by (cluster, scheduler) (
+            instance:rusage_node_cpu_blind:bool unless on (cluster, node) node:rusage_scheduler_node:off
+          ) > 1
+          and avg by (cluster, scheduler) (
+            instance:rusage_node_cpu_blind:bool unless on (cluster, node) node:rusage_scheduler_node:off
+          ) >= 0.1  # setting: node_share
+          unless on (cluster) ALERTS{alertname="RusageClusterNodesStale", alertstate="firing"}
+        for: 10m  # setting: nodes_zero_for
         labels:
           severity: critical
         annotations:
           summary: Jobs on {{ $value }} {{ $labels.scheduler }} nodes show no CPU time
           description: >-
-            CPU time has been zero or unmeasured for all running jobs on {{ $value }} nodes,
-            a tenth or more of those that are busy.
+            CPU time has been zero or unmeasured for all running jobs on {{ $value }} busy nodes,
+            so their totals are wrong or absent.
           runbook_url: runbooks/always-zero.md
+          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
 
       - alert: RusageClusterMemoryAlwaysZero
         expr: |
-          sum by (cluster, scheduler) (instance:rusage_node_memory_blind:bool) > 1
-          and avg by (cluster, scheduler) (instance:rusage_node_memory_blind:bool) >= 0.1
-        for: 15m
+          sum by (cluster, scheduler) (
+            instance:rusage_node_memory_blind:bool unless on (cluster, node) node:rusage_scheduler_node:off
+          ) > 1
+          and avg by (cluster, scheduler) (
+            instance:rusage_node_memory_blind:bool unless on (cluster, node) node:rusage_scheduler_node:off
+          ) >= 0.1  # setting: node_share
+          unless on (cluster) ALERTS{alertname="RusageClusterNodesStale", alertstate="firing"}
+        for: 10m  # setting: nodes_zero_for
         labels:
           severity: critical
         annotations:
           summary: Jobs on {{ $value }} {{ $labels.scheduler }} nodes show no memory
           description: >-
-            Memory has been zero or unmeasured for all running jobs on {{ $value }} nodes,
-            a tenth or more of those that are busy.
+            Memory has been zero or unmeasured for all running jobs on {{ $value }} busy nodes,
+            so their totals are wrong or absent.
           runbook_url: runbooks/always-zero.md
+          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
 
       # Where --jobs.limit has left a scheduler no series of its own, its totals by user vouch.
+      # A site that loads optional/totals.rules.yml does not need the controller's. A poll that no
+      # node answers is a stale source.
       - alert: RusageCpuTotalsAlwaysZero
         expr: |
           count by (cluster, scheduler) (job:rusage_running_cpu_seconds:sum > 0)
@@ -95,7 +124,13 @@ groups:
             rusage_user_cpu_seconds_total > 0
             and on (cluster, scheduler) rusage_cluster_jobs_omitted > 0
           )
-        for: 15m
+          unless on (cluster) cluster:rusage_totalled_nodes:count
+          unless on (cluster) rusage_source_up{source="nodes"} == 0
+          unless on (cluster) ALERTS{
+            alertname=~"RusageControllerExporterDown|RusageClusterNodesStale|RusageNodeReportsStale",
+            alertstate="firing"
+          }
+        for: 15m  # setting: totals_zero_for
         labels:
           severity: critical
         annotations:
@@ -104,6 +139,7 @@ groups:
             Nodes measure CPU time for {{ $value }} running jobs, but the controller exporter's
             totals are all zero or absent.
           runbook_url: runbooks/totals-always-zero.md
+          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
 
       - alert: RusageMemoryTotalsAlwaysZero
         expr: |
@@ -113,7 +149,13 @@ groups:
             rusage_user_memory_used_bytes > 0
             and on (cluster, scheduler) rusage_cluster_jobs_omitted > 0
           )
-        for: 15m
+          unless on (cluster) cluster:rusage_totalled_nodes:count
+          unless on (cluster) rusage_source_up{source="nodes"} == 0
+          unless on (cluster) ALERTS{
+            alertname=~"RusageControllerExporterDown|RusageClusterNodesStale|RusageNodeReportsStale",
+            alertstate="firing"
+          }
+        for: 15m  # setting: totals_zero_for
         labels:
           severity: critical
         annotations:
@@ -122,3 +164,4 @@ groups:
             Nodes measure memory for {{ $value }} running jobs, but the controller exporter's
             totals are all zero or absent.
           runbook_url: runbooks/totals-always-zero.md
+          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}

@@ -69,12 +69,14 @@ tests:
               description: The nodes measure cpu for 2000 jobs whose entry in the accounting
                 of slurm is zero or missing.
               runbook_url: runbooks/accounting.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
           - exp_labels: {scheduler: slurm, resource: memory, severity: critical}
             exp_annotations:
               summary: slurm books no memory for jobs that use it
               description: The nodes measure memory for 2 jobs whose entry in the accounting
                 of slurm is zero or missing.
               runbook_url: runbooks/accounting.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
       - {alertname: RusageAccountingStale, eval_time: 16m, exp_alerts: []}
 
   - name: a steady share of the jobs
@@ -94,6 +96,7 @@ tests:
               description: The nodes measure cpu for 10 jobs whose entry in the accounting
                 of slurm is zero or missing.
               runbook_url: runbooks/accounting.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
 
   - name: a passing share is quiet
     interval: 1m
@@ -122,6 +125,7 @@ tests:
               description: For 30 running jobs, the nodes measure more cpu while the accounting
                 of slurm stands still.
               runbook_url: runbooks/accounting.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
       - {alertname: RusageAccountingAlwaysZero, eval_time: 16m, exp_alerts: []}
 
   - name: a lone zero pages, and a lone missing entry does not
@@ -145,6 +149,7 @@ tests:
               description: The nodes measure cpu for 1 jobs whose entry in the accounting
                 of slurm is zero or missing.
               runbook_url: runbooks/accounting.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
 
   - name: figures that are far off
     interval: 1m
@@ -168,6 +173,7 @@ tests:
               description: For 3 jobs, the accounting of slurm is outside the tolerance
                 around the cpu that the nodes measure.
               runbook_url: runbooks/accounting.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
 
   - name: an unknown name
     interval: 1m
@@ -184,6 +190,7 @@ tests:
               description: 7 reports carry the name "mem_rss", so that usage is not audited.
                 The scheduler's controller may be dropping it too.
               runbook_url: runbooks/unknown-resource.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=xce
 
   - name: leftover jobs
     interval: 1m
@@ -200,3 +207,18 @@ tests:
               description: 2 jobs still have processes on a node, and slurm does not list
                 them as running. It may give their CPUs and memory to others.
               runbook_url: runbooks/leftover-jobs.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
+
+  - name: two exporters do not count a job twice
+    interval: 1m
+    input_series:
+      - series: rusage_audit_jobs{instance="ctl", scheduler="slurm", resource="cpu", verdict="agrees"}
+        values: 10x40
+      - series: rusage_audit_jobs{instance="ctl", scheduler="slurm", resource="cpu", verdict="zero"}
+        values: 2x40
+      - series: rusage_audit_jobs{instance="backup", scheduler="slurm", resource="cpu", verdict="agrees"}
+        values: 10x40
+      - series: rusage_audit_jobs{instance="backup", scheduler="slurm", resource="cpu", verdict="zero"}
+        values: 2x40
+    alert_rule_test:
+      - {alertname: RusageAccountingAlwaysZero, eval_time: 30m, exp_alerts: []}

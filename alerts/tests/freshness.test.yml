@@ -1,6 +1,8 @@
 rule_files:
+  - ../availability.rules.yml
   - ../freshness.rules.yml
 evaluation_interval: 1m
+group_eval_order: [rusage-availability, rusage-freshness]
 
 tests:
   - name: healthy exporters, a brief failure and a stranger are quiet
@@ -46,6 +48,7 @@ tests:
               description: Prometheus cannot scrape ctl. There are no job totals, and a
                 leak in the scheduler's daemons would go unseen.
               runbook_url: runbooks/exporter-down.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=
       - {alertname: RusageNodeExporterDown, eval_time: 25m, exp_alerts: []}
 
   - name: an exporter is known by what it said, whatever its scrape job
@@ -65,6 +68,7 @@ tests:
               description: Prometheus cannot scrape ctl. There are no job totals, and a
                 leak in the scheduler's daemons would go unseen.
               runbook_url: runbooks/exporter-down.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=
 
   - name: nodes that the controller cannot reach
     interval: 1m
@@ -81,9 +85,10 @@ tests:
           - exp_labels: {job: rusage-controller, instance: ctl, severity: critical}
             exp_annotations:
               summary: The controller exporter gets no report from 10 nodes
-              description: 10 nodes, a tenth or more of those that ctl polls, do not answer
-                it. Their jobs' totals fall short or are absent.
+              description: 10 nodes in service do not answer ctl, which polls 100.
+                Their jobs' totals fall short or are absent.
               runbook_url: runbooks/totals-always-zero.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=
 
   - name: one node exporter is down
     interval: 1m
@@ -101,6 +106,7 @@ tests:
               summary: The node exporter on n1 is down
               description: Prometheus cannot scrape n1, so its jobs are not measured.
               runbook_url: runbooks/exporter-down.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=
       - {alertname: RusageControllerExporterDown, eval_time: 25m, exp_alerts: []}
       - {alertname: RusageClusterNodesStale, eval_time: 25m, exp_alerts: []}
 
@@ -119,9 +125,9 @@ tests:
           - exp_labels: {job: rusage-controller, instance: ctl, source: squeue, severity: critical}
             exp_annotations:
               summary: The controller exporter has no fresh data from squeue
-              description: ctl keeps failing to read squeue. The reason is in its log and
-                in rusage_source_errors_total.
+              description: ctl keeps failing to read squeue. No other source is stale.
               runbook_url: runbooks/source-stale.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=
       - {alertname: RusageNodeSourceStale, eval_time: 25m, exp_alerts: []}
 
   - name: a source that is stuck while it says that it is up
@@ -140,9 +146,10 @@ tests:
           - exp_labels: {job: rusage-controller, instance: ctl, source: procfs, severity: critical}
             exp_annotations:
               summary: The controller exporter has no fresh data from procfs
-              description: ctl keeps failing to read procfs. The reason is in its log and
-                in rusage_source_errors_total.
+              description: ctl keeps failing to read procfs, which last worked 21m 0s ago.
+                No other source is stale.
               runbook_url: runbooks/source-stale.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=
       - {alertname: RusageNodeSourceStale, eval_time: 25m, exp_alerts: []}
 
   - name: a node's source is a ticket
@@ -164,6 +171,7 @@ tests:
               description: n1 keeps failing to read cgroup. The reason is in its log and
                 in rusage_source_errors_total.
               runbook_url: runbooks/source-stale.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=
       - {alertname: RusageControllerSourceStale, eval_time: 25m, exp_alerts: []}
       - {alertname: RusageClusterNodesStale, eval_time: 25m, exp_alerts: []}
 
@@ -185,6 +193,324 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: 2 nodes give no fresh data
-              description: 2 node exporters, a tenth or more of all, are down or cannot
-                read their cgroups or /proc.
+              description: Of 3 nodes in service, 2 have an exporter that is down or cannot
+                read its cgroups or /proc. Their jobs are not measured.
               runbook_url: runbooks/exporter-down.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=
+
+  - name: nothing is scraped
+    interval: 1m
+    input_series:
+      - series: up{job="web", instance="w"}
+        values: 1x10
+    alert_rule_test:
+      - {alertname: RusageNoData, eval_time: 2m, exp_alerts: []}
+      - alertname: RusageNoData
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No rusage exporter gives any data
+              description: >-
+                Prometheus has no exporter among its targets, or reaches none of them.
+                No job is measured, and no other alert can fire.
+              runbook_url: runbooks/no-data.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=
+
+  - name: one cluster's targets go
+    interval: 1m
+    input_series:
+      - series: up{job="rusage-node", instance="n1", node="n1", cluster="a"}
+        values: 1x5 stale
+      - series: up{job="rusage-node", instance="n1", node="n1", cluster="b"}
+        values: 1x30
+    alert_rule_test:
+      - {alertname: RusageNoData, eval_time: 5m, exp_alerts: []}
+      - alertname: RusageNoData
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {cluster: a, severity: critical}
+            exp_annotations:
+              summary: No rusage exporter of a gives any data
+              description: >-
+                Prometheus has no exporter among its targets, or reaches none of them.
+                No job is measured, and no other alert can fire.
+              runbook_url: runbooks/no-data.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=a
+
+  - name: the only cluster's targets go
+    interval: 1m
+    input_series:
+      - series: up{job="rusage-node", instance="n1", node="n1", cluster="a"}
+        values: 1x5 stale
+    alert_rule_test:
+      - alertname: RusageNoData
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {cluster: a, severity: critical}
+            exp_annotations:
+              summary: No rusage exporter of a gives any data
+              description: >-
+                Prometheus has no exporter among its targets, or reaches none of them.
+                No job is measured, and no other alert can fire.
+              runbook_url: runbooks/no-data.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=a
+
+  - name: no target answers
+    interval: 1m
+    input_series:
+      - series: up{job="rusage-controller", instance="ctl"}
+        values: 1 0x30
+      - series: up{job="rusage-node", instance="n1", node="n1"}
+        values: 0x30
+      - series: up{job="rusage-node", instance="n2", node="n2"}
+        values: 0x30
+    alert_rule_test:
+      - alertname: RusageNoData
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No rusage exporter gives any data
+              description: >-
+                Prometheus has no exporter among its targets, or reaches none of them.
+                No job is measured, and no other alert can fire.
+              runbook_url: runbooks/no-data.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=
+      - {alertname: RusageControllerExporterDown, eval_time: 6m, exp_alerts: []}
+      - {alertname: RusageClusterNodesStale, eval_time: 7m, exp_alerts: []}
+      - {alertname: RusageNodeExporterDown, eval_time: 10m, exp_alerts: []}
+
+  - name: nodes that are off stay quiet, also when the scheduler stops saying so
+    interval: 1m
+    input_series:
+      - series: up{job="rusage-controller", instance="ctl"}
+        values: 1x200
+      - series: up{job="rusage-node", instance="n1", node="n1"}
+        values: 0x200
+      - series: up{job="rusage-node", instance="n2", node="n2"}
+        values: 0x200
+      - series: up{job="rusage-node", instance="n3", node="n3"}
+        values: 1x200
+      - series: up{job="rusage-node", instance="n4", node="n4"}
+        values: 1x200
+      - series: rusage_source_up{job="rusage-node", instance="n3", node="n3", source="cgroup"}
+        values: 0x200
+      - series: rusage_scheduler_node_up{job="rusage-controller", instance="ctl", scheduler="slurm", node="n1"}
+        values: 0x20 stale
+      - series: rusage_scheduler_node_up{job="rusage-controller", instance="ctl", scheduler="slurm", node="n2"}
+        values: 0x20 stale
+      - series: rusage_scheduler_node_up{job="rusage-controller", instance="ctl", scheduler="slurm", node="n3"}
+        values: 0x20 stale
+      - series: rusage_scheduler_node_up{job="rusage-controller", instance="ctl", scheduler="slurm", node="n4"}
+        values: 1x20 stale
+      - series: rusage_cluster_nodes{job="rusage-controller", instance="ctl", state="silent"}
+        values: 2x200
+      - series: rusage_cluster_nodes{job="rusage-controller", instance="ctl", state="fresh"}
+        values: 2x200
+    alert_rule_test:
+      - {alertname: RusageNodeExporterDown, eval_time: 20m, exp_alerts: []}
+      - {alertname: RusageNodeSourceStale, eval_time: 20m, exp_alerts: []}
+      - {alertname: RusageClusterNodesStale, eval_time: 20m, exp_alerts: []}
+      - {alertname: RusageNodeReportsStale, eval_time: 20m, exp_alerts: []}
+      - {alertname: RusageNodeExporterDown, eval_time: 3h, exp_alerts: []}
+      - {alertname: RusageNodeSourceStale, eval_time: 3h, exp_alerts: []}
+      - {alertname: RusageClusterNodesStale, eval_time: 3h, exp_alerts: []}
+      - {alertname: RusageNodeReportsStale, eval_time: 3h, exp_alerts: []}
+
+  - name: a node that is back in service gets its ten minutes
+    interval: 1m
+    input_series:
+      - series: up{job="rusage-node", instance="n1", node="n1"}
+        values: 0x40
+      - series: up{job="rusage-node", instance="n2", node="n2"}
+        values: 1x40
+      - series: rusage_scheduler_node_up{job="rusage-controller", instance="ctl", scheduler="slurm", node="n1"}
+        values: 0x19 1x20
+      - series: rusage_scheduler_node_up{job="rusage-controller", instance="ctl", scheduler="slurm", node="n2"}
+        values: 1x40
+    alert_rule_test:
+      - {alertname: RusageNodeExporterDown, eval_time: 29m, exp_alerts: []}
+      - alertname: RusageNodeExporterDown
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {job: rusage-node, instance: n1, node: n1, severity: warning}
+            exp_annotations:
+              summary: The node exporter on n1 is down
+              description: >-
+                Prometheus cannot scrape n1, so its jobs are not measured.
+              runbook_url: runbooks/exporter-down.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=
+
+  - name: nodes that are off and not polled excuse no others
+    interval: 1m
+    input_series:
+      - series: rusage_scheduler_node_up{job="rusage-controller", instance="ctl", scheduler="slurm", node="n1"}
+        values: 0x20
+      - series: rusage_scheduler_node_up{job="rusage-controller", instance="ctl", scheduler="slurm", node="n2"}
+        values: 0x20
+      - series: rusage_scheduler_node_up{job="rusage-controller", instance="ctl", scheduler="slurm", node="n3"}
+        values: 1x20
+      - series: rusage_scheduler_node_up{job="rusage-controller", instance="ctl", scheduler="slurm", node="n4"}
+        values: 1x20
+      - series: rusage_scheduler_node_up{job="rusage-controller", instance="ctl", scheduler="slurm", node="n5"}
+        values: 1x20
+      - series: rusage_cluster_nodes{job="rusage-controller", instance="ctl", state="silent"}
+        values: 2x20
+      - series: rusage_cluster_nodes{job="rusage-controller", instance="ctl", state="fresh"}
+        values: 1x20
+    alert_rule_test:
+      - alertname: RusageNodeReportsStale
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: rusage-controller, instance: ctl, severity: critical}
+            exp_annotations:
+              summary: The controller exporter gets no report from 2 nodes
+              description: >-
+                2 nodes in service do not answer ctl, which polls 3. Their jobs' totals
+                fall short or are absent.
+              runbook_url: runbooks/totals-always-zero.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=
+
+  - name: a cluster that is wholly off has no node to answer the poll
+    interval: 1m
+    input_series:
+      - series: rusage_scheduler_node_up{job="rusage-controller", instance="ctl", scheduler="slurm", node="n1"}
+        values: 0x30
+      - series: rusage_source_up{job="rusage-controller", instance="ctl", source="nodes"}
+        values: 0x30
+    alert_rule_test:
+      - {alertname: RusageControllerSourceStale, eval_time: 30m, exp_alerts: []}
+
+  - name: a backup's sources stand still
+    interval: 1m
+    input_series:
+      - series: up{job="rusage-controller", instance="ctl"}
+        values: 1x40
+      - series: rusage_controller_active{job="rusage-controller", instance="ctl", scheduler="slurm"}
+        values: 0x40
+      - series: rusage_source_up{job="rusage-controller", instance="ctl", source="squeue"}
+        values: 1x40
+      - series: rusage_source_last_success_timestamp_seconds{job="rusage-controller", instance="ctl", source="squeue"}
+        values: 5x40
+      - series: rusage_source_up{job="rusage-controller", instance="ctl", source="nodes"}
+        values: 0x40
+      - series: rusage_cluster_nodes{job="rusage-controller", instance="ctl", state="silent"}
+        values: 9x40
+    alert_rule_test:
+      - {alertname: RusageControllerSourceStale, eval_time: 40m, exp_alerts: []}
+      - {alertname: RusageNodeReportsStale, eval_time: 40m, exp_alerts: []}
+
+  - name: the listing of jobs speaks for a hung scheduler, and what stays broken follows
+    interval: 1m
+    input_series:
+      - series: rusage_source_up{job="rusage-controller", instance="ctl", source="sinfo"}
+        values: 0x29 1x30
+      - series: rusage_source_up{job="rusage-controller", instance="ctl", source="squeue"}
+        values: 1 0x28 1x30
+      - series: rusage_source_up{job="rusage-controller", instance="ctl", source="sacct"}
+        values: 1x4 0x55
+    alert_rule_test:
+      - {alertname: RusageControllerSourceStale, eval_time: 10m, exp_alerts: []}
+      - alertname: RusageControllerSourceStale
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: rusage-controller, instance: ctl, source: squeue, severity: critical}
+            exp_annotations:
+              summary: The controller exporter has no fresh data from squeue
+              description: >-
+                ctl keeps failing to read squeue. Also stale: sacct, sinfo.
+              runbook_url: runbooks/source-stale.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=
+      - {alertname: RusageControllerSourceStale, eval_time: 36m, exp_alerts: []}
+      - alertname: RusageControllerSourceStale
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {job: rusage-controller, instance: ctl, source: sacct, severity: critical}
+            exp_annotations:
+              summary: The controller exporter has no fresh data from sacct
+              description: >-
+                ctl keeps failing to read sacct. No other source is stale.
+              runbook_url: runbooks/source-stale.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=
+
+  - name: a dead slurmdbd explains sacct, and not squeue
+    interval: 1m
+    input_series:
+      - series: rusage_daemon_up{instance="db", scheduler="slurm", daemon="slurmdbd"}
+        values: 0x40
+      - series: rusage_source_up{job="rusage-controller", instance="ctl", source="sacct"}
+        values: 0x40
+      - series: rusage_source_up{job="rusage-controller", instance="ctl", source="squeue"}
+        values: 1x19 0x20
+    alert_rule_test:
+      - {alertname: RusageControllerSourceStale, eval_time: 20m, exp_alerts: []}
+      - alertname: RusageControllerSourceStale
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {job: rusage-controller, instance: ctl, source: squeue, severity: critical}
+            exp_annotations:
+              summary: The controller exporter has no fresh data from squeue
+              description: >-
+                ctl keeps failing to read squeue. Also stale: sacct.
+              runbook_url: runbooks/source-stale.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=
+
+  - name: coverage falls
+    interval: 1m
+    input_series:
+      - series: rusage_cluster_job_coverage_ratio{job="rusage-controller", instance="ctl", scheduler="slurm", jobid="1"}
+        values: 1x60
+      - series: rusage_cluster_job_coverage_ratio{job="rusage-controller", instance="ctl", scheduler="slurm", jobid="2"}
+        values: 1x29 0.5x30
+    alert_rule_test:
+      - {alertname: RusageCoverageFalling, eval_time: 49m, exp_alerts: []}
+      - alertname: RusageCoverageFalling
+        eval_time: 51m
+        exp_alerts:
+          - exp_labels: {scheduler: slurm, severity: warning}
+            exp_annotations:
+              summary: The totals of slurm jobs cover 75% of their nodes
+              description: >-
+                On average, 75% of a running job's nodes report it to the controller
+                exporter. The totals fall short, and those jobs have no CPU efficiency.
+              runbook_url: runbooks/coverage.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
+
+  - name: a dead node exporter explains the loss
+    interval: 1m
+    input_series:
+      - series: rusage_cluster_job_coverage_ratio{job="rusage-controller", instance="ctl", scheduler="slurm", jobid="1"}
+        values: 1x40
+      - series: rusage_cluster_job_coverage_ratio{job="rusage-controller", instance="ctl", scheduler="slurm", jobid="2"}
+        values: 0x40
+      - series: up{job="rusage-node", instance="n1", node="n1"}
+        values: 0x40
+      - series: rusage_node_jobs{instance="n2", scheduler="slurm"}
+        values: 1x40
+    alert_rule_test:
+      - {alertname: RusageCoverageFalling, eval_time: 40m, exp_alerts: []}
+
+  - name: a dead node exporter does not hide a wider loss
+    interval: 1m
+    input_series:
+      - series: rusage_cluster_job_coverage_ratio{job="rusage-controller", instance="ctl", scheduler="slurm", jobid="1"}
+        values: 0.1x40
+      - series: up{job="rusage-node", instance="n1", node="n1"}
+        values: 0x40
+      - series: rusage_node_jobs{instance="n2", scheduler="slurm"}
+        values: 1x40
+      - series: rusage_node_jobs{instance="n3", scheduler="slurm"}
+        values: 1x40
+    alert_rule_test:
+      - alertname: RusageCoverageFalling
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {scheduler: slurm, severity: warning}
+            exp_annotations:
+              summary: The totals of slurm jobs cover 10% of their nodes
+              description: >-
+                On average, 10% of a running job's nodes report it to the controller
+                exporter. The totals fall short, and those jobs have no CPU efficiency.
+              runbook_url: runbooks/coverage.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm

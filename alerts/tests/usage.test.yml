@@ -1,6 +1,8 @@
 rule_files:
+  - ../freshness.rules.yml
   - ../usage.rules.yml
 evaluation_interval: 1m
+group_eval_order: [rusage-freshness, rusage-usage]
 
 tests:
   - name: busy jobs, idle jobs and idle nodes are quiet
@@ -98,9 +100,10 @@ tests:
           - exp_labels: {instance: n1, scheduler: slurm, cluster: a, severity: warning}
             exp_annotations:
               summary: No job on n1 shows any CPU time
-              description: CPU time has been zero or unmeasured for all running slurm jobs
-                on n1, so their totals and efficiencies are wrong or absent.
+              description: CPU time has been zero or unmeasured for every running slurm job
+                on n1, 1 in all, so their totals are wrong or absent.
               runbook_url: runbooks/always-zero.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=a&var-scheduler=slurm
       - {alertname: RusageNodeMemoryAlwaysZero, eval_time: 25m, exp_alerts: []}
       - {alertname: RusageClusterCpuAlwaysZero, eval_time: 25m, exp_alerts: []}
 
@@ -124,9 +127,10 @@ tests:
           - exp_labels: {instance: n1, scheduler: slurm, severity: warning}
             exp_annotations:
               summary: No job on n1 shows any CPU time
-              description: CPU time has been zero or unmeasured for all running slurm jobs
-                on n1, so their totals and efficiencies are wrong or absent.
+              description: CPU time has been zero or unmeasured for every running slurm job
+                on n1, 2 in all, so their totals are wrong or absent.
               runbook_url: runbooks/always-zero.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
 
   - name: zero memory on one node is a ticket
     interval: 1m
@@ -144,9 +148,10 @@ tests:
           - exp_labels: {instance: n1, scheduler: slurm, severity: warning}
             exp_annotations:
               summary: No job on n1 shows any memory
-              description: Memory has been zero or unmeasured for all running slurm jobs
-                on n1, so their totals and efficiencies are wrong or absent.
+              description: Memory has been zero or unmeasured for every running slurm job
+                on n1, 1 in all, so their totals are wrong or absent.
               runbook_url: runbooks/always-zero.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
       - {alertname: RusageNodeCpuAlwaysZero, eval_time: 25m, exp_alerts: []}
       - {alertname: RusageClusterMemoryAlwaysZero, eval_time: 25m, exp_alerts: []}
 
@@ -166,18 +171,20 @@ tests:
           - exp_labels: {instance: n1, scheduler: slurm, severity: warning}
             exp_annotations:
               summary: No job on n1 shows any CPU time
-              description: CPU time has been zero or unmeasured for all running slurm jobs
-                on n1, so their totals and efficiencies are wrong or absent.
+              description: CPU time has been zero or unmeasured for every running slurm job
+                on n1, 1 in all, so their totals are wrong or absent.
               runbook_url: runbooks/always-zero.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
       - alertname: RusageNodeMemoryAlwaysZero
         eval_time: 16m
         exp_alerts:
           - exp_labels: {instance: n1, scheduler: slurm, severity: warning}
             exp_annotations:
               summary: No job on n1 shows any memory
-              description: Memory has been zero or unmeasured for all running slurm jobs
-                on n1, so their totals and efficiencies are wrong or absent.
+              description: Memory has been zero or unmeasured for every running slurm job
+                on n1, 1 in all, so their totals are wrong or absent.
               runbook_url: runbooks/always-zero.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
 
   - name: a share of the nodes is a page
     interval: 1m
@@ -204,8 +211,9 @@ tests:
             exp_annotations:
               summary: Jobs on 2 slurm nodes show no CPU time
               description: CPU time has been zero or unmeasured for all running jobs on
-                2 nodes, a tenth or more of those that are busy.
+                2 busy nodes, so their totals are wrong or absent.
               runbook_url: runbooks/always-zero.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
       - alertname: RusageClusterMemoryAlwaysZero
         eval_time: 16m
         exp_alerts:
@@ -213,8 +221,9 @@ tests:
             exp_annotations:
               summary: Jobs on 2 slurm nodes show no memory
               description: Memory has been zero or unmeasured for all running jobs on 2
-                nodes, a tenth or more of those that are busy.
+                busy nodes, so their totals are wrong or absent.
               runbook_url: runbooks/always-zero.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
 
   - name: totals of zero
     interval: 1m
@@ -239,6 +248,7 @@ tests:
               description: Nodes measure CPU time for 1 running jobs, but the controller
                 exporter's totals are all zero or absent.
               runbook_url: runbooks/totals-always-zero.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
       - alertname: RusageMemoryTotalsAlwaysZero
         eval_time: 20m
         exp_alerts:
@@ -248,6 +258,7 @@ tests:
               description: Nodes measure memory for 1 running jobs, but the controller exporter's
                 totals are all zero or absent.
               runbook_url: runbooks/totals-always-zero.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
 
   - name: absent totals, which another cluster's do not excuse
     interval: 1m
@@ -272,6 +283,7 @@ tests:
               description: Nodes measure CPU time for 1 running jobs, but the controller
                 exporter's totals are all zero or absent.
               runbook_url: runbooks/totals-always-zero.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=a&var-scheduler=slurm
       - alertname: RusageMemoryTotalsAlwaysZero
         eval_time: 20m
         exp_alerts:
@@ -281,6 +293,7 @@ tests:
               description: Nodes measure memory for 1 running jobs, but the controller exporter's
                 totals are all zero or absent.
               runbook_url: runbooks/totals-always-zero.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=a&var-scheduler=slurm
 
   - name: jobs beyond the limit are quiet
     interval: 1m
@@ -300,3 +313,20 @@ tests:
     alert_rule_test:
       - {alertname: RusageCpuTotalsAlwaysZero, eval_time: 25m, exp_alerts: []}
       - {alertname: RusageMemoryTotalsAlwaysZero, eval_time: 25m, exp_alerts: []}
+
+  - name: drained nodes are quiet
+    interval: 1m
+    input_series:
+      - series: rusage_node_jobs{instance="n1", node="n1", scheduler="slurm"}
+        values: 1x30
+      - series: rusage_scheduler_node_up{instance="ctl", node="n1", scheduler="slurm"}
+        values: 0x30
+      - series: rusage_node_jobs{instance="n2", node="n2", scheduler="slurm"}
+        values: 1x30
+      - series: rusage_scheduler_node_up{instance="ctl", node="n2", scheduler="slurm"}
+        values: 0x30
+    alert_rule_test:
+      - {alertname: RusageNodeCpuAlwaysZero, eval_time: 25m, exp_alerts: []}
+      - {alertname: RusageNodeMemoryAlwaysZero, eval_time: 25m, exp_alerts: []}
+      - {alertname: RusageClusterCpuAlwaysZero, eval_time: 25m, exp_alerts: []}
+      - {alertname: RusageClusterMemoryAlwaysZero, eval_time: 25m, exp_alerts: []}

@@ -35,7 +35,7 @@ def test_rules_behave(path):
 def test_alert_is_complete(rule):
     assert rule["alert"].startswith("Rusage")
     assert rule["labels"]["severity"] in ("warning", "critical")
-    assert rule["annotations"].keys() == {"summary", "description", "runbook_url"}
+    assert rule["annotations"].keys() >= {"summary", "description", "runbook_url"}
     assert rule["alert"] in (ALERTS_DIRECTORY / rule["annotations"]["runbook_url"]).read_text()
     outcomes = {
         bool(check["exp_alerts"])

@@ -1,0 +1,63 @@
+rule_files:
+  - ../availability.rules.yml
+evaluation_interval: 1m
+
+tests:
+  - name: a restart by cron every six hours
+    interval: 1m
+    input_series:
+      - series: rusage_daemon_up{instance="ctl:10118", scheduler="slurm", daemon="slurmctld"}
+        values: 1x357 0 0 1x357 0 0 1x357 0 0 1x60
+      - series: rusage_daemon_start_time_seconds{instance="ctl:10118", scheduler="slurm", daemon="slurmctld"}
+        values: 0x357 stale _ 21600x357 stale _ 43200x357 stale _ 64800x60
+    alert_rule_test:
+      - {alertname: RusageDaemonDown, eval_time: 359m, exp_alerts: []}
+      - {alertname: RusageDaemonRestarting, eval_time: 365m, exp_alerts: []}
+      - {alertname: RusageDaemonRestarting, eval_time: 1090m, exp_alerts: []}
+
+  - name: two restarts for an upgrade
+    interval: 1m
+    input_series:
+      - series: rusage_daemon_start_time_seconds{instance="ctl:10118", scheduler="slurm", daemon="slurmctld"}
+        values: 0x9 600x9 1200x30
+    alert_rule_test:
+      - {alertname: RusageDaemonRestarting, eval_time: 30m, exp_alerts: []}
+
+  - name: a daemon dies
+    interval: 1m
+    input_series:
+      - series: rusage_daemon_up{instance="ctl:10118", scheduler="slurm", daemon="slurmctld"}
+        values: 1x9 0x20
+      - series: rusage_daemon_anon_bytes{instance="ctl:10118", scheduler="slurm", daemon="slurmctld"}
+        values: 2147483648x9 stale
+    alert_rule_test:
+      - {alertname: RusageDaemonDown, eval_time: 14m, exp_alerts: []}
+      - alertname: RusageDaemonDown
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {instance: "ctl:10118", scheduler: slurm, daemon: slurmctld, severity: critical}
+            exp_annotations:
+              summary: slurmctld on ctl:10118 is down
+              description: >-
+                No slurmctld process runs on the host of ctl:10118. When last seen it
+                held 2GiB.
+              runbook_url: runbooks/daemon-down.md
+              dashboard_url: /d/rusage-controller?var-cluster=&var-instance=ctl%3A10118&var-daemon=slurmctld
+
+  - name: a daemon crashes every ten minutes, and then stays up
+    interval: 1m
+    input_series:
+      - series: rusage_daemon_start_time_seconds{instance="ctl:10118", scheduler="slurm", daemon="slurmctld"}
+        values: 0x8 stale 600x8 stale 1200x8 stale 1800x70
+    alert_rule_test:
+      - alertname: RusageDaemonRestarting
+        eval_time: 32m
+        exp_alerts:
+          - exp_labels: {instance: "ctl:10118", scheduler: slurm, daemon: slurmctld, severity: critical}
+            exp_annotations:
+              summary: slurmctld on ctl:10118 keeps restarting
+              description: >-
+                slurmctld has started anew 3 times in the last hour.
+              runbook_url: runbooks/daemon-down.md
+              dashboard_url: /d/rusage-controller?var-cluster=&var-instance=ctl%3A10118&var-daemon=slurmctld
+      - {alertname: RusageDaemonRestarting, eval_time: 75m, exp_alerts: []}
