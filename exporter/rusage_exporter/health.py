@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 VANISHED = "vanished"
 # A cause that has stayed away for this long is news again.
 _QUIET_SECONDS = 3600
+# Subjects can come from outside, such as a report's names for resources.
+_MOST_CAUSES = 1000
 _ERRNO_REASONS = {
     errno.ENOENT: "missing",
     errno.EACCES: "permission",
@@ -32,12 +34,19 @@ class SourceError(Exception):
 
     `reason` becomes a label, so it comes from a small fixed set. `subject` tells apart causes
     that share a reason, such as a file's name; it must not vary with the job or the node.
+    `excerpt` is the text that could not be read, which may name users.
     """
 
-    def __init__(self, reason: str, message: str, subject: str = "") -> None:
-        super().__init__(message)
+    def __init__(self, reason: str, message: str, subject: str = "", excerpt: str = "") -> None:
+        super().__init__(f"{message}: {excerpt}" if excerpt else message)
         self.reason = reason
         self.subject = subject
+        self.without_excerpt = message
+        self.excerpt = excerpt
+
+    def stripped(self) -> SourceError:
+        """A copy that is fit to be kept: a traceback holds on to all that was being read."""
+        return SourceError(self.reason, self.without_excerpt, self.subject, self.excerpt)
 
     @classmethod
     def from_os_error(cls, error: OSError, path: str, subject: str = "") -> SourceError:
@@ -62,6 +71,7 @@ class Source:
 
     def __init__(self, name: str) -> None:
         self.name = name
+        self.hide_users = False
         self.up: bool | None = None
         self._duration: float | None = None
         self._last_success: float | None = None
@@ -74,12 +84,15 @@ class Source:
         cause, now = (error.reason, error.subject), time.monotonic()
         with self._lock:
             self._errors[error.reason] += 1
-            previous = self._last_seen.get(cause)
+            previous = self._last_seen.pop(cause, None)
             self._last_seen[cause] = now
+            if len(self._last_seen) > _MOST_CAUSES:
+                del self._last_seen[next(iter(self._last_seen))]
         if previous is None or now - previous > _QUIET_SECONDS:
             # Jobs end all the time, also while they are being read.
             level = logging.DEBUG if error.reason == VANISHED else logging.WARNING
-            log.log(level, "%s: %s: %s", self.name, error.reason, error)
+            message = error.without_excerpt if self.hide_users else str(error)
+            log.log(level, "%s: %s: %s", self.name, error.reason, _printable(message))
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
@@ -109,3 +122,8 @@ class Source:
     def state(self) -> SourceState:
         with self._lock:
             return SourceState(self.up, self._duration, self._last_success, dict(self._errors))
+
+
+def _printable(message: str) -> str:
+    """Other people's text must not forge a line of the log, or steer a terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in message)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import sys
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from rusage_exporter.usage import JobKey, Usage
@@ -10,6 +12,12 @@ from rusage_exporter.usage import JobKey, Usage
 ROUTE = "/api/v1/jobs"
 _VERSION = 1
 _LARGEST_NUMBER = 2**64
+# The kernel's limit for a path.
+_LONGEST_TEXT = 4096
+
+
+class NewerFormatError(ValueError):
+    pass
 
 
 class PartReport(NamedTuple):
@@ -51,47 +59,59 @@ def encode(report: NodeReport) -> bytes:
     return json.dumps({"version": _VERSION, **body}, separators=(",", ":")).encode()
 
 
-def decode(raw: bytes) -> NodeReport:
-    """Raises ValueError. Unknown keys are ignored, so that a newer node can add some."""
+def decode(raw: bytes, wanted: Collection[str] | None = None) -> NodeReport:
+    """Raises ValueError. Unknown keys are ignored, so that a newer node can add some.
+
+    With `wanted`, only those resources are kept.
+    """
     try:
         body = json.loads(raw)
-        if body["version"] != _VERSION:
-            raise ValueError(f"report version {body['version']!r}; this release reads {_VERSION}")
+        if (version := _number(body["version"])) != _VERSION:
+            kind = NewerFormatError if version > _VERSION else ValueError
+            raise kind(f"report version {version:g}; this release reads {_VERSION}")
         return NodeReport(
             _text(body["machine"]),
             _number(body["time"]),
             _number(body["uptime"]),
-            [_decode_part(part) for part in body["parts"]],
+            [_decode_part(part, wanted) for part in body["parts"]],
         )
     except (KeyError, TypeError, AttributeError, RecursionError) as error:
         raise ValueError(f"not a node's report ({error!r})") from error
 
 
-def _decode_part(part: dict[str, Any]) -> PartReport:
+def _decode_part(part: dict[str, Any], wanted: Collection[str] | None) -> PartReport:
     return PartReport(
-        scheduler=_text(part["scheduler"]),
+        scheduler=sys.intern(_text(part["scheduler"])),
         jobid=_text(part["jobid"]),
-        schedd=_text(part["schedd"]),
+        schedd=sys.intern(_text(part["schedd"])),
         identified=part["identified"] is True,
         forgeable=part["forgeable"] is not False,
-        user=None if part["user"] is None else _text(part["user"]),
+        user=None if part["user"] is None else sys.intern(_text(part["user"])),
         place=_text(part["place"]),
         incarnation=_text(part["incarnation"]),
         start_time=_number(part["start_time"]),
         end_time=None if part["end_time"] is None else _number(part["end_time"]),
-        usage={key: _number(value) for key, value in part["usage"].items()},
+        usage=_decode_usage(part["usage"], wanted),
         final=part.get("final") is True,
     )
 
 
+def _decode_usage(found: dict[str, Any], wanted: Collection[str] | None) -> Usage:
+    keys = found.keys()
+    return {key: _number(found[key]) for key in wanted or keys if key in keys}
+
+
 def _text(value: object) -> str:
-    if not isinstance(value, str):
-        raise ValueError(f"expected text, found {value!r:.40}")
-    return value
+    if not isinstance(value, str) or len(value) > _LONGEST_TEXT:
+        raise ValueError(f"expected text of at most {_LONGEST_TEXT} characters")
+    # As a label has it, so that two names which would print alike cannot be two series.
+    return value if value.isascii() else value.encode(errors="backslashreplace").decode()
 
 
 def _number(value: Any) -> float:
     # NaN fails the comparison too.
     if type(value) not in (int, float) or not 0 <= value <= _LARGEST_NUMBER:
-        raise ValueError(f"expected a number that is not negative, found {value!r:.40}")
-    return float(value)
+        found = f"{value!r:.40}" if type(value) in (int, float) else type(value).__name__
+        raise ValueError(f"expected a number that is not negative, found {found}")
+    # Many figures are 0, and can all be one object.
+    return float(value) or 0.0

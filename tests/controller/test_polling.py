@@ -42,7 +42,7 @@ def with_usage(value):
         (Reply(b"<html>"), "malformed"),
         (Reply(b"[]"), "malformed"),
         (Reply(b"[" * 100_000), "malformed"),
-        (Reply(json.dumps({"version": 2}).encode()), "malformed"),
+        (Reply(json.dumps({"version": 2}).encode()), "newer_format"),
         (Reply(with_usage(float("nan"))), "malformed"),
         (Reply(with_usage(-1)), "malformed"),
         (Reply(with_usage("1")), "malformed"),

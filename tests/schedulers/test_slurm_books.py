@@ -32,7 +32,7 @@ def claims(commands):
 def test_one_call_asks_for_every_run_that_ended_in_the_window(commands):
     commands.sacct([])
     books = read()
-    assert (books.claims, books.queues) == ({}, {""})
+    assert books.claims == {}
     [call] = commands.sacct_calls()
     wanted = "--allusers --duplicates --noconvert --starttime=uts1700000000 --endtime=now"
     assert set(wanted.split()) <= set(call)

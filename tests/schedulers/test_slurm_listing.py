@@ -134,6 +134,6 @@ def test_bad_host_list(raw):
 def test_node_states():
     up = ["idle", "mixed-", "allocated+", "draining", "completing", "idle*", "maint", "reserved"]
     down = ["down", "down*", "drained", "drained*", "idle~", "idle#", "idle%", "future", "inval"]
-    nodes = client.parse_nodes("".join(f"{state}|10.0.0.1|{state}|\n" for state in up + down)).nodes
+    nodes = client.parse_nodes(f"{state}|10.0.0.1|{state}|" for state in up + down).nodes
     assert {name for name, listed in nodes.items() if listed.up} == set(up)
     assert len(nodes) == len(up + down)

@@ -115,7 +115,7 @@ def test_books_agree_with_sacct(server, commands, recording):
     commands.sacct(recorded_books(recording, "sacct-P-noconvert.txt"))
     expected = SlurmClient(settings("controller"), 60).read_books(0)
     books = server.replay(recording).read_books(0)
-    assert (len(books.claims), books.skipped, books.queues) == (2, [], {""})
+    assert (len(books.claims), books.skipped) == (2, [])
     assert books.claims == {
         key: claim._replace(cpu=pytest.approx(claim.cpu, abs=0.001))
         for key, claim in expected.claims.items()

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from rusage_exporter.controller import metrics
 from rusage_exporter.controller.job import Job
+from rusage_exporter.usage import sum_known
 from rusage_exporter.web.exposition import Sample
 
 
@@ -17,22 +21,39 @@ class Series(NamedTuple):
     suffix: str
 
 
+_COUNTERS = (metrics.GROUP_CPU, metrics.GROUP_ALLOCATED_CPU)
+_USED, _ALLOCATED = metrics.USED.key, metrics.ALLOCATED_MEMORY.key
+# The keys of `Job.credited`, made once for all jobs.
+CREDITS = {
+    dimension: {suffix: (dimension, suffix) for suffix in _COUNTERS}
+    for dimension in metrics.DIMENSIONS
+}
+
+
 class Groups:
     def __init__(self) -> None:
         self.counters: dict[Series, float] = {}
         self._gauges: dict[Series, float] = {}
 
-    def update(self, jobs: Iterable[Job], unlisted: Collection[str]) -> None:
-        """`unlisted` names the schedulers whose listing failed."""
+    def update(self, jobs: Sequence[Job], unlisted: Collection[str]) -> None:
+        """Jobs at rest may be left out. `unlisted` names the schedulers whose listing failed."""
         self._gauges = {}
-        for job in jobs:
-            for dimension in metrics.DIMENSIONS:
+        for dimension in metrics.DIMENSIONS:
+            members: dict[tuple[str, str], list[Job]] = defaultdict(list)
+            for job in jobs:
                 # Until a job's label is known, what it has used waits to be credited.
                 if label := job.label(dimension):
-                    self._credit(job, dimension, label)
-                    self._add_gauges(
-                        job, dimension, label, listed=job.key.scheduler not in unlisted
-                    )
+                    members[job.key.scheduler, label].append(job)
+            for (scheduler, label), group in members.items():
+                series = partial(Series, scheduler, dimension, label)
+                for suffix in _COUNTERS:
+                    self._credit(series(suffix), group)
+                # Without a listing, new jobs have only a user, so the other sums would fall short.
+                if scheduler not in unlisted or dimension == "user":
+                    self._set_gauge(series(_USED), [job.run.used_memory for job in group])
+                if scheduler not in unlisted:
+                    given = [job.run.allocated_memory for job in group if job.run.alive]
+                    self._set_gauge(series(_ALLOCATED), given)
 
     def take_back(self, job: Job) -> None:
         for (dimension, suffix), amount in job.credited.items():
@@ -40,24 +61,23 @@ class Groups:
             if series in self.counters:
                 self.counters[series] = max(0, self.counters[series] - amount)
 
-    def _credit(self, job: Job, dimension: str, label: str) -> None:
-        for suffix, amount in job.lifetime.items():
-            series = Series(job.key.scheduler, dimension, label, suffix)
-            gain = amount - job.credited.get((dimension, suffix), 0)
-            self.counters[series] = self.counters.get(series, 0) + gain
-            job.credited[dimension, suffix] = amount
+    def _credit(self, series: Series, jobs: Iterable[Job]) -> None:
+        key, gains = CREDITS[series.dimension][series.suffix], []
+        for job in jobs:
+            if (amount := job.lifetime.get(series.suffix)) is not None:
+                gains.append(amount - job.credited.get(key, 0))
+                job.credited[key] = amount
+        if gains:
+            self.counters[series] = self.counters.get(series, 0) + math.fsum(gains)
 
-    def _add_gauges(self, job: Job, dimension: str, label: str, *, listed: bool) -> None:
-        for suffix in (metrics.USED.key, metrics.ALLOCATED_MEMORY.key):
-            # Without a listing, new jobs have only a user, so the other sums would fall short.
-            whole = listed or (dimension == "user" and suffix == metrics.USED.key)
-            if whole and suffix in job.values:
-                series = Series(job.key.scheduler, dimension, label, suffix)
-                self._gauges[series] = self._gauges.get(series, 0) + job.values[suffix]
+    def _set_gauge(self, series: Series, values: Iterable[float | None]) -> None:
+        if (total := sum_known(values)) is not None:
+            self._gauges[series] = total
 
-    def samples(self) -> list[Sample]:
+    def samples(self, *, hide_users: bool = False) -> list[Sample]:
         totals = sorted({**self.counters, **self._gauges}.items())
         return [
             (metrics.GROUPS[dimension, suffix], {"scheduler": scheduler, dimension: label}, value)
             for (scheduler, dimension, label, suffix), value in totals
+            if not (hide_users and dimension == "user")
         ]

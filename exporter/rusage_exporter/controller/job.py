@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 from rusage_exporter.controller import metrics
 from rusage_exporter.controller.poll import Poll, Sighting
@@ -19,6 +20,11 @@ _CLOCK_SLACK = 30.0
 
 
 class Job:
+    __slots__ = (
+        *("key", "shares", "lifetime", "credited", "mentioned_at", "allocated_until", "run"),
+        *("info", "ended_at", "let_go", "at_rest", "unsaved"),
+    )
+
     def __init__(self, key: JobKey) -> None:
         self.key = key
         self.shares: dict[ShareId, Share] = {}
@@ -27,22 +33,33 @@ class Job:
         self.credited: dict[tuple[str, str], float] = {}
         self.mentioned_at = 0.0
         self.allocated_until = 0.0
+        # Whether it is over, and a poll that does not mention it can change nothing.
+        self.at_rest = False
+        # Whether it may have changed since it was stored.
+        self.unsaved = True
         self.run = Run()
-        self._begin_run()
+        # The info series' labels, fixed for the run once they are known.
+        self.info: Mapping[str, str | None] | None = None
+        self.ended_at: float | None = None
+        # Whether the scheduler's last answer was that this run is over.
+        self.let_go = False
 
     def _begin_run(self) -> None:
         earlier_lines, self.run = self.run.audit.lines, Run()
         self.run.audit.earlier_lines = earlier_lines
-        # The info series' labels, fixed for the run once they are known.
-        self.info: dict[str, str | None] | None = None
-        self.ended_at: float | None = None
-        self.values: dict[str, float] = {}
-        # Whether the scheduler's last answer was that this run is over.
+        self.info = self.ended_at = None
         self.let_go = False
 
-    def update(self, sightings: Mapping[ShareId, Sighting], poll: Poll) -> None:
+    @property
+    def values(self) -> dict[str, float]:
+        return self.run.values()
+
+    def update(self, sightings: Mapping[ShareId, Sighting], poll: Poll) -> bool:
+        """Returns whether anything may have changed."""
         listing = poll.listings.get(self.key.scheduler)
         listed = listing.jobs.get(self.key) if listing else None
+        if self.at_rest and listed is None and not sightings:
+            return False
         sightings = self._believable(sightings, listed or self.run.listed)
         # A line that could not be read may have been this job's.
         answered = listing and self.key.schedd in listing.queues and not listing.skipped
@@ -64,9 +81,31 @@ class Job:
         self._set_times(shares, listed, poll)
         self.run.measure(shares, poll, poll.with_nameless_jobs.get(self.key.scheduler, ()))
         self._accrue_allocation(poll)
-        self.values = self.run.values()
         if self.info is None:
-            self._settle_info(is_asked=self.key.scheduler in poll.listings)
+            self._settle_info(poll)
+        self.at_rest = listed is None and not sightings and self._is_over()
+        self.unsaved, self.run.audit.is_settled = True, False
+        return True
+
+    def _is_over(self) -> bool:
+        """Whether neither a scheduler's silence nor a node's hides anything more about it."""
+        run = self.run
+        return (
+            run.end_time is not None
+            and (self.let_go or run.listed is None)
+            and (run.is_complete or not self.shares)
+            and all(share.ended for share in self.shares.values())
+        )
+
+    def follow_clock(self, step: float) -> None:
+        """The clock has been set forward by so much, and no time has passed by that."""
+        self.run.audit.follow_clock(step)
+        if self.run.end_time is None and self.run.start_time is not None:
+            self.run.clock_shift += step
+            self.allocated_until += step
+            for share in self.shares.values():
+                share.heard_at += step
+                share.start_time += step
 
     def current_shares(self) -> list[Share]:
         return [share for share in self.shares.values() if not share.outdated]
@@ -112,7 +151,8 @@ class Job:
         for share_id, share in self.shares.items():
             sighting = sightings.get(share_id)
             goes_on = sighting is not None and not share.is_replaced_by(sighting)
-            share.outdated = share.ended or not goes_on or share.seen.part.start_time < not_before
+            began = max(share.seen.part.start_time, share.start_time)
+            share.outdated = share.ended or not goes_on or began < not_before
             if not share.outdated:
                 self.run.add(share_id, share, Growth(share.cpu, share.oom_kills))
 
@@ -121,6 +161,8 @@ class Job:
 
     def _restarted_on_nodes(self, sightings: Mapping[ShareId, Sighting], poll: Poll) -> bool:
         """With no scheduler's word: new parts that began after every known one had stopped."""
+        if not self.shares:
+            return False
         new = {key: sighting for key, sighting in sightings.items() if self._is_new(key, sighting)}
         old = {key: share for key, share in self.shares.items() if not share.outdated}
         if not new or not old:
@@ -131,17 +173,18 @@ class Job:
                     return False
             elif not share.ended and share.seen.node not in poll.reports:
                 return False  # its node is silent, and it may well run on
-        stopped = max(share.alive_at for share in old.values())
-        started = min(sighting.part.start_time for sighting in new.values())
+        stopped = max(share.alive_at - share.skew for share in old.values())
+        started = min(it.part.start_time - poll.skews.get(it.node, 0) for it in new.values())
         return not new.keys().isdisjoint(old) or started >= stopped - START_SLACK
 
     def _absorb(self, sightings: Mapping[ShareId, Sighting], poll: Poll) -> None:
         for share_id, sighting in sightings.items():
+            skew = poll.skews.get(sighting.node, 0.0)
             if self._is_new(share_id, sighting):
-                self.shares[share_id] = Share(sighting)
+                self.shares[share_id] = Share(sighting, skew)
                 self.shares[share_id].outdated = self._predates_run(sighting, poll)
             share = self.shares[share_id]
-            growth = share.advance(sighting, poll.time)
+            growth = share.advance(sighting, poll.time, skew)
             self._count(metrics.GROUP_CPU, growth.cpu)
             if not share.outdated:
                 self.run.add(share_id, share, growth)
@@ -153,9 +196,12 @@ class Job:
         listed, part = self.run.listed, sighting.part
         if listed is None or listed.start_time is None:
             return False
-        began_before = part.start_time < listed.start_time - _CLOCK_SLACK
+        # Where clocks disagree, it must be old by each of them.
+        start = listed.start_time + min(0, self.run.clock_shift)
+        start += min(0, poll.skews.get(sighting.node, 0))
+        began_before = part.start_time < start - _CLOCK_SLACK
         if part.end_time is not None:
-            return began_before or part.end_time < listed.start_time
+            return began_before or part.end_time < start
         # It still runs. A wrong clock could explain its age, but not its being on another machine.
         reports = [poll.reports.get(node) for node in listed.nodes]
         elsewhere = all(report and report.machine != sighting.machine for report in reports)
@@ -163,9 +209,11 @@ class Job:
 
     def _set_times(self, shares: list[Share], listed: ListedJob | None, poll: Poll) -> None:
         run = self.run
-        starts = [share.seen.part.start_time for share in shares]
-        by_nodes = min(filter(None, (run.start_time, *starts)), default=None)
-        run.start_time = (run.listed and run.listed.start_time) or by_nodes
+        if run.listed and run.listed.start_time:
+            run.start_time = run.listed.start_time
+        else:
+            starts = [share.start_time - run.clock_shift for share in shares]
+            run.start_time = min(filter(None, (run.start_time, *starts)), default=None)
         running = [share for share in shares if not share.ended]
         ended = self.let_go or (listed is None and bool(shares) and not running)
         fresh = any(share.seen.node in poll.fresh for share in running)
@@ -175,12 +223,16 @@ class Job:
         elif run.end_time is None:
             last = poll.time if running or not shares else max(s.end_time for s in shares)
             run.end_time, self.ended_at = (listed and listed.end_time) or last, poll.uptime
+            # An end that fits the clock as it was, was read from a clock that had not been set.
+            if abs(run.end_time + run.clock_shift - poll.time) < abs(run.end_time - poll.time):
+                self.allocated_until -= run.clock_shift
+                run.clock_shift = 0.0
 
     def _accrue_allocation(self, poll: Poll) -> None:
         run = self.run
         until = poll.time if run.alive else run.end_time
-        if until is not None and run.start_time is not None and run.allocated_cpus:
-            since = max(self.allocated_until, run.start_time)
+        if until is not None and run.began is not None and run.allocated_cpus:
+            since = max(self.allocated_until, run.began)
             self._count(metrics.GROUP_ALLOCATED_CPU, max(0, until - since) * run.allocated_cpus)
             self.allocated_until = max(since, until)
 
@@ -188,8 +240,16 @@ class Job:
         if gain is not None:
             self.lifetime[counter] = self.lifetime.get(counter, 0) + gain
 
-    def _settle_info(self, *, is_asked: bool) -> None:
+    def _settle_info(self, poll: Poll) -> None:
         """A scheduler that is asked will yet name the account, unless the job is over."""
         labels = {name: self.label(name) for name in metrics.INFO.metric.labels}
-        if self.run.listed or (labels["user"] and (not is_asked or self.ended_at is not None)):
-            self.info = labels
+        is_asked = self.key.scheduler in poll.listings
+        has_user = labels["user"] or poll.hide_users
+        if self.run.listed or (has_user and (not is_asked or self.ended_at is not None)):
+            self.info = shared_labels(*labels.items())
+
+
+@lru_cache(maxsize=4096)
+def shared_labels(*labels: tuple[str, str | None]) -> Mapping[str, str | None]:
+    """One copy for the many jobs of one user, account and partition."""
+    return dict(labels)

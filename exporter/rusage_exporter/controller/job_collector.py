@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from rusage_exporter.controller import feed, metrics, summary
@@ -17,6 +18,7 @@ from rusage_exporter.controller.state.store import Store
 from rusage_exporter.health import Source, SourceError
 from rusage_exporter.schedulers import clients_for
 from rusage_exporter.settings import Address, Settings
+from rusage_exporter.web.client import Credentials
 
 
 class JobCollector:
@@ -26,7 +28,8 @@ class JobCollector:
         self.listings = Listings(clients, settings.node_port)
         self.snapshot = Snapshot()
         self._source = Source("nodes")
-        self._poller = NodePoller(settings.nodes_timeout)
+        credentials = Credentials.load(settings.node_http_config_file)
+        self._poller = NodePoller(settings.nodes_timeout, credentials)
         self._ledger = Ledger(settings.linger)
         self._ledger_lock = threading.Lock()
         self._auditor = Auditor(settings, clients) if "audit" in settings.collect else None
@@ -37,6 +40,8 @@ class JobCollector:
         if settings.state_dir is not None:
             self._store = Store(settings.state_dir, settings.state_retention)
             self.sources.append(self._store.source)
+        for source in self.sources:
+            source.hide_users = settings.hide_users
 
     def collect(self, patience: float | None) -> None:
         """`patience` is how long to wait for the schedulers before polling without them."""
@@ -74,7 +79,8 @@ class JobCollector:
                 }
                 if jobs:
                     keys = sorted(jobs)[: summary.MOST_MATCHES]
-                    return [summary.summarise(jobs[key]) for key in keys]
+                    hide = self._settings.hide_users
+                    return [summary.summarise(jobs[key], hide_users=hide) for key in keys]
         if failure is not None:
             raise failure
         return []
@@ -99,15 +105,15 @@ class JobCollector:
         # Live nodes answer at the start. The end is when the dead ones have timed out.
         began, began_uptime = time.time(), time.monotonic()
         reports, errors = self._poller.poll(targets or {})
+        poll = Poll(began, began_uptime, reports, self._poller.fresh(), listings)
+        poll = poll._replace(skews=self._poller.skews, hide_users=self._settings.hide_users)
         with self._ledger_lock:
-            poll = self._ledger.update(
-                Poll(began, began_uptime, reports, self._poller.fresh(), listings)
-            )
+            poll = self._ledger.update(poll)
         if self._auditor is not None:
             self._auditor.read_books(self._ledger.jobs, poll, patience)
         self._publish(poll, targets)
         failure = errors.pop() if errors and not reports else None
-        for error in errors:
+        for error in (*errors, *_clock_errors(poll)):
             self._source.count(error)
         if targets is None:
             advice = "no scheduler has listed its nodes; check its commands, or give --node.target"
@@ -123,11 +129,20 @@ class JobCollector:
             self._store.save(ledger.jobs, ledger.groups.counters)
         # Until the stored counters can be read, this exporter's own would seem to have fallen.
         waiting = self._store is not None and self._store.is_taken
-        samples += (s for s in ledger.groups.samples() if not (waiting and s[0].is_counter))
+        hide_users = self._settings.hide_users
+        groups = ledger.groups.samples(hide_users=hide_users)
+        samples += (sample for sample in groups if not (waiting and sample[0].is_counter))
         if targets is not None:
             fresh = len(targets.keys() & poll.fresh)
             samples.append((metrics.NODES, {"state": "fresh"}, fresh))
             samples.append((metrics.NODES, {"state": "silent"}, len(targets) - fresh))
         answering = [name for name, found in poll.listings.items() if found and not found.failures]
         limit, late = self._settings.jobs_limit, ledger.lately_accounted(poll.time)
-        self.snapshot = Snapshot(ledger.current, limit, answering, samples, late)
+        self.snapshot = Snapshot(ledger.current, limit, answering, samples, late, hide_users=hide_users)
+
+
+def _clock_errors(poll: Poll) -> Iterator[SourceError]:
+    if poll.clock_step:
+        yield SourceError("clock_step", f"this machine's clock was set by {poll.clock_step:+.0f} s")
+    for node, skew in poll.skews.items():
+        yield SourceError("clock_skew", f"{node}'s clock is {skew:+.0f} s from this machine's")

@@ -13,6 +13,8 @@ from rusage_exporter.usage import JobKey
 
 # How long an ended job is kept for the audit, which counts it for this long.
 RECENT_SECONDS = 3600
+# The two clocks are not read at one instant.
+_LEAST_CLOCK_STEP = 5.0
 
 
 class Ledger:
@@ -20,6 +22,7 @@ class Ledger:
         self._linger = linger
         self._jobs: dict[JobKey, Job] = {}
         self._nameless: dict[str, set[str]] = defaultdict(set)
+        self._booted_at: float | None = None
         self.groups = Groups()
         # Those that run or linger. Others are kept for the audit, and so as not to count twice.
         self.current: list[Job] = []
@@ -40,27 +43,37 @@ class Ledger:
     def update(self, poll: Poll) -> Poll:
         """Returns the poll with what the ledger adds to it."""
         sightings = _sightings(poll)
-        for nodes in self._nameless.values():
+        for scheduler, nodes in list(self._nameless.items()):
             nodes.difference_update(poll.reports)
+            if not nodes:
+                del self._nameless[scheduler]
         for node, report in poll.reports.items():
             for part in report.parts:
                 if not part.identified and part.end_time is None:
                     self._nameless[part.scheduler].add(node)
-        poll = poll._replace(with_nameless_jobs=self._nameless)
+        poll = poll._replace(with_nameless_jobs=self._nameless, clock_step=self._follow_clock(poll))
         listings = [listing for listing in poll.listings.values() if listing is not None]
         running = (key for listing in listings for key, job in listing.jobs.items() if job.running)
         for key in (*sightings, *running):
             if key not in self._jobs:
                 self._jobs[key] = Job(key)
-        for key, job in self._jobs.items():
-            job.update(sightings.get(key, {}), poll)
+        changed = [job for key, job in self._jobs.items() if job.update(sightings.pop(key, {}), poll)]
         unlisted = {name for name, found in poll.listings.items() if not found or found.failures}
-        self.groups.update(self._jobs.values(), unlisted)
+        self.groups.update(changed, unlisted)
         self._jobs = {key: job for key, job in self._jobs.items() if self._is_needed(job, poll)}
         self.current = [
             job for job in self._jobs.values() if job.is_recent(poll.uptime, self._linger)
         ]
         return poll
+
+    def _follow_clock(self, poll: Poll) -> float:
+        before, self._booted_at = self._booted_at, poll.time - poll.uptime
+        step = 0.0 if before is None else self._booted_at - before
+        if abs(step) < _LEAST_CLOCK_STEP:
+            return 0.0
+        for job in self._jobs.values():
+            job.follow_clock(step)
+        return step
 
     def lately_accounted(self, now: float) -> list[Job]:
         """Jobs that no longer linger, and whose closing claim has not yet had its time."""
@@ -85,7 +98,7 @@ class Ledger:
 def _sightings(poll: Poll) -> dict[JobKey, dict[ShareId, Sighting]]:
     """A cgroup counts once, however many names or exporters it is reached through."""
     found: dict[JobKey, dict[ShareId, Sighting]] = defaultdict(dict)
-    for node, report in poll.reports.items():
+    for node, report in sorted(poll.reports.items()):
         for part in report.parts:
             if part.identified:
                 sighting = Sighting(node, report.machine, report.time, report.uptime, part)

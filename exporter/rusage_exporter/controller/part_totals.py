@@ -2,40 +2,43 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from rusage_exporter import usage
 from rusage_exporter.controller.share import Growth, Share
-from rusage_exporter.usage import highest, sum_known
+from rusage_exporter.controller.statistics import higher, plus
 
 
-@dataclass
 class PartTotals:
     """It outlasts the cgroups that come and go at one place."""
 
-    node: str
-    cpu: float | None = None
-    oom_kills: float | None = None
-    cpus: float | None = None
-    memory_limit: float | None = None
-    # The highest at any poll.
-    used_peak: float | None = None
-    cache_peak: float | None = None
-    swap_peak: float | None = None
-    # The kernel's own high-water mark, cache included.
-    kernel_peak: float | None = None
+    __slots__ = (
+        *("node", "cpu", "oom_kills", "cpus", "memory_limit"),
+        *("used_peak", "cache_peak", "swap_peak", "kernel_peak"),
+    )
+
+    def __init__(self, node: str) -> None:
+        self.node = node
+        self.cpu: float | None = None
+        self.oom_kills: float | None = None
+        self.cpus: float | None = None
+        self.memory_limit: float | None = None
+        # The highest at any poll.
+        self.used_peak: float | None = None
+        self.cache_peak: float | None = None
+        self.swap_peak: float | None = None
+        # The kernel's own high-water mark, cache included.
+        self.kernel_peak: float | None = None
 
     def add(self, share: Share, growth: Growth) -> None:
         record = share.seen.part.usage
         self.node = share.seen.node
-        self.cpu = sum_known((self.cpu, growth.cpu))
-        self.oom_kills = sum_known((self.oom_kills, growth.oom_kills))
+        self.cpu = plus(self.cpu, growth.cpu)
+        self.oom_kills = plus(self.oom_kills, growth.oom_kills)
         self.cpus = record.get(usage.CPUS, self.cpus)
         self.memory_limit = record.get(usage.LIMIT, self.memory_limit)
-        self.used_peak = highest(self.used_peak, usage.memory_used(record))
-        self.cache_peak = highest(self.cache_peak, record.get(usage.CACHE))
-        self.swap_peak = highest(self.swap_peak, record.get(usage.SWAP))
-        self.kernel_peak = highest(self.kernel_peak, record.get(usage.PEAK))
+        self.used_peak = higher(self.used_peak, usage.memory_used(record))
+        self.cache_peak = higher(self.cache_peak, record.get(usage.CACHE))
+        self.swap_peak = higher(self.swap_peak, record.get(usage.SWAP))
+        self.kernel_peak = higher(self.kernel_peak, record.get(usage.PEAK))
 
     @property
     def most_charged(self) -> float | None:

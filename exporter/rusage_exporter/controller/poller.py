@@ -1,101 +1,133 @@
-"""Polls the node exporters, all at once and under one deadline."""
+"""Polls the node exporters under one deadline, and remembers which of them answer."""
 
 from __future__ import annotations
 
+import resource
 import time
 from collections.abc import Mapping
-from functools import partial
-
-import requests
+from typing import NamedTuple
 
 from rusage_exporter import report
-from rusage_exporter.fanout import fan_out
+from rusage_exporter.controller.nodes.exchange import Question
+from rusage_exporter.controller.nodes.resolver import Resolver
+from rusage_exporter.controller.nodes.sweep import Sweep
+from rusage_exporter.controller.poll import RESOURCES_READ
 from rusage_exporter.health import SourceError
 from rusage_exporter.report import NodeReport
 from rusage_exporter.settings import Address
+from rusage_exporter.web.client import Credentials
 
 MISSES_UNTIL_STALE = 3
-# Some 25,000 jobs on one node.
-MOST_REPLY_BYTES = 16 * 2**20
-_WORKERS = 128
-# So that a worker stuck on a dead node gets to others before the deadline.
-_CONNECT_TIMEOUT, _READ_TIMEOUT = 3.0, 10.0
+# Every fourth poll is within the five minutes for which a node keeps an ended job's usage.
+_MOST_SKIPPED_POLLS = 3
+_SIGNS_OF_DEATH = ("timeout", "unreachable")
+_MOST_CONNECTIONS, _MOST_LOOKUPS = 2048, 1024
+# A node's clock may be this far from this one's before its times are corrected.
+_SKEW_SECONDS = 10.0
+
+
+class _Answer(NamedTuple):
+    report: NodeReport
+    skew: float
 
 
 class NodePoller:
-    def __init__(self, timeout: float) -> None:
+    def __init__(self, timeout: float, credentials: Credentials | None = None) -> None:
         self._timeout = timeout
+        self._credentials = credentials or Credentials.load(None)
+        descriptors = _raise_descriptor_limit(2 * (_MOST_CONNECTIONS + _MOST_LOOKUPS))
+        # Half are left for scrapes, commands and the store. A look-up holds a socket too.
+        self._connections = max(1, min(_MOST_CONNECTIONS, descriptors // 3))
+        self._resolver = Resolver(max(1, min(_MOST_LOOKUPS, descriptors // 6)))
         self._misses: dict[str, int] = {}
-        self._in_flight: set[Address] = set()
+        # For how many polls in a row each address has shown no sign of life.
+        self._dead_for: dict[Address, int] = {}
+        # By how much the clock of each node of the last poll is ahead, where that matters.
+        self.skews: dict[str, float] = {}
 
     def poll(
         self, targets: Mapping[str, Address]
     ) -> tuple[dict[str, NodeReport], list[SourceError]]:
-        """The reports by node name, and an error for each address that gave none."""
-        # Nodes that answered last time go first, so that dead ones cannot use up the deadline.
-        order = sorted(targets, key=lambda name: self._misses.get(name, 0))
-        addresses = list(dict.fromkeys(targets[name] for name in order))
-        deadline = time.monotonic() + self._timeout
-        answers = fan_out(partial(self._ask, deadline), addresses, _WORKERS, deadline)
-        reports = {
+        """The reports by node name, and an error for each address that was asked and gave none."""
+        answers = self._ask(self._due(targets))
+        self._note_deaths(targets, answers)
+        good = {
             name: answer
             for name, address in sorted(targets.items())
-            if isinstance(answer := answers[address], NodeReport)
+            if isinstance(answer := answers.get(address), _Answer)
         }
+        self.skews = {name: answer.skew for name, answer in good.items() if answer.skew}
         # A node that has left the targets is no longer asked, and so goes stale like any other.
         misses = {name: count + 1 for name, count in self._misses.items()}
         self._misses = {
             **dict.fromkeys(targets, MISSES_UNTIL_STALE),
             **{name: n for name, n in misses.items() if n < MISSES_UNTIL_STALE},
-            **dict.fromkeys(reports, 0),
+            **dict.fromkeys(good, 0),
         }
         errors = [
-            SourceError(answer.reason, f"{address}: {answer}")
+            SourceError(answer.reason, f"{address}: {answer}", answer.subject)
             for address, answer in answers.items()
             if isinstance(answer, SourceError)
         ]
-        return reports, errors
+        return {name: answer.report for name, answer in good.items()}, errors
 
     def fresh(self) -> set[str]:
         return {name for name, count in self._misses.items() if count < MISSES_UNTIL_STALE}
 
-    def _ask(self, deadline: float, address: Address) -> NodeReport:
-        # A node that trickles its reply outlasts any socket timeout. It gets one thread at most.
-        if address in self._in_flight:
-            raise SourceError("timeout", "still answering an earlier poll")
-        self._in_flight.add(address)
-        try:
-            return report.decode(_fetch(address, deadline))
-        except ValueError as error:
-            raise SourceError("malformed", str(error)) from error
-        finally:
-            self._in_flight.discard(address)
+    def _due(self, targets: Mapping[str, Address]) -> list[Address]:
+        """The addresses to ask this time, those that answered last time first."""
+        order = sorted(targets, key=lambda name: self._misses.get(name, 1))
+        addresses = sorted(
+            dict.fromkeys(targets[name] for name in order), key=self._dead_for.__contains__
+        )
+        # When none answers, the fault is probably on this side, and there is nobody to starve.
+        if not order or self._misses.get(order[0]) != 0:
+            return addresses
+        return [it for it in addresses if _is_due(self._dead_for.get(it, 0))]
+
+    def _ask(self, addresses: list[Address]) -> Mapping[Address, _Answer | SourceError]:
+        # Anew for each poll, since certificates and tokens are renewed.
+        credentials = self._credentials
+        tls = credentials.ssl_context() if credentials.scheme == "https" else None
+        question = Question(report.ROUTE, credentials.headers(), tls)
+        sweep = Sweep(question, self._resolver, _read, self._connections)
+        return sweep.run(addresses, time.monotonic() + self._timeout)
+
+    def _note_deaths(
+        self, targets: Mapping[str, Address], answers: Mapping[Address, _Answer | SourceError]
+    ) -> None:
+        before, self._dead_for = self._dead_for, {}
+        for address in targets.values():
+            answer = answers.get(address)
+            if isinstance(answer, SourceError):
+                self._resolver.doubt(address)
+            if answer is None or (
+                isinstance(answer, SourceError) and answer.reason in _SIGNS_OF_DEATH
+            ):
+                self._dead_for[address] = before.get(address, 0) + 1
 
 
-def _fetch(address: Address, deadline: float) -> bytes:
-    remaining = max(0.01, deadline - time.monotonic())
-    timeouts = (min(remaining, _CONNECT_TIMEOUT), min(remaining, _READ_TIMEOUT))
-    url, body = f"http://{address}{report.ROUTE}", bytearray()
+def _is_due(dead_for: int) -> bool:
+    """At every poll until it is stale, then after one poll's rest, and then after three."""
+    return dead_for < MISSES_UNTIL_STALE or dead_for % (_MOST_SKIPPED_POLLS + 1) == 0
+
+
+def _read(body: bytes, seconds: float) -> _Answer:
+    now = time.time()
     try:
-        with requests.Session() as session:
-            # A site's proxy variables are for the internet, not for its own nodes.
-            session.trust_env = False
-            with session.get(url, timeout=timeouts, stream=True, allow_redirects=False) as reply:
-                if reply.status_code != requests.codes.ok:
-                    raise SourceError("http_status", f"HTTP {reply.status_code}")
-                for chunk in reply.iter_content(2**16):
-                    body += chunk
-                    if len(body) > MOST_REPLY_BYTES:
-                        raise SourceError("too_large", f"reply over {MOST_REPLY_BYTES} bytes")
-    except requests.Timeout as error:
-        raise SourceError("timeout", "no answer in time") from error
-    except requests.RequestException as error:
-        raise SourceError("unreachable", _root_cause(error)) from error
-    return bytes(body)
+        found = report.decode(body, RESOURCES_READ)
+    except report.NewerFormatError as error:
+        raise SourceError("newer_format", str(error)) from error
+    except ValueError as error:
+        raise SourceError("malformed", str(error)) from error
+    # The node read its clock at some time between the question and the answer.
+    skew = found.time - min(max(found.time, now - seconds), now)
+    return _Answer(found, skew if abs(skew) > _SKEW_SECONDS else 0.0)
 
 
-def _root_cause(error: BaseException) -> str:
-    """requests wraps "Connection refused" in three layers of object addresses."""
-    while (inner := error.__cause__ or error.__context__) is not None:
-        error = inner
-    return str(error)
+def _raise_descriptor_limit(wanted: int) -> int:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft < min(wanted, hard):
+        soft = min(wanted, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    return soft

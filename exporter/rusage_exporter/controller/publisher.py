@@ -38,13 +38,16 @@ class Snapshot:
         schedulers: Iterable[str] = (),
         samples: Iterable[Sample] = (),
         only_claims: Sequence[Job] = (),
+        *,
+        hide_users: bool = False,
     ) -> None:
+        hidden = {"user": None} if hide_users else {}
         chosen = heapq.nsmallest(limit, jobs, key=_rank)
         self._totals = [_TOTALS.row(j.key).update({**j.values, **_claimed(j)}) for j in chosen]
         late = heapq.nsmallest(limit - len(chosen), only_claims, key=_rank)
         self._totals += (_TOTALS.row(job.key).update(_claimed(job)) for job in late)
         self._info: list[Row] = [
-            _INFO.row(job.key, **job.info).update({metrics.INFO.key: 1})
+            _INFO.row(job.key, **{**job.info, **hidden}).update({metrics.INFO.key: 1})
             for job in chosen
             if job.info is not None
         ]

@@ -10,18 +10,26 @@ from rusage_exporter.controller.audit.record import AuditRecord
 from rusage_exporter.controller.part_totals import PartTotals
 from rusage_exporter.controller.poll import Poll
 from rusage_exporter.controller.share import Growth, Share, ShareId
-from rusage_exporter.controller.statistics import Peak, TimeWeightedMean
-from rusage_exporter.metric import Column
+from rusage_exporter.controller.statistics import Peak, TimeWeightedMean, higher, plus
 from rusage_exporter.schedulers.listing import ListedJob
-from rusage_exporter.usage import highest, sum_known, sum_of_all
+from rusage_exporter.usage import sum_known, sum_of_all
 
 
 class Run:
+    __slots__ = (
+        *("listed", "start_time", "end_time", "clock_shift", "alive"),
+        *("allocated_cpus", "allocated_memory", "cpu", "oom_kills", "peak_cpus", "peak_memory"),
+        *("mean_memory", "saw_all_memory", "saw_all_rates", "cpu_efficiency", "parts", "audit"),
+        *("coverage", "is_complete", "used_memory", "_swap", "_tasks", "_last_poll"),
+    )
+
     def __init__(self) -> None:
         # The scheduler's last word on this run.
         self.listed: ListedJob | None = None
         self.start_time: float | None = None
         self.end_time: float | None = None
+        # By how much the clock was set forward while it ran, which is no time that it ran for.
+        self.clock_shift = 0.0
         # Whether the scheduler or a fresh node says that it runs.
         self.alive = False
         self.allocated_cpus: float | None = None
@@ -35,13 +43,25 @@ class Run:
         self.cpu_efficiency: float | None = None
         self.parts: dict[ShareId, PartTotals] = {}
         self.audit = AuditRecord()
-        self._now: dict[Column, float | None] = {}
+        # As of the last poll.
+        self.coverage: float | None = None
+        self.is_complete = False
+        self.used_memory: float | None = None
+        self._swap: float | None = None
+        self._tasks: float | None = None
         self._last_poll: float | None = None
 
     def add(self, share_id: ShareId, share: Share, growth: Growth) -> None:
-        self.parts.setdefault(share_id, PartTotals(share.seen.node)).add(share, growth)
-        self.cpu = sum_known((self.cpu, growth.cpu))
-        self.oom_kills = sum_known((self.oom_kills, growth.oom_kills))
+        if share_id not in self.parts:
+            self.parts[share_id] = PartTotals(share.seen.node)
+        self.parts[share_id].add(share, growth)
+        self.cpu = plus(self.cpu, growth.cpu)
+        self.oom_kills = plus(self.oom_kills, growth.oom_kills)
+
+    @property
+    def began(self) -> float | None:
+        """Its start, by the clock as it is now set."""
+        return None if self.start_time is None else self.start_time + self.clock_shift
 
     def measure(self, shares: Sequence[Share], poll: Poll, unsure: Collection[str]) -> None:
         """Call once a poll, after the times and `alive` are set and the growth is added.
@@ -50,14 +70,14 @@ class Run:
         """
         running = [share for share in shares if not share.ended]
         records = [share.seen.part.usage for share in running if share.seen.node in poll.fresh]
-        coverage = self._coverage(shares, poll, unsure)
-        complete = coverage == 1 and len(records) == len(running)
+        self.coverage = self._coverage(shares, poll, unsure)
+        complete = self.is_complete = self.coverage == 1 and len(records) == len(running)
         self._allocate(records if complete else [])
-        self._now = {metrics.COVERAGE: coverage}
+        self.used_memory = None
         if self.end_time is None:
             self._measure_memory(records, poll, complete=complete)
-            self._now[metrics.SWAP] = sum_of_all(record.get(usage.SWAP) for record in records)
-            self._now[metrics.TASKS] = sum_of_all(record.get(usage.TASKS) for record in records)
+            self._swap = sum_of_all([record.get(usage.SWAP) for record in records])
+            self._tasks = sum_of_all([record.get(usage.TASKS) for record in records])
         rates = [share.rate for share in shares]
         if self._last_poll is not None and (self.end_time is None or any(rates)):
             self.peak_cpus.add(sum_known(rates), poll.uptime - self._last_poll)
@@ -85,28 +105,28 @@ class Run:
             # The highest, because an allocation does not shrink when one node finishes early.
             cpus = sum_of_all(record.get(usage.CPUS) for record in records)
             memory = sum_of_all(record.get(usage.LIMIT) for record in records)
-            self.allocated_cpus = highest(self.allocated_cpus, cpus)
-            self.allocated_memory = highest(self.allocated_memory, memory)
+            self.allocated_cpus = higher(self.allocated_cpus, cpus)
+            self.allocated_memory = higher(self.allocated_memory, memory)
 
     def _measure_memory(
         self, records: Sequence[usage.Usage], poll: Poll, *, complete: bool
     ) -> None:
         # Coverage owns up to a silent node. Nothing would to a fresh one that cannot measure.
-        used = self._now[metrics.USED] = sum_of_all(map(usage.memory_used, records))
-        self.peak_memory = highest(self.peak_memory, used)
+        used = self.used_memory = sum_of_all(map(usage.memory_used, records))
+        self.peak_memory = higher(self.peak_memory, used)
         whole = used if complete else None
         self.mean_memory.add(poll.uptime, whole)
         self.saw_all_memory |= whole is not None
 
     def _efficiency(self, shares: Sequence[Share]) -> float | None:
-        if self.start_time is None or not self.allocated_cpus:
+        if (began := self.began) is None or not self.allocated_cpus:
             return None
         if any(usage.cpu_seconds(share.seen.part.usage) is None for share in shares):
             return None
         # As of the oldest figure in the sum, so that a missed poll does not read as idleness.
         heard = [share.heard_at for share in shares if not share.ended]
         until = min([*heard, self.end_time or max(share.heard_at for share in shares)])
-        return _ratio(self.cpu, (until - self.start_time) * self.allocated_cpus)
+        return _ratio(self.cpu, (until - began) * self.allocated_cpus)
 
     def values(self) -> dict[str, float]:
         mean = self.mean_memory.value
@@ -128,7 +148,8 @@ class Run:
         if self.saw_all_rates:
             values[metrics.PEAK_EFFICIENCY] = _ratio(self.peak_cpus.value, self.allocated_cpus)
         if self.end_time is None:
-            values.update(self._now)
+            values[metrics.COVERAGE], values[metrics.USED] = self.coverage, self.used_memory
+            values[metrics.SWAP], values[metrics.TASKS] = self._swap, self._tasks
         if self.alive:
             values[metrics.ALLOCATED_CPUS] = self.allocated_cpus
             values[metrics.ALLOCATED_MEMORY] = self.allocated_memory

@@ -22,8 +22,16 @@ class Growth(NamedTuple):
 
 
 class Share:
-    def __init__(self, sighting: Sighting) -> None:
+    __slots__ = (
+        *("seen", "skew", "start_time", "ended", "heard_at", "alive_at"),
+        *("rate", "in_last_poll", "outdated", "cpu", "oom_kills"),
+    )
+
+    def __init__(self, sighting: Sighting, skew: float = 0.0) -> None:
         self.seen = sighting
+        # By how much its node's clock was last ahead of this one's, and its start by this one.
+        self.skew = skew
+        self.start_time = sighting.part.start_time - skew
         self.ended = False
         # When this poll's clock last heard of it, and when its node's last saw it run.
         self.heard_at = 0.0
@@ -43,15 +51,25 @@ class Share:
         proves nothing.
         """
         old, new = self.seen.part, sighting.part
+        began_later = (
+            new.start_time > old.start_time + START_SLACK
+            and new.start_time >= self.alive_at - START_SLACK
+        )
         if not new.incarnation:
-            began_later = new.start_time >= self.alive_at - START_SLACK
-            return new.start_time > old.start_time + START_SLACK and began_later
+            return began_later
         cpu = usage.cpu_seconds(new.usage)
         fell = cpu is not None and cpu < (self.cpu or 0)
-        return new.incarnation != old.incarnation and (new.start_time != old.start_time or fell)
+        if new.incarnation == old.incarnation:
+            # Older kernels give a removed cgroup's inode number to the next.
+            return fell and began_later
+        return new.start_time != old.start_time or fell
 
-    def advance(self, sighting: Sighting, now: float) -> Growth:
+    def advance(self, sighting: Sighting, now: float, skew: float) -> Growth:
         part = sighting.part
+        # A start that was noted before the node's clock was set needs no new correction.
+        if part.start_time != self.seen.part.start_time:
+            self.start_time = part.start_time - skew
+        self.skew = skew
         cpu, kills = usage.cpu_seconds(part.usage), part.usage.get(usage.OOM_KILLS)
         growth = Growth(_gain(self.cpu, cpu), _gain(self.oom_kills, kills))
         seconds = sighting.uptime - self.seen.uptime
@@ -72,7 +90,7 @@ class Share:
 
     @property
     def end_time(self) -> float:
-        return self.seen.part.end_time or self.seen.time
+        return (self.seen.part.end_time or self.seen.time) - self.skew
 
 
 def _gain(before: float | None, now: float | None) -> float | None:

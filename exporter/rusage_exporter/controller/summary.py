@@ -29,7 +29,7 @@ def matching(jobs: Iterable[Job], text: str, *, is_prefix: bool) -> list[Job]:
     return [job for job in jobs if matches(job.key.jobid) or matches(job.label("array_id"))]
 
 
-def summarise(job: Job) -> dict[str, Any]:
+def summarise(job: Job, *, hide_users: bool = False) -> dict[str, Any]:
     run, claim = job.run, job.run.audit.claim or Claim()
     totals = {
         **job.values,
@@ -60,13 +60,14 @@ def summarise(job: Job) -> dict[str, Any]:
         {
             **{name: text or None for name, text in job.key._asdict().items()},
             **{name: job.label(name) for name in metrics.INFO.metric.labels},
+            **({"user": None} if hide_users else {}),
             "state": state,
             "outcome": claim.outcome or (run.listed.outcome if run.listed else None),
             "allocated_nodes": (len(run.listed.nodes) or None) if run.listed else None,
             "totals": _known(totals),
             "nodes": sorted(nodes, key=lambda figures: figures["node"]),
             "accounted": _known(accounted),
-            "verdicts": run.audit.verdicts if run.audit.claim is not None else None,
+            "verdicts": dict(run.audit.verdicts) if run.audit.claim is not None else None,
         }
     )
 
@@ -76,7 +77,7 @@ def _unseen(share: Share, run_end: float | None) -> float:
     if share.seen.part.final:
         return 0.0
     if share.ended:
-        return max(0.0, share.end_time - share.alive_at)
+        return max(0.0, share.end_time + share.skew - share.alive_at)
     return max(0.0, (run_end or time.time()) - share.heard_at)
 
 

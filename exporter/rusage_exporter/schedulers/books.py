@@ -47,8 +47,6 @@ class Answer:
 @dataclass
 class Books(Answer):
     claims: dict[JobKey, Claim] = field(default_factory=dict)
-    # The queues that answered: schedd names, or "" for a scheduler with one queue.
-    queues: set[str] = field(default_factory=set)
     # The ended jobs that the question was about, and when it was put. The caller fills these in.
     asked_for: frozenset[JobKey] = frozenset()
     asked_at: float = 0

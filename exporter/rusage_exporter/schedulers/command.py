@@ -9,12 +9,15 @@ import selectors
 import signal
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 
 from rusage_exporter.health import SourceError
 
 # A million lines of squeue are about 100 MB.
 MOST_OUTPUT_BYTES = 512 * 2**20
+# Every other task of the largest array that Slurm allows is about 15 MB.
+MOST_LINE_BYTES = 32 * 2**20
+_QUOTED_BYTES = 400
 _INHERITED = ("PATH", "HOME", "LD_LIBRARY_PATH", "KRB5CCNAME", "KRB5_CONFIG")
 _running: set[subprocess.Popen[bytes]] = set()
 
@@ -31,6 +34,38 @@ def clean_environment(*kept_prefixes: str) -> dict[str, str]:
 
 def run(arguments: Sequence[str], environment: Mapping[str, str], timeout: float) -> str:
     """The standard output of a command that succeeded. Anything else raises SourceError."""
+    output = bytearray()
+    for chunk in _output(arguments, environment, timeout):
+        output += chunk
+    return output.decode(errors="replace")
+
+
+@contextlib.contextmanager
+def stream(
+    arguments: Sequence[str], environment: Mapping[str, str], timeout: float
+) -> Iterator[Iterator[str]]:
+    """The lines of the output as they come. If the command fails, SourceError follows the last."""
+    with contextlib.closing(_output(arguments, environment, timeout)) as chunks:
+        yield _lines(chunks, arguments[0])
+
+
+def _lines(chunks: Iterable[bytes], name: str) -> Iterator[str]:
+    unfinished = bytearray()
+    for chunk in chunks:
+        whole, newline, rest = chunk.rpartition(b"\n")
+        if newline:
+            yield from (unfinished + whole).decode(errors="replace").split("\n")
+            unfinished.clear()
+        unfinished += rest
+        if len(unfinished) > MOST_LINE_BYTES:
+            raise SourceError("too_large", f"{name} printed a line of over {MOST_LINE_BYTES} bytes")
+    if unfinished:
+        yield unfinished.decode(errors="replace")
+
+
+def _output(
+    arguments: Sequence[str], environment: Mapping[str, str], timeout: float
+) -> Generator[bytes, None, None]:
     name = arguments[0]
     try:
         process = subprocess.Popen(
@@ -45,38 +80,38 @@ def run(arguments: Sequence[str], environment: Mapping[str, str], timeout: float
         raise SourceError.from_os_error(error, name) from error
     _running.add(process)
     try:
-        output, complaint = _communicate(process, name, time.monotonic() + timeout)
+        yield from _communicate(process, name, time.monotonic() + timeout)
     except subprocess.TimeoutExpired:
         raise SourceError("timeout", f"{name} gave no answer in {timeout:g} s") from None
     finally:
         _kill(process)
-    if process.returncode != 0:
-        said = " ".join((complaint or output)[:400].split())
-        raise SourceError("exit_status", f"{name} exited with {process.returncode}: {said}")
-    return output
 
 
-def _communicate(process: subprocess.Popen[bytes], name: str, deadline: float) -> tuple[str, str]:
-    """`Popen.communicate`, with a cap on the size."""
-    output, complaint = bytearray(), bytearray()
+def _communicate(process: subprocess.Popen[bytes], name: str, deadline: float) -> Iterator[bytes]:
+    """`Popen.communicate`, piece by piece and with a cap on the size."""
+    complaint, beginning, size = bytearray(), bytearray(), 0
     with contextlib.ExitStack() as stack:
         selector = stack.enter_context(selectors.PollSelector())
-        for pipe, buffer in ((process.stdout, output), (process.stderr, complaint)):
+        for pipe, kept in ((process.stdout, beginning), (process.stderr, complaint)):
             if pipe is not None:
-                selector.register(stack.enter_context(pipe), selectors.EVENT_READ, buffer)
+                selector.register(stack.enter_context(pipe), selectors.EVENT_READ, kept)
         while selector.get_map():
             remaining = deadline - time.monotonic()
             if remaining <= 0:
                 raise subprocess.TimeoutExpired(name, 0)
             for key, _ in selector.select(remaining):
                 chunk = os.read(key.fd, 2**16)
-                key.data.extend(chunk)
+                key.data.extend(chunk[: _QUOTED_BYTES - len(key.data)])
+                size += len(chunk)
+                if size > MOST_OUTPUT_BYTES:
+                    raise SourceError("too_large", f"{name} printed over {MOST_OUTPUT_BYTES} bytes")
                 if not chunk:
                     selector.unregister(key.fileobj)
-            if len(output) + len(complaint) > MOST_OUTPUT_BYTES:
-                raise SourceError("too_large", f"{name} printed over {MOST_OUTPUT_BYTES} bytes")
-    process.wait(max(0.0, deadline - time.monotonic()))
-    return output.decode(errors="replace"), complaint.decode(errors="replace")
+                elif key.data is beginning:
+                    yield chunk
+    if process.wait(max(0.0, deadline - time.monotonic())) != 0:
+        said = " ".join((complaint or beginning).decode(errors="replace").split())
+        raise SourceError("exit_status", f"{name} exited with {process.returncode}", excerpt=said)
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:

@@ -9,8 +9,8 @@ from typing import Any
 from rusage_exporter.controller import metrics
 from rusage_exporter.controller.audit import mismatches
 from rusage_exporter.controller.audit.books_reader import BooksReader
-from rusage_exporter.controller.audit.review import Review
-from rusage_exporter.controller.audit.verdicts import PENDING, RESOURCES, VERDICTS
+from rusage_exporter.controller.audit.review import Review, observe
+from rusage_exporter.controller.audit.verdicts import RESOURCES, UNDECIDED, VERDICTS
 from rusage_exporter.controller.feed import Feed, refresh
 from rusage_exporter.controller.job import Job
 from rusage_exporter.controller.ledger import RECENT_SECONDS
@@ -76,7 +76,8 @@ class Auditor:
             if self._has_books(scheduler) and job.is_recent(poll.uptime, RECENT_SECONDS):
                 audited.add(scheduler)
                 self._review(job, poll)
-                counts.update((scheduler, *pair) for pair in job.run.audit.verdicts.items())
+                for resource, verdict in job.run.audit.verdicts.items():
+                    counts[scheduler, resource, verdict] += 1
         samples: list[Sample] = [
             (metrics.VERDICTS, {"scheduler": s, "resource": r, "verdict": v}, counts[s, r, v])
             for s in sorted(audited)
@@ -95,15 +96,21 @@ class Auditor:
         asked = job.key.scheduler in self._books
         habits = SCHEDULERS[job.key.scheduler].habits if asked else _REPORTS
         grace = habits.grace if self._grace is None else self._grace
-        review = Review(job, poll.time, grace, habits.sampling)
+        has_history = observe(job, poll.time, grace)
         claim = self._find_claim(job, poll, habits, grace)
-        if claim is None and run.end_time is not None:
+        if run.end_time is not None and (
+            claim is None or (record.is_settled and claim == record.claim)
+        ):
             return  # what was known of it at its end still holds
         if claim is not None and claim.final and record.closed_at is None:
             record.closed_at = poll.time
-        old_enough = run.start_time is not None and poll.time - run.start_time >= grace
-        verdicts = review.verdicts(claim) if claim else None
-        record.verdicts = verdicts if verdicts and old_enough else dict.fromkeys(RESOURCES, PENDING)
+        old_enough = run.began is not None and poll.time - run.began >= grace
+        verdicts = UNDECIDED
+        if claim is not None:
+            review = Review(job, poll.time, grace, habits.sampling, has_history=has_history)
+            verdicts = review.verdicts(claim)
+        record.verdicts = verdicts if old_enough else UNDECIDED
+        record.is_settled, job.unsaved = job.at_rest and old_enough, True
         record.claim = claim
         record.has_claimed_memory |= bool(claim and claim.memory)
 
@@ -111,7 +118,8 @@ class Auditor:
         reports, record = self._reports_before_poll, job.run.audit
         if reports is None or reports.failures:
             return None
-        record.lines = reports.lines_of(job.key)
+        if (lines := reports.lines_of(job.key)) != record.lines:
+            record.lines, job.unsaved = lines, True
         own = {h: line for h, line in record.lines.items() if record.earlier_lines.get(h) != line}
         # A scheduler may well drop a job's line when the job ends.
         return add_up(own) if own or job.run.end_time is None else None

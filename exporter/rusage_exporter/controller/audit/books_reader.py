@@ -31,7 +31,8 @@ class BooksReader:
         if self._habits.needs_start:
             since = min(starts.values(), default=now) - _OVERLAP_SECONDS
         else:
-            since = max(self._since, now - RECENT_SECONDS)
+            # The clock may have been set back since the last reading.
+            since = min(max(self._since, now - RECENT_SECONDS), now - _OVERLAP_SECONDS)
         books = self._client.read_books(since, [key.jobid for key in starts])
         books.asked_for, books.asked_at = frozenset(starts), now
         if not books.failures:

@@ -23,7 +23,7 @@ def count(jobs: Iterable[Job], poll: Poll, settle: float) -> Iterator[Sample]:
     found = Counter(
         (job.key.scheduler, _kind(job, listings[job.key.scheduler], poll, poll.time - settle))
         for job in jobs
-        if job.key.scheduler in listings
+        if job.key.scheduler in listings and not job.at_rest
     )
     for scheduler in listings:
         for kind in (LEFTOVER, UNSEEN):
@@ -36,8 +36,8 @@ def _kind(job: Job, listing: JobListing, poll: Poll, settled: float) -> str | No
     listed, run = listing.jobs.get(job.key), job.run
     running = [s for s in job.shares.values() if not s.ended and s.seen.node in poll.fresh]
     if listed is None or not listed.running:
-        return LEFTOVER if running and (run.end_time or run.start_time or 0) <= settled else None
-    if (run.start_time or 0) > settled:
+        return LEFTOVER if running and (run.end_time or run.began or 0) <= settled else None
+    if (run.began or 0) > settled:
         return None
     if any(share.outdated for share in running):
         return LEFTOVER

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections import deque
 from typing import NamedTuple
 
-from rusage_exporter.controller.audit.verdicts import PENDING, RESOURCES
+from rusage_exporter.controller.audit.verdicts import UNDECIDED
+from rusage_exporter.controller.statistics import higher
 from rusage_exporter.schedulers.books import Claim
 from rusage_exporter.schedulers.reports import Lines
 
 # The history keeps about this many points for each length of the grace.
 _POINTS = 4
+_NO_LINES: Lines = {}
 
 
 class Point(NamedTuple):
@@ -21,39 +22,56 @@ class Point(NamedTuple):
 
 
 class AuditRecord:
+    __slots__ = (
+        *("lines", "earlier_lines", "has_claimed_memory", "claim", "verdicts", "is_settled"),
+        *("closed_at", "held", "best_held", "settled_cpu", "_unchanged", "_points", "_lowest"),
+    )
+
     def __init__(self) -> None:
         # The job's report lines, and those that an earlier run left behind.
-        self.lines: Lines = {}
-        self.earlier_lines: Lines = {}
+        self.lines = self.earlier_lines = _NO_LINES
         self.has_claimed_memory = False
         self.claim: Claim | None = None
-        self.verdicts = dict.fromkeys(RESOURCES, PENDING)
+        self.verdicts = UNDECIDED
+        # Whether the job is at rest, so that only another claim can change the verdicts.
+        self.is_settled = False
         # When the closing claim came, which can be after the job's other series have gone.
         self.closed_at: float | None = None
-        # The most anonymous memory that the job held throughout one length of the grace.
+        # The anonymous memory that the job held throughout the last grace, and throughout any.
+        self.held: float | None = None
         self.best_held: float | None = None
         # The last CPU time that has had a whole grace to reach the books.
         self.settled_cpu: float | None = None
         # For each resource: its claim, since when, and the measured value at that time.
         self._unchanged: dict[str, tuple[float | None, float, float | None]] = {}
-        self._points: deque[Point] = deque()
-        self._lowest: list[float | None] = []
+        self._points: tuple[Point, ...] = ()
+        self._lowest: tuple[float | None, ...] = ()
 
-    def observe(self, now: Point, grace: float) -> tuple[float | None, float | None] | None:
-        """CPU time as of a grace ago, and the memory held ever since. None until that is known."""
-        self._lowest = [_least([*self._lowest, now.memory])]
-        if not self._points or now.time - self._points[-1].time >= grace / _POINTS:
-            self._points.append(now._replace(memory=self._lowest[0]))
-            self._lowest = []
-        while len(self._points) > 1 and now.time - self._points[1].time >= grace:
-            self._points.popleft()
-        if now.time - self._points[0].time < grace:
-            return None
-        held = _least([*(point.memory for point in self._points), *self._lowest])
-        if held is not None:
-            self.best_held = max(held, self.best_held or 0)
-        self.settled_cpu = self._points[0].cpu
-        return self.settled_cpu, held
+    def observe(self, now: Point, grace: float) -> bool:
+        """Whether the history spans a grace, so that `settled_cpu` and `held` are up to date."""
+        points, lowest = self._points, _least([*self._lowest, now.memory])
+        self._lowest = (lowest,)
+        if not points or now.time - points[-1].time >= grace / _POINTS:
+            points, self._lowest = (*points, Point(now.time, now.cpu, lowest)), ()
+        while len(points) > 1 and now.time - points[1].time >= grace:
+            points = points[1:]
+        self._points, self.held = points, None
+        if now.time - points[0].time < grace:
+            return False
+        self.held = _least([*[point.memory for point in points], *self._lowest])
+        self.best_held = higher(self.best_held, self.held)
+        self.settled_cpu = points[0].cpu
+        return True
+
+    def forget_history(self) -> None:
+        self._points = self._lowest = ()
+
+    def follow_clock(self, step: float) -> None:
+        self._points = tuple(point._replace(time=point.time + step) for point in self._points)
+        for resource, (claimed, since, then) in self._unchanged.items():
+            self._unchanged[resource] = (claimed, since + step, then)
+        if self.closed_at is not None:
+            self.closed_at += step
 
     def measured_at_last_change(
         self, resource: str, claimed: float | None, now: float, measured: float | None, grace: float

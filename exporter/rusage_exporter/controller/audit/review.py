@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from rusage_exporter import usage
 from rusage_exporter.controller.audit.record import Point
 from rusage_exporter.controller.audit.verdicts import (
@@ -11,6 +13,7 @@ from rusage_exporter.controller.audit.verdicts import (
     TOLERANCES,
     ZERO,
     Evidence,
+    by_resource,
     judge,
 )
 from rusage_exporter.controller.job import Job
@@ -18,17 +21,31 @@ from rusage_exporter.schedulers.books import Claim
 from rusage_exporter.usage import sum_of_all
 
 
-class Review:
-    """Make one at every poll, with or without a claim, since that keeps the history."""
+def observe(job: Job, now: float, grace: float) -> bool:
+    """Call at every poll, with or without a claim. Returns whether the history spans a grace."""
+    run = job.run
+    if run.end_time is not None:
+        run.audit.forget_history()
+        return False
+    return run.audit.observe(Point(now, run.cpu, _anonymous_memory(job)), grace)
 
-    def __init__(self, job: Job, now: float, grace: float, sampling: float) -> None:
+
+def _anonymous_memory(job: Job) -> float | None:
+    running = [share for share in job.current_shares() if not share.ended]
+    return sum_of_all([share.seen.part.usage.get(usage.RSS) for share in running])
+
+
+class Review:
+    def __init__(
+        self, job: Job, now: float, grace: float, sampling: float, *, has_history: bool
+    ) -> None:
         self._run, self._record = job.run, job.run.audit
         self._now, self._grace, self._sampling = now, grace, min(sampling, grace)
         self._shares = job.current_shares()
-        running = [share for share in self._shares if not share.ended]
+        self._has_history = has_history
         self._ended = self._run.end_time is not None
-        self._lifetime = (self._run.end_time or now) - (self._run.start_time or now)
-        self._anon = sum_of_all(share.seen.part.usage.get(usage.RSS) for share in running)
+        self._lifetime = (self._run.end_time or now) - (self._run.began or now)
+        self._anon = _anonymous_memory(job)
         # The claim was read before the nodes were, so only a figure from this poll, or a final
         # one, bounds it from above. On several nodes, short steps can fall between two polls.
         self._bounded = (
@@ -39,11 +56,8 @@ class Review:
                 for s in self._shares
             )
         )
-        self._past = None
-        if not self._ended:
-            self._past = self._record.observe(Point(now, self._run.cpu, self._anon), grace)
 
-    def verdicts(self, claim: Claim) -> dict[str, str]:
+    def verdicts(self, claim: Claim) -> Mapping[str, str]:
         cpu = judge("cpu", claim.cpu, None, self._cpu(claim))
         # Some Slurm releases book every srun step as 0, and leave the batch script's few seconds.
         if cpu == DIFFERS and claim.has_zero_step and (claim.cpu or 0) < (self._run.cpu or 0):
@@ -51,7 +65,7 @@ class Review:
         memory = judge("memory", claim.memory, claim.memory_ceiling, self._memory(claim))
         if self._ended and not claim.is_whole:
             memory = self._last_sample(claim, memory)
-        return {"cpu": cpu, "memory": memory}
+        return by_resource(cpu, memory)
 
     def _last_sample(self, claim: Claim, verdict: str) -> str:
         """The last figure may be the memory in use at exit, so it proves less than earlier ones."""
@@ -66,8 +80,8 @@ class Review:
         at_most = cpu if self._bounded else None
         if cpu is None or claim.is_whole:
             return Evidence(cpu, cpu, at_most)
-        if self._past is not None:
-            then = self._past[0]
+        if self._has_history:
+            then = self._record.settled_cpu
         else:
             # With no history, take the job to have run flat out for the whole grace.
             average = cpu / self._lifetime if self._lifetime > 0 else 0
@@ -88,6 +102,6 @@ class Review:
         if self._ended:
             at_least = self._record.best_held if claim.is_whole else None
             return Evidence(self._run.peak_memory, at_least, at_most)
-        held = None if self._past is None else self._past[1]
+        held = self._record.held
         grew = before is not None and (held or 0) - before > TOLERANCES["memory"].floor
         return Evidence(self._anon, held, at_most, stuck=grew)

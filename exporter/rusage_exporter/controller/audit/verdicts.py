@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from functools import cache
 from typing import NamedTuple
 
 AGREES, ZERO, MISSING, FROZEN, DIFFERS, PENDING = VERDICTS = (
@@ -13,6 +15,15 @@ AGREES, ZERO, MISSING, FROZEN, DIFFERS, PENDING = VERDICTS = (
     "pending",
 )
 RESOURCES = ("cpu", "memory")
+
+
+@cache
+def by_resource(cpu: str, memory: str) -> Mapping[str, str]:
+    """One copy for all the jobs that have these verdicts."""
+    return {"cpu": cpu, "memory": memory}
+
+
+UNDECIDED = by_resource(PENDING, PENDING)
 
 
 class Tolerance(NamedTuple):

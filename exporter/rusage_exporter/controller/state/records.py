@@ -6,13 +6,15 @@ raise the store's VERSION and migrate. A missing name keeps its default, so fiel
 
 from __future__ import annotations
 
-import dataclasses
 import json
+import sys
 import time
 from collections.abc import Sequence
 from typing import Any
 
-from rusage_exporter.controller.job import Job
+from rusage_exporter.controller.audit.verdicts import by_resource
+from rusage_exporter.controller.groups import CREDITS
+from rusage_exporter.controller.job import Job, shared_labels
 from rusage_exporter.controller.part_totals import PartTotals
 from rusage_exporter.controller.poll import Sighting
 from rusage_exporter.controller.share import Share
@@ -21,10 +23,10 @@ from rusage_exporter.schedulers.books import Claim
 from rusage_exporter.schedulers.listing import ListedJob
 from rusage_exporter.usage import JobKey
 
-_JOB = ("lifetime", "info", "values", "allocated_until", "let_go")
+_JOB = ("lifetime", "info", "allocated_until", "let_go")
 _RUN = (
     *("start_time", "end_time", "allocated_cpus", "allocated_memory", "cpu", "oom_kills"),
-    *("peak_memory", "saw_all_memory", "saw_all_rates", "cpu_efficiency"),
+    *("peak_memory", "saw_all_memory", "saw_all_rates", "cpu_efficiency", "clock_shift"),
 )
 _PEAK = ("value", "duration")
 _MEAN = ("value", "area", "seconds")
@@ -37,7 +39,21 @@ _AUDIT = (
     "earlier_lines",
     "has_claimed_memory",
 )
-_SHARE = ("ended", "heard_at", "alive_at", "outdated", "cpu", "oom_kills")
+_SHARE = ("ended", "heard_at", "alive_at", "outdated", "cpu", "oom_kills", "skew", "start_time")
+_PART = (
+    *("node", "cpu", "oom_kills", "cpus", "memory_limit"),
+    *("used_peak", "cache_peak", "swap_peak", "kernel_peak"),
+)
+_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
+
+
+def _sharing(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Restored jobs share their names, as those that came from polls do."""
+    return {sys.intern(k): sys.intern(v) if k in _SHARED and v else v for k, v in pairs}
+
+
+_SHARED = {"scheduler", "schedd", "user", "account", "partition", "outcome", "node", "machine"}
+_DECODER = json.JSONDecoder(object_pairs_hook=_sharing)
 
 
 def _take(source: object, names: Sequence[str]) -> dict[str, Any]:
@@ -64,18 +80,18 @@ def dump(job: Job) -> str:
             {
                 **_take(share, _SHARE),
                 "seen": {**share.seen._asdict(), "part": share.seen.part._asdict()},
-                "totals": dataclasses.asdict(run.parts[at]) if at in run.parts else None,
+                "totals": _take(run.parts[at], _PART) if at in run.parts else None,
             }
             for at, share in job.shares.items()
         ],
     }
-    return json.dumps(document, separators=(",", ":"))
+    return _ENCODER.encode(document)
 
 
 def load(key: JobKey, text: str) -> Job:
     """Raises ValueError if the document is damaged."""
     try:
-        return _load(key, json.loads(text))
+        return _load(key, _DECODER.decode(text))
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"the record of job {key.jobid} is damaged ({error!r})") from error
 
@@ -84,13 +100,15 @@ def _load(key: JobKey, stored: dict[str, Any]) -> Job:
     job = Job(key)
     run = job.run
     _put(job, _JOB, stored)
-    job.credited = {(dimension, suffix): amount for dimension, suffix, amount in stored["credited"]}
+    job.info = job.info and shared_labels(*job.info.items())
+    job.credited = {CREDITS[by][suffix]: amount for by, suffix, amount in stored["credited"]}
     _put(run, _RUN, stored["run"])
     if listed := stored["listed"]:
         run.listed = ListedJob(**{**listed, "nodes": tuple(listed["nodes"])})
     _put(run.peak_cpus, _PEAK, stored["peak_cpus"])
     _put(run.mean_memory, _MEAN, stored["mean_memory"])
     _put(run.audit, _AUDIT, stored["audit"])
+    run.audit.verdicts = by_resource(**run.audit.verdicts)
     if claim := stored["audit"]["claim"]:
         run.audit.claim = Claim(**claim)
     for entry in stored["shares"]:
@@ -99,7 +117,8 @@ def _load(key: JobKey, stored: dict[str, Any]) -> Job:
         job.shares[share_id] = Share(seen)
         _put(job.shares[share_id], _SHARE, entry)
         if entry["totals"]:
-            run.parts[share_id] = PartTotals(**entry["totals"])
+            run.parts[share_id] = PartTotals(seen.node)
+            _put(run.parts[share_id], _PART, entry["totals"])
     # The monotonic clock does not survive a reboot, so ages are worked out afresh.
     job.mentioned_at = time.monotonic()
     if run.end_time is not None:

@@ -22,8 +22,10 @@ from rusage_exporter.web.exposition import valid_text
 
 VERSION = 1
 FILE_NAME = "state.sqlite"
+# A page of the usual 4 KiB would be left a third empty by records of over 1 KiB.
 # Keys are JSON, since SQLite takes only valid UTF-8 and cgroup names need not be.
 _SCHEMA = f"""
+PRAGMA page_size = 16384;
 BEGIN;
 CREATE TABLE jobs (
     key TEXT PRIMARY KEY,
@@ -53,8 +55,9 @@ class Store:
         # Whether another exporter has the directory, as in a restart that overlaps.
         self.is_taken = False
         self._connection: sqlite3.Connection | None = None
-        # A hash of what the file has of each job, so that unchanged ones are not written again.
-        self._written: dict[JobKey, int] = {}
+        # The jobs that the file has as tracked.
+        self._written: set[JobKey] = set()
+        self._booted_at = time.time() - time.monotonic()
 
     def restore(self) -> tuple[list[Job], dict[Series, float]]:
         """What was stored, the first time that the file can be opened. After that, nothing."""
@@ -77,23 +80,26 @@ class Store:
     def save(self, jobs: Sequence[Job], counters: Mapping[Series, float]) -> None:
         if self._connection is None:
             return
-        documents = {job.key: records.dump(job) for job in jobs}
-        hashes, now = {key: hash(text) for key, text in documents.items()}, time.time()
-        changed = [
-            (json.dumps(job.key), *_ids(job), job.run.end_time or now, documents[job.key])
-            for job in jobs
-            if self._written.get(job.key) != hashes[job.key]
-        ]
-        released = [(json.dumps(key),) for key in self._written.keys() - hashes.keys()]
+        keys, now, written = {job.key for job in jobs}, time.time(), self._written
+        changed = [job for job in jobs if job.unsaved or job.key not in written]
+        # One at a time, since all the documents together are larger than the jobs.
+        rows = (
+            (json.dumps(job.key), *_ids(job), job.run.end_time or now, records.dump(job))
+            for job in changed
+        )
+        released = [(json.dumps(key),) for key in written - keys]
         totals = [(json.dumps(series), value) for series, value in counters.items()]
+        # A clock that is set years ahead must not wipe the history.
+        expiry = min(now, self._booted_at + time.monotonic()) - self._retention
         with self.source.attempt(), self._translating_errors():
             with self._connection as db:
-                db.executemany("REPLACE INTO jobs VALUES (?, ?, ?, 1, ?, ?)", changed)
+                db.executemany("REPLACE INTO jobs VALUES (?, ?, ?, 1, ?, ?)", rows)
                 db.executemany("UPDATE jobs SET tracked = 0 WHERE key = ?", released)
                 db.executemany("REPLACE INTO counters VALUES (?, ?)", totals)
-                expiry = now - self._retention
                 db.execute("DELETE FROM jobs WHERE tracked = 0 AND updated < ?", (expiry,))
-            self._written = hashes
+            self._written = keys
+            for job in changed:
+                job.unsaved = False
 
     def find(self, text: str, *, is_prefix: bool) -> list[Job]:
         """Called from the server's threads, so it has a connection of its own."""
@@ -120,7 +126,7 @@ class Store:
     def _disconnect(self) -> None:
         if self._connection is not None:
             self._connection.close()
-        self._connection, self._written = None, {}
+        self._connection, self._written = None, set()
 
     def _open(self) -> tuple[list[Job], dict[Series, float]]:
         self._take_directory()
@@ -142,7 +148,7 @@ class Store:
             rows = db.execute("SELECT series, value FROM counters")
             counters = {Series(*json.loads(series)): float(value) for series, value in rows}
             on_failure.pop_all()
-        self._connection, self._written = db, {job.key: 0 for job in jobs}
+        self._connection, self._written = db, {job.key for job in jobs}
         return jobs, counters
 
     def _take_directory(self) -> None:

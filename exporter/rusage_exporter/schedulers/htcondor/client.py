@@ -157,7 +157,8 @@ class HTCondorClient:
         answers = {}
         for schedd, answer in fan_out(ask, schedds, _CONCURRENT_SCHEDDS, deadline).items():
             if isinstance(answer, SourceError):
-                outcome.failures.append(SourceError(answer.reason, f"{schedd}: {answer}", schedd))
+                message = f"{schedd}: {answer.without_excerpt}"
+                outcome.failures.append(SourceError(answer.reason, message, schedd, answer.excerpt))
             else:
                 answers[schedd] = answer
         return answers
@@ -202,4 +203,5 @@ class HTCondorClient:
         try:
             return [] if output.strip() == _NO_QUEUE_HAS_JOBS else ads.parse_json(output)
         except ValueError as error:
-            raise SourceError("malformed", f"{arguments[0]}: {error}: {output!r:.100}") from error
+            message = f"{arguments[0]}: {error}"
+            raise SourceError("malformed", message, excerpt=repr(output[:100])) from error

@@ -18,7 +18,6 @@ _COMPLETED = 4
 
 
 def add_claims(books: Books, schedd: str, history: Sequence[Ad]) -> None:
-    books.queues.add(schedd)
     for ad in history:
         job = ad.job()
         if job is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -85,7 +86,7 @@ def books(runs: Iterable[Run], since: float) -> Books:
         if (run.start_time or 0) < window_start(since):
             claim = claim._replace(final=False)
         claims[JobKey(SlurmLayout.scheduler, run.jobid)] = claim
-    return Books(claims=claims, queues={""})
+    return Books(claims=claims)
 
 
 def _join_resized(runs: Iterable[Run]) -> Iterator[Run]:
@@ -122,7 +123,7 @@ def job_claim(
         memory_ceiling=sum_known(ceilings),
         start_time=start_time,
         final=all(step.ended for step in steps),
-        outcome=_outcome(state, exit_code),
+        outcome=sys.intern(_outcome(state, exit_code)),
         has_zero_step=any(step.name.isdigit() and step.cpu == 0 for step in steps),
     )
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 
 from rusage_exporter.schedulers import command
 from rusage_exporter.schedulers.books import Books
@@ -26,23 +27,24 @@ JOB_FIELDS = (
 )
 KEPT_VARIABLES = ("SLURM_CONF", "SLURM_JWT", "SLURM_SACK_")
 NODE_FIELDS = ("NodeList", "NodeAddr", "StateLong")
+_Lines = AbstractContextManager[Iterator[str]]
 
 
-def parse_jobs(output: str) -> JobListing:
+def parse_jobs(lines: Iterable[str]) -> JobListing:
     listing = JobListing(queues={""})
     listing.skipped = records.take_each(
         "squeue line",
-        records.lines(output),
+        records.filled(lines),
         lambda line: rows.add_job(listing, records.row(line, JOB_FIELDS)),
     )
     return listing
 
 
-def parse_nodes(output: str) -> NodeListing:
+def parse_nodes(lines: Iterable[str]) -> NodeListing:
     listing = NodeListing()
     listing.skipped = records.take_each(
         "sinfo line",
-        records.lines(output),
+        records.filled(lines),
         lambda line: rows.add_node(listing, records.row(line, NODE_FIELDS)),
     )
     return listing
@@ -55,10 +57,12 @@ class SlurmClient:
         self._timeout = timeout
 
     def list_jobs(self) -> JobListing:
-        return parse_jobs(self._list(["squeue", "--states=all", "--noconvert"], JOB_FIELDS))
+        with self._list(["squeue", "--states=all", "--noconvert"], JOB_FIELDS) as lines:
+            return parse_jobs(lines)
 
     def list_nodes(self) -> NodeListing:
-        return parse_nodes(self._list(["sinfo", "--Node"], NODE_FIELDS))
+        with self._list(["sinfo", "--Node"], NODE_FIELDS) as lines:
+            return parse_nodes(lines)
 
     def read_books(self, since: float, jobids: Collection[str] = ()) -> Books:
         """Only a run that also began since then is final. `jobids` keeps a long window cheap."""
@@ -72,19 +76,19 @@ class SlurmClient:
         if listed := claims.job_filter(jobids):
             window.append(f"--jobs={','.join(listed)}")
         form = ["--noheader", "--parsable", "--noconvert", "-o", ",".join(sacct.FIELDS)]
-        output = self._run(["sacct", "--allusers", "--duplicates", *window, *form])
-        return sacct.parse(output, since)
+        with self._stream(["sacct", "--allusers", "--duplicates", *window, *form]) as lines:
+            return sacct.parse(lines, since)
 
-    def _list(self, arguments: list[str], fields: Sequence[str]) -> str:
+    def _list(self, arguments: list[str], fields: Sequence[str]) -> _Lines:
         # `Field:|` is the whole value and then the bar. A bare field is cut at 20 characters.
         columns = ",".join(f"{field}:|" for field in fields)
-        return self._run([*arguments, "--noheader", "--all", "-O", columns])
+        return self._stream([*arguments, "--noheader", "--all", "-O", columns])
 
-    def _run(self, arguments: list[str]) -> str:
+    def _stream(self, arguments: list[str]) -> _Lines:
         environment = {
             **command.clean_environment(*KEPT_VARIABLES),
             "SLURM_TIME_FORMAT": "%s",
             # Otherwise a long list of array tasks is cut short.
             "SLURM_BITSTR_LEN": "0",
         }
-        return command.run(arguments, environment, self._timeout)
+        return command.stream(arguments, environment, self._timeout)

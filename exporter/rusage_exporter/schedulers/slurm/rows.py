@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Mapping
+from functools import lru_cache
 
 from rusage_exporter.schedulers.listing import (
     FINISHED,
@@ -35,6 +37,9 @@ _NODE_MARKS_NOT_UP = set("~#%^")
 _NODE_STATE = re.compile(r"([a-z_+]+)([*~#!%$@^-]*)")
 # While a job is cleaned up after, squeue shows one of these in place of how it ended.
 _WINDING_UP = ("COMPLETING", "STAGE_OUT")
+# Many jobs ask for the same.
+_allocation = lru_cache(maxsize=4096)(values.allocation)
+_PLAIN_HOST = re.compile(r"[\w.-]+", re.ASCII)
 
 
 def add_job(listing: JobListing, row: Mapping[str, str]) -> None:
@@ -45,24 +50,35 @@ def add_job(listing: JobListing, row: Mapping[str, str]) -> None:
     task = values.text(row["ArrayTaskID"])
     count = values.array_size(task) if task else 1
     if state != PENDING:
-        cpus, memory = values.allocation(row["tres-alloc"])
-        partition = values.text(row["Partition"])
+        cpus, memory = _allocation(row["tres-alloc"])
+        partition = _name(row["Partition"])
         listing.jobs[JobKey(SlurmLayout.scheduler, row["JobID"])] = ListedJob(
             running=state == RUNNING,
-            user=values.text(row["UserName"]),
-            account=values.text(row["Account"]),
+            user=_name(row["UserName"]),
+            account=_name(row["Account"]),
             # A job that never started still names every partition that it could have run in.
             partition=None if partition is None or "," in partition else partition,
             array_id=f"{row['ArrayJobID']}_{task}" if task else None,
             cpus=cpus,
             memory=memory,
-            nodes=values.hosts(values.text(row["NodeList"]) or ""),
+            nodes=_hosts(row["NodeList"]),
             start_time=values.epoch(row["StartTime"]),
             # While a job runs, this field is its time limit.
             end_time=values.epoch(row["EndTime"]) if state == FINISHED else None,
-            outcome=word if state == FINISHED and word not in _WINDING_UP else None,
+            outcome=sys.intern(word) if state == FINISHED and word not in _WINDING_UP else None,
         )
     listing.counts[state] += count
+
+
+def _name(raw: str) -> str | None:
+    """One copy for all the jobs that bear it."""
+    return values.text(sys.intern(raw))
+
+
+def _hosts(raw: str) -> tuple[str, ...]:
+    if values.text(raw) is None:
+        return ()
+    return tuple(map(sys.intern, (raw,) if _PLAIN_HOST.fullmatch(raw) else values.hosts(raw)))
 
 
 def add_node(listing: NodeListing, row: Mapping[str, str]) -> None:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+import sys
+from collections.abc import Iterable
 
 from rusage_exporter.schedulers.books import Books
 from rusage_exporter.schedulers.slurm import claims, records, rows, values
@@ -24,7 +26,7 @@ FIELDS = (
 _ID = re.compile(r"([0-9]{1,10})(?:\.(\w+)(?:\+[0-9]+)?)?")
 
 
-def parse(output: str, since: float) -> Books:
+def parse(lines: Iterable[str], since: float) -> Books:
     runs: list[claims.Run] = []
     damaged: set[str] = set()
 
@@ -35,7 +37,7 @@ def parse(output: str, since: float) -> Books:
             damaged.add(re.split(r"[.|]", line.strip(), maxsplit=1)[0])
             raise
 
-    skipped = records.take_each("sacct line", records.lines(output), take)
+    skipped = records.take_each("sacct line", records.filled(lines), take)
     # The rest of such a job's lines would add up to less than the books say.
     books = claims.books((run for run in runs if run.jobid not in damaged), since)
     books.skipped = skipped
@@ -43,7 +45,7 @@ def parse(output: str, since: float) -> Books:
 
 
 def _add(runs: list[claims.Run], row: dict[str, str]) -> None:
-    match, state = _ID.fullmatch(row["JobIDRaw"]), row["State"].partition(" ")[0]
+    match, state = _ID.fullmatch(row["JobIDRaw"]), sys.intern(row["State"].partition(" ")[0])
     if match is None or state not in rows.JOB_STATES:
         raise ValueError("expected a job id and a known state")
     jobid, step = match.groups()
@@ -55,7 +57,7 @@ def _add(runs: list[claims.Run], row: dict[str, str]) -> None:
         ended = state in claims.ENDED_STATES
         runs[-1].steps.append(
             claims.Step(
-                name=step,
+                name=sys.intern(step),
                 # Until a step ends, its 00:00:00 only stands in for a figure.
                 cpu=cpu if ended else None,
                 largest_task=values.used_size(row["MaxRSS"]),
