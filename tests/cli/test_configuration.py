@@ -32,7 +32,9 @@ node:
     - no = a:1
     - n2=b:2
 jobs: {limit: "10"}
-once: Yes
+Once: Yes
+log:
+#  level: debug
 """
 
 
@@ -84,6 +86,10 @@ def test_empty_file(config):
         ),
         ("linger: 5s\nlinger: 6s", "c.yml:2: linger is set twice"),
         ("poll.interval: 5s\npoll: {interval: 6s}", "c.yml:2: poll.interval is set twice"),
+        ("linger: 5s\nLinger: 6s", "c.yml:2: linger is set twice"),
+        ("log.level: no", "c.yml:1: log.level: expected one of debug"),
+        ("slurm.rest.url: http://me:s3/c@ret@host", "found 'http://***@host'"),
+        ("slurm.rest.url: me:s3cret@host", "found '***@host'"),
         ("linger: 1:30", "c.yml:1: linger: expected a duration such as"),
         ("linger: 60", "found '60'"),
         ("linger:", "c.yml:1: linger needs a value"),
@@ -126,3 +132,17 @@ def test_bad_flag(capsys, arguments, message):
 )
 def test_durations(text, seconds):
     assert values.duration(text) == seconds
+
+
+def test_check_reads_every_file_and_starts_nothing(config, tmp_path, capsys):
+    web, client, state = (tmp_path / name for name in ("web.yml", "http.yml", "state"))
+    flag = config(f"web.config.file: {web}\nnode.http.config.file: {client}\nstate.dir: {state}")
+    for path in (web, client):
+        assert main(["controller", flag, "--config.check"]) == 2
+        assert f"{path}: No such file" in capsys.readouterr().err
+        path.touch()
+    assert main(["controller", flag, "--config.check"]) == 0
+    assert capsys.readouterr().out == f"{tmp_path}/c.yml: ok\n{web}: ok\n{client}: ok\n"
+    assert not state.exists()
+    assert main(["node", "--config.check"]) == 0
+    assert capsys.readouterr().out == "flags: ok\n"

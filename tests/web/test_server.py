@@ -1,11 +1,13 @@
 import contextlib
 import socket
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from rusage_exporter.web import pages, server
-from tests.support.exporters import get, serving
+from rusage_exporter.web import connections, pages, server
+from tests.support.exporters import eventually, get, serving
 from tests.support.page import Page
 
 PROMETHEUS_2 = "application/openmetrics-text;version=1.0.0,text/plain;version=0.0.4;q=0.5,*/*;q=0.1"
@@ -83,3 +85,41 @@ def test_idle_connections_make_room_for_a_scrape(routes, monkeypatch):
         idle = [stack.enter_context(socket.create_connection(address, 60)) for _ in range(20)]
         assert get(address).status_code == 200
         assert idle[0].recv(1) == b""
+
+
+def test_waiting_scrapes_are_never_ousted_and_bound_the_threads(monkeypatch):
+    release, entered = threading.Event(), []
+
+    def hanging(request):
+        entered.append(request)
+        release.wait(120)
+        return server.Reply(b"late")
+
+    monkeypatch.setattr(server, "MOST_CONNECTIONS", 3)
+    with serving({"/metrics": hanging}) as address, ThreadPoolExecutor(3) as pool:
+        scrapes = [pool.submit(get, address) for _ in range(3)]
+        try:
+            eventually(lambda: len(entered) == 3)
+            with socket.create_connection(address, 60) as one_more:
+                assert one_more.recv(1) == b""
+        finally:
+            release.set()
+        assert [scrape.result().text for scrape in scrapes] == ["late"] * 3
+
+
+def test_a_client_that_takes_no_reply_makes_room(monkeypatch):
+    monkeypatch.setattr(server, "MOST_CONNECTIONS", 1)
+    routes = {"/big": lambda request: server.Reply(bytes(2**25))}
+    with serving(routes, timeout=600) as address, socket.create_connection(address, 60) as client:
+        client.sendall(b"GET /big HTTP/1.1\r\n\r\n")
+        assert client.recv(1) == b"H"
+        assert get(address).status_code == 404
+
+
+def test_a_huge_request_is_refused(address):
+    header = b"X-Long: " + b"x" * 2040 + b"\r\n"
+    with socket.create_connection(address, 60) as client:
+        with contextlib.suppress(ConnectionError):
+            client.sendall(b"GET / HTTP/1.1\r\n" + header * 80 + b"\r\n")
+        assert len(header) * 80 > connections.MOST_REQUEST_BYTES
+        assert client.recv(12) == b"HTTP/1.1 431"

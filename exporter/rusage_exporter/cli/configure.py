@@ -3,12 +3,23 @@
 from __future__ import annotations
 
 import argparse
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rusage_exporter.cli import values
 from rusage_exporter.cli.errors import UsageError
 from rusage_exporter.cli.options import BY_COMMAND, Option
 from rusage_exporter.settings import Settings
+
+if TYPE_CHECKING:
+    from rusage_exporter.web.policy import Policy
+    from rusage_exporter.web.watched import Watched
+
+
+class Configuration(NamedTuple):
+    settings: Settings
+    web: Watched[Policy] | None
+    # http or https, by each client file. All else in those files is taken up as it changes.
+    client_schemes: tuple[str, ...]
 
 
 def describe(option: Option) -> str:
@@ -19,6 +30,13 @@ def add_flags(parser: argparse.ArgumentParser, command: str) -> None:
     parser.add_argument(
         "--config.file", dest="config_file", metavar="FILE", help="YAML with these flags as keys."
     )
+    if command != "doctor":
+        parser.add_argument(
+            "--config.check",
+            dest="config_check",
+            action="store_true",
+            help="Check the flags, the file and the TLS and credential files, and exit.",
+        )
     for option in BY_COMMAND[command]:
         shape: dict[str, Any] = {"action": "append_const", "const": "true"}
         text = describe(option)
@@ -29,9 +47,41 @@ def add_flags(parser: argparse.ArgumentParser, command: str) -> None:
 
 
 def settings_from(arguments: argparse.Namespace) -> Settings:
+    return load(arguments).settings
+
+
+def load(arguments: argparse.Namespace) -> Configuration:
+    """Reads and checks every file. The readers are imported only where there is one to read."""
+    settings = _merge(arguments)
+    web, schemes = None, []
+    try:
+        if settings.web_config_file is not None:
+            from rusage_exporter.web import config
+
+            web = config.watch_file(settings.web_config_file)
+        for path in _client_files(settings):
+            from rusage_exporter.web.client import Credentials
+
+            schemes.append(Credentials.load(path).scheme)
+    except ValueError as error:
+        raise UsageError(str(error)) from error
+    return Configuration(settings, web, tuple(schemes))
+
+
+def checked(arguments: argparse.Namespace, settings: Settings) -> str:
+    """What --config.check prints once `load` has found no fault."""
+    paths = (arguments.config_file, settings.web_config_file, *_client_files(settings))
+    return "\n".join(f"{path}: ok" for path in paths if path) or "flags: ok"
+
+
+def _client_files(settings: Settings) -> list[str]:
+    paths = (settings.node_http_config_file, settings.slurm_rest_http_config_file)
+    return [path for path in paths if path is not None]
+
+
+def _merge(arguments: argparse.Namespace) -> Settings:
     in_file = {}
     if arguments.config_file is not None:
-        # Imported here so that a node without a configuration file does not load PyYAML.
         from rusage_exporter.cli import config_file
 
         in_file = config_file.read(arguments.config_file, arguments.command)
@@ -48,7 +98,6 @@ def settings_from(arguments: argparse.Namespace) -> Settings:
             fields[option.field] = parsed[-1]
     settings = Settings(**fields)
     _check(settings)
-    _check_client_files(settings)
     return settings
 
 
@@ -70,21 +119,11 @@ def _check(settings: Settings) -> None:
             raise UsageError(f"node.target: {name} is both {address} and {addresses[name]}")
     if bool(settings.slurm_rest_url) != bool(settings.slurm_rest_token_file):
         raise UsageError("slurm.rest.url and slurm.rest.token-file go together")
+    if settings.slurm_rest_http_config_file and not settings.slurm_rest_url:
+        raise UsageError("slurm.rest.http.config.file needs slurm.rest.url")
     if settings.reports_file and settings.reports_command:
         raise UsageError("give reports.file or reports.command, not both")
     if "audit" in settings.collect and "jobs" not in settings.collect:
         raise UsageError("collect: audit needs jobs, whose totals it compares")
     if len(settings.schedulers) > 1 and settings.schedulers & {"auto", "none"}:
         raise UsageError("scheduler: auto and none each stand alone")
-
-
-def _check_client_files(settings: Settings) -> None:
-    for path in filter(
-        None, (settings.node_http_config_file, settings.slurm_rest_http_config_file)
-    ):
-        from rusage_exporter.web.client import Credentials
-
-        try:
-            Credentials.load(path)
-        except ValueError as error:
-            raise UsageError(str(error)) from error

@@ -7,18 +7,25 @@ import sys
 
 from rusage_exporter.cli import configure, logs, serving
 from rusage_exporter.controller.exporter import ControllerExporter
-from rusage_exporter.web import pages
 from rusage_exporter.web.exposition import Format
 
 
 def run(arguments: argparse.Namespace) -> None:
-    settings = configure.settings_from(arguments)
-    logs.set_up(settings.log_level, settings.log_format)
-    exporter = ControllerExporter(settings)
-    if settings.once:
-        exporter.collect_once()
-        sys.stdout.buffer.write(exporter.metrics(Format()))
+    configuration = configure.load(arguments)
+    if arguments.config_check:
+        print(configure.checked(arguments, configuration.settings))
         return
-    routes = pages.routes("controller", exporter.metrics, exporter.routes())
-    server = serving.listen(settings.listen_address, routes)
-    serving.serve(server, "controller", on_start=exporter.start)
+    settings = configuration.settings
+    logs.set_up(settings.log_level, settings.log_format)
+    controller = ControllerExporter(settings)
+    if settings.once:
+        controller.collect_once()
+        sys.stdout.buffer.write(controller.metrics(Format()))
+        return
+    exporter = serving.Exporter(
+        controller.start,
+        controller.metrics,
+        controller.routes,
+        lambda new: controller.reconfigure(new),
+    )
+    serving.serve(arguments, configuration, exporter)

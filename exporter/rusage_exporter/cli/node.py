@@ -17,14 +17,21 @@ log = logging.getLogger(__name__)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    settings = configure.settings_from(arguments)
+    configuration = configure.load(arguments)
+    if arguments.config_check:
+        print(configure.checked(arguments, configuration.settings))
+        return
+    settings = configuration.settings
     logs.set_up(settings.log_level, settings.log_format)
-    exporter = NodeExporter(settings, DescriptorBudget.from_process_limit())
+    node = NodeExporter(settings, DescriptorBudget.from_process_limit())
     if settings.once:
         # No warning: cron mails whatever a command writes to stderr.
         log.debug(SCRAPES_ONLY, "--once was given")
-        exporter.finish_lookups()
-        sys.stdout.buffer.write(exporter.metrics(Format()))
+        node.finish_lookups()
+        sys.stdout.buffer.write(node.metrics(Format()))
         return
-    routes = pages.routes("node", exporter.metrics, {report.ROUTE: exporter.jobs_report})
-    serving.serve(serving.listen(settings.listen_address, routes), "node", exporter.follow_events)
+    routes = {report.ROUTE: pages.shared(node.jobs_report)}
+    exporter = serving.Exporter(
+        node.follow_events, node.metrics, lambda: routes, lambda new: node.reconfigure(new)
+    )
+    serving.serve(arguments, configuration, exporter)

@@ -1,18 +1,41 @@
-"""Runs an exporter's server until it is told to stop."""
+"""Runs an exporter's server until it is told to stop, and takes up new settings on SIGHUP."""
 
 from __future__ import annotations
 
+import argparse
+import dataclasses
 import logging
+import os
 import signal
-from collections.abc import Callable, Mapping
-from typing import NoReturn
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple, NoReturn
 
 from rusage_exporter import __version__
-from rusage_exporter.cli.errors import CommandError
-from rusage_exporter.settings import Address
+from rusage_exporter.cli import configure, logs
+from rusage_exporter.cli.configure import Configuration
+from rusage_exporter.cli.errors import CommandError, UsageError
+from rusage_exporter.health import Source
+from rusage_exporter.settings import Address, Settings
+from rusage_exporter.web import exposition, pages
+from rusage_exporter.web.exposition import Format, Sample
+from rusage_exporter.web.policy import Policy
 from rusage_exporter.web.server import Route, Server
 
 log = logging.getLogger(__name__)
+
+# Only shutdown() ends the loop, and that wakes it, so an idle exporter need not wake by itself.
+_POLL_SECONDS = 3600
+
+
+class Exporter(NamedTuple):
+    """What the server needs of a node or a controller."""
+
+    start: Callable[[], None]
+    metrics: Callable[[Format], bytes]
+    routes: Callable[[], Mapping[str, Route]]
+    reconfigure: Callable[[Settings], None]
 
 
 def exit_on_signals(*numbers: signal.Signals) -> None:
@@ -27,20 +50,130 @@ def exit_on_signals(*numbers: signal.Signals) -> None:
         signal.signal(number, stop)
 
 
-def listen(address: Address, routes: Mapping[str, Route]) -> Server:
-    try:
-        return Server(address, routes)
-    except OSError as error:
-        raise CommandError(f"cannot listen on {address}: {error.strerror}") from error
-
-
-def serve(server: Server, command: str, on_start: Callable[[], None] = lambda: None) -> None:
+def serve(arguments: argparse.Namespace, configuration: Configuration, exporter: Exporter) -> None:
+    # Whichever thread the kernel hands a signal to, its number reaches the main one this way.
+    signals, wakeup = os.pipe()
+    os.set_blocking(wakeup, False)
+    signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+    signal.signal(signal.SIGHUP, lambda number, frame: None)
     exit_on_signals(signal.SIGTERM, signal.SIGINT)
-    with server:
+    service = _Service(arguments, configuration, exporter)
+    try:
+        service.start()
+        while True:
+            if signal.SIGHUP in os.read(signals, 4096):
+                service.reload()
+    finally:
+        log.info("stopped")
+
+
+class _Service:
+    def __init__(
+        self, arguments: argparse.Namespace, configuration: Configuration, exporter: Exporter
+    ) -> None:
+        self._arguments = arguments
+        self._configuration = configuration
+        self._exporter = exporter
+        # It only counts errors: clients that were turned away.
+        self._source = Source("web")
+        self._reload_succeeded, self._loaded_at = True, time.time()
+        self._server = self._bind(configuration.settings.listen_address)
+
+    def start(self) -> None:
+        self._announce()
+        self._exporter.start()
+        self._accept()
+
+    def reload(self) -> None:
         try:
-            log.info("rusage-exporter %s %s listening on %s", command, __version__, server.address)
-            on_start()
-            # Nothing calls shutdown(), so an idle exporter need not wake to look for it.
-            server.serve_forever(poll_interval=3600)
-        finally:
-            log.info("stopped")
+            self._apply(configure.load(self._arguments))
+        except (UsageError, CommandError) as error:
+            log.error("reload failed, keeping the previous configuration: %s", error)
+            self._reload_succeeded = False
+        except Exception:
+            log.exception("reload failed")
+            self._reload_succeeded = False
+        else:
+            log.info("reloaded the configuration")
+            self._reload_succeeded, self._loaded_at = True, time.time()
+
+    def _apply(self, new: Configuration) -> None:
+        """What can be refused comes first, so that a refusal changes nothing."""
+        old, settings = self._configuration, new.settings
+        if settings.once:
+            raise UsageError("once: a running exporter cannot take it up")
+        if settings.listen_address != old.settings.listen_address:
+            self._move(new)
+        self._configuration = new
+        logs.set_up(settings.log_level, settings.log_format)
+        if _collection(new) != _collection(old):
+            try:
+                self._exporter.reconfigure(settings)
+            except Exception:
+                # So that the next SIGHUP tries again.
+                kept = dataclasses.replace(old.settings, listen_address=settings.listen_address)
+                self._configuration = old._replace(settings=kept, web=new.web)
+                raise
+            self._server.routes = self._routes()
+
+    def _move(self, new: Configuration) -> None:
+        """The old address is given up first, since the new one may overlap with it."""
+        old_address = self._server.address
+        self._server.shutdown()
+        self._server.server_close()
+        try:
+            self._server = self._bind(new.settings.listen_address)
+        except CommandError:
+            try:
+                self._server = self._bind(old_address)
+            except CommandError as error:
+                raise SystemExit(f"rusage-exporter {self._arguments.command}: {error}") from error
+            self._accept()
+            raise
+        # The new address must never be served under the old one's access rules.
+        self._configuration = new
+        self._announce()
+        self._accept()
+
+    def _bind(self, address: Address) -> Server:
+        try:
+            return Server(address, self._routes(), policy=self._policy, source=self._source)
+        except OSError as error:
+            raise CommandError(f"cannot listen on {address}: {error.strerror}") from error
+
+    def _accept(self) -> None:
+        accept = self._server.serve_forever
+        threading.Thread(target=accept, args=(_POLL_SECONDS,), name="web", daemon=True).start()
+
+    def _announce(self) -> None:
+        manner = "listening" if self._policy().context is None else "listening with TLS"
+        command, address = self._arguments.command, self._server.address
+        log.info("rusage-exporter %s %s %s on %s", command, __version__, manner, address)
+
+    def _policy(self) -> Policy:
+        web = self._configuration.web
+        return Policy() if web is None else web.get()
+
+    def _routes(self) -> dict[str, Route]:
+        exporter = self._exporter
+        command = self._arguments.command
+        return pages.routes(command, exporter.metrics, exporter.routes(), self._samples)
+
+    def _samples(self) -> Iterator[Sample]:
+        web = self._configuration.web
+        yield exposition.RELOAD_SUCCESSFUL, {}, self._reload_succeeded
+        yield exposition.RELOAD_TIME, {}, self._loaded_at
+        yield exposition.WEB_CONFIG_VALID, {}, None if web is None else web.problem is None
+        yield from exposition.source_samples(self._source)
+
+
+def _collection(configuration: Configuration) -> object:
+    """All that the collectors depend on. While it stays the same, they are left alone."""
+    settings = dataclasses.replace(
+        configuration.settings,
+        listen_address=Address("", 0),
+        web_config_file=None,
+        log_level="",
+        log_format="",
+    )
+    return settings, configuration.client_schemes

@@ -44,7 +44,7 @@ def port(text: str) -> int:
 
 
 def boolean(text: str) -> bool:
-    return one_of("true", "false", "yes", "no")(text) in ("true", "yes")
+    return one_of("true", "false", "yes", "no", "on", "off")(text) in ("true", "yes", "on")
 
 
 def word(text: str) -> str:
@@ -104,10 +104,11 @@ def daemon(text: str) -> tuple[str, str]:
 
 
 def url(text: str) -> str:
-    if not re.fullmatch(r"https?://[^\s/@?#]+(/[^\s?#]*)?", text):
+    if not re.fullmatch(r"(?i)https?://(\[[0-9a-f:.]+\]|[\w.-]+)(:[0-9]{1,5})?(/[^\s@?#]*)?", text):
         advice = "; a password belongs in an http_config file" if "@" in text else ""
         raise ValueError(f"expected http://HOST:PORT or https://HOST:PORT{advice}")
-    return text.rstrip("/")
+    scheme, _, rest = text.partition(":")
+    return f"{scheme.lower()}:{rest.rstrip('/')}"
 
 
 def without_password(text: str) -> str:

@@ -67,7 +67,7 @@ class _Context(ssl.SSLContext):
 
     server_name: str | None = None
 
-    def wrap_socket(self, sock: Any, *args: Any, **keys: Any) -> ssl.SSLSocket:  # type: ignore[override]
+    def wrap_socket(self, sock: Any, *args: Any, **keys: Any) -> ssl.SSLSocket:
         return super().wrap_socket(sock, *args, **self._named(keys))
 
     def wrap_bio(self, *args: Any, **keys: Any) -> ssl.SSLObject:

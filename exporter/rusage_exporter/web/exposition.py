@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import platform
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from prometheus_client import metrics_core
 from prometheus_client.exposition import choose_encoder
@@ -39,7 +40,22 @@ BUILD_INFO = Metric(
     ("command", "version", "pythonversion"),
 )
 STARTED = Metric("rusage_exporter_start_time_seconds", "When this exporter started.")
-METRICS = (SOURCE_UP, SOURCE_DURATION, SOURCE_LAST_SUCCESS, SOURCE_ERRORS, BUILD_INFO, STARTED)
+RELOAD_SUCCESSFUL = Metric(
+    "rusage_exporter_config_last_reload_successful",
+    "0 if the last SIGHUP was refused, and the previous configuration is still in use.",
+)
+RELOAD_TIME = Metric(
+    "rusage_exporter_config_last_reload_success_timestamp_seconds",
+    "When the configuration in use was read.",
+)
+WEB_CONFIG_VALID = Metric(
+    "rusage_exporter_web_config_valid",
+    "0 while the web configuration or its certificates are bad, and the previous ones are in use.",
+)
+METRICS = (
+    *(SOURCE_UP, SOURCE_DURATION, SOURCE_LAST_SUCCESS, SOURCE_ERRORS, BUILD_INFO, STARTED),
+    *(RELOAD_SUCCESSFUL, RELOAD_TIME, WEB_CONFIG_VALID),
+)
 _STARTED_AT = time.time()
 
 
@@ -53,12 +69,16 @@ def own_samples(command: str, sources: Iterable[Source]) -> Iterator[Sample]:
     yield BUILD_INFO, build, 1
     yield STARTED, {}, _STARTED_AT
     for source in sources:
-        state, labels = source.state(), {"source": source.name}
-        yield SOURCE_UP, labels, state.up
-        yield SOURCE_DURATION, labels, state.duration
-        yield SOURCE_LAST_SUCCESS, labels, state.last_success
-        for reason, count in sorted(state.errors.items()):
-            yield SOURCE_ERRORS, {**labels, "reason": reason}, count
+        yield from source_samples(source)
+
+
+def source_samples(source: Source) -> Iterator[Sample]:
+    state, labels = source.state(), {"source": source.name}
+    yield SOURCE_UP, labels, state.up
+    yield SOURCE_DURATION, labels, state.duration
+    yield SOURCE_LAST_SUCCESS, labels, state.last_success
+    for reason, count in sorted(state.errors.items()):
+        yield SOURCE_ERRORS, {**labels, "reason": reason}, count
 
 
 class _Families(CollectorRegistry):
@@ -80,7 +100,9 @@ class Format:
 
     _headers: dict[tuple[str, Metric], bytes] = {}  # noqa: RUF012 (shared on purpose)
 
-    def __init__(self, accept: str = "") -> None:
+    def __init__(self, accept: str = "", extra: Callable[[], Iterable[Sample]] = tuple) -> None:
+        """`extra` gives the server's own samples, which join those of the page."""
+        self._extra = extra
         # The library also offers other versions and ways to escape names, which a SeriesTable
         # does not write. Every scraper takes one of these two.
         wants_openmetrics = choose_encoder(accept)[1].startswith(_OPENMETRICS)
@@ -97,7 +119,7 @@ class Format:
     def page(self, written: Sequence[bytes], samples: Iterable[Sample]) -> bytes:
         """Families that a SeriesTable has written, then the samples, then any closing line."""
         families: dict[Metric, metrics_core.Metric] = {}
-        for metric, labels, value in samples:
+        for metric, labels, value in itertools.chain(samples, self._extra()):
             if value is not None:
                 if metric not in families:
                     families[metric] = _family(metric)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from rusage_exporter import __version__
-from rusage_exporter.web.exposition import Format
+from rusage_exporter.web.exposition import Format, Sample
 from rusage_exporter.web.server import Reply, Request, Route
+from rusage_exporter.web.sharing import Shared
 
 _LANDING_PAGE = """<!DOCTYPE html>
 <html lang="en">
@@ -20,12 +21,24 @@ _LANDING_PAGE = """<!DOCTYPE html>
 """
 
 
+def shared(route: Route) -> Route:
+    """Requests that come together, with the same query, get one reply."""
+    replies: Shared[Reply] = Shared()
+    return lambda request: replies.do(frozenset(request.query.items()), lambda: route(request))
+
+
 def routes(
-    command: str, metrics: Callable[[Format], bytes], own: Mapping[str, Route]
+    command: str,
+    metrics: Callable[[Format], bytes],
+    own: Mapping[str, Route],
+    server_samples: Callable[[], Iterable[Sample]] = tuple,
 ) -> dict[str, Route]:
+    bodies: Shared[bytes] = Shared()
+
     def serve_metrics(request: Request) -> Reply:
-        page_format = Format(request.accept)
-        return Reply(metrics(page_format), page_format.content_type)
+        page_format = Format(request.accept, server_samples)
+        body = bodies.do(page_format.content_type, lambda: metrics(page_format))
+        return Reply(body, page_format.content_type)
 
     table: dict[str, Route] = {
         "/metrics": serve_metrics,

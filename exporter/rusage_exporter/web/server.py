@@ -3,30 +3,41 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import io
 import logging
+import resource
 import socket
 import socketserver
-import threading
 import time
 import zlib
 from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 from urllib.parse import parse_qsl
 
 from prometheus_client.exposition import gzip_accepted
 
 from rusage_exporter import __version__
+from rusage_exporter.health import Source, SourceError
 from rusage_exporter.settings import Address
+from rusage_exporter.web.connections import Connection, Connections
+from rusage_exporter.web.policy import Policy
+
+if TYPE_CHECKING:
+    import ssl
 
 log = logging.getLogger(__name__)
 
-# To send a whole request, idle time before it included, and again to take the whole reply.
+# To send a whole request, with the handshake and idle time before it, and again to take the reply.
 TIMEOUT_SECONDS = 30.0
 MOST_CONNECTIONS = 256
 _GZIP_WINDOW = 16 + zlib.MAX_WBITS
+_EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
+_PAUSE_SECONDS = 0.1
+_TLS_HANDSHAKE = b"\x16"
+_NOT_TLS = b"HTTP/1.0 400 Bad Request\r\n\r\nThis server speaks HTTPS, and the request was HTTP.\n"
 
 
 class Reply(NamedTuple):
@@ -43,39 +54,40 @@ class Request(NamedTuple):
 Route = Callable[[Request], Reply]
 
 
-class _DeadlineReader(io.RawIOBase):
-    """A socket's own timeout starts again with each byte, which lets a slow client stay forever."""
-
-    def __init__(self, connection: socket.socket) -> None:
-        self._connection = connection
-        self.deadline = 0.0
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        remaining = self.deadline - time.monotonic()
-        if remaining <= 0:
-            raise socket.timeout
-        self._connection.settimeout(remaining)
-        return self._connection.recv_into(buffer)
-
-
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
     server: Server
+    request: Connection
 
     def setup(self) -> None:
-        super().setup()
-        self.rfile.close()
-        self._reader = _DeadlineReader(self.connection)
-        self.rfile = io.BufferedReader(self._reader)
+        self.request.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.rfile = io.BufferedReader(self.request)
+        self.wfile = cast(io.BufferedIOBase, self.request)
+
+    def handle(self) -> None:
+        first_byte = self.request.peek()
+        if not first_byte:
+            return
+        self._context = self.server.policy().context
+        if self._context is not None:
+            if first_byte != _TLS_HANDSHAKE:
+                # Closing with the request unread would discard the answer.
+                self.request.read(io.DEFAULT_BUFFER_SIZE)
+                self.request.write(_NOT_TLS)
+                return
+            try:
+                self.request.start_tls(self._context)
+            except OSError as error:
+                self.server.note("handshake", f"{self.client_address[0]}: {error}")
+                return
+        super().handle()
+
+    def finish(self) -> None:
+        """The server closes the connection."""
 
     def handle_one_request(self) -> None:
-        self._reader.deadline = time.monotonic() + self.server.connection_timeout
-        self.server.note_request(self.connection)
         super().handle_one_request()
+        self.request.begin()
 
     def do_GET(self) -> None:
         self.wfile.write(self._send_head())
@@ -84,21 +96,47 @@ class _Handler(BaseHTTPRequestHandler):
         self._send_head()
 
     def _send_head(self) -> bytes:
-        self.server.note_request(self.connection)
-        reply = self._reply()
-        body = reply.body
-        self.connection.settimeout(self.server.connection_timeout)
-        self.send_response(reply.status)
-        self.send_header("Content-Type", reply.content_type)
-        self.send_header("X-Content-Type-Options", "nosniff")
+        self.request.is_busy = True
+        policy = self.server.policy()
+        reply = self._refusal(policy) or self._reply()
+        body, headers = reply.body, {"X-Content-Type-Options": "nosniff", **dict(policy.headers)}
+        if reply.status == HTTPStatus.UNAUTHORIZED:
+            headers["WWW-Authenticate"] = 'Basic realm="rusage-exporter"'
         if gzip_accepted(self.headers.get("Accept-Encoding", "")):
             # The fastest level: the CPU belongs to the jobs.
             packer = zlib.compressobj(1, zlib.DEFLATED, _GZIP_WINDOW)
             body = packer.compress(body) + packer.flush()
-            self.send_header("Content-Encoding", "gzip")
+            headers["Content-Encoding"] = "gzip"
+        # A body would be taken for the next request. New TLS settings need a new handshake.
+        has_body = self.headers.get("Content-Length", "0") != "0"
+        if has_body or "Transfer-Encoding" in self.headers or policy.context is not self._context:
+            headers["Connection"] = "close"
+        self.request.begin()
+        self.request.is_busy = False
+        self.send_response(reply.status)
+        self.send_header("Content-Type", reply.content_type)
         self.send_header("Content-Length", str(len(body)))
+        for name, value in headers.items():
+            self.send_header(name, value)
         self.end_headers()
         return body
+
+    def _refusal(self, policy: Policy) -> Reply | None:
+        host, status = self.client_address[0], HTTPStatus.OK
+        secure = cast("ssl.SSLSocket", self.request.socket)
+        if policy.context is not None and self._context is None:
+            status = HTTPStatus.BAD_REQUEST  # TLS was turned on since this client connected
+        elif policy.allows_peer is not None and not policy.allows_peer(secure):
+            status = HTTPStatus.FORBIDDEN
+            self.server.note("forbidden", f"{host} has no certificate in client_allowed_sans")
+        elif policy.passwords is not None:
+            status = policy.passwords.check(self.headers.get("Authorization", ""), host)
+            if status != HTTPStatus.OK and "Authorization" in self.headers:
+                reason = "unauthorized" if status == HTTPStatus.UNAUTHORIZED else "limit"
+                self.server.note(reason, f"{host} gave credentials and got {status.phrase}")
+        if status == HTTPStatus.OK:
+            return None
+        return Reply(f"{status.phrase}\n".encode(), status=status)
 
     def _reply(self) -> Reply:
         path, _, query = self.path.partition("?")
@@ -114,23 +152,38 @@ class _Handler(BaseHTTPRequestHandler):
     def version_string(self) -> str:
         return f"rusage-exporter/{__version__}"
 
+    def log_request(self, code: int | str = "-", size: int | str = "-") -> None:
+        """Only a route's name is logged, since a client may put a secret anywhere else."""
+        path = getattr(self, "path", "").partition("?")[0]
+        route = path if path in self.server.routes else "-"
+        log.debug("%s %s %d", self.client_address[0], route, code)
+
     def log_message(self, format: str, *args: Any) -> None:
-        log.debug("%s %r", self.client_address[0], format % args)
+        pass
 
 
 class Server(socketserver.ThreadingTCPServer):
+    """`routes` and `policy` may be replaced while it serves."""
+
     allow_reuse_address = True
     daemon_threads = True
-    request_queue_size = 128
+    request_queue_size = 1024
 
     def __init__(
-        self, address: Address, routes: Mapping[str, Route], timeout: float = TIMEOUT_SECONDS
+        self,
+        address: Address,
+        routes: Mapping[str, Route],
+        timeout: float = TIMEOUT_SECONDS,
+        policy: Callable[[], Policy] = Policy,
+        source: Source | None = None,
     ) -> None:
         self.routes = routes
-        self.connection_timeout = timeout
-        # In the order of their last request.
-        self._connections: dict[socket.socket, None] = {}
-        self._lock = threading.Lock()
+        self.policy = policy
+        self._timeout = timeout
+        self._source = source or Source("web")
+        # Under a low limit, clients must leave descriptors for the collection.
+        descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        self._connections = Connections(min(MOST_CONNECTIONS, descriptors // 2))
         host = address.host or ("::" if socket.has_dualstack_ipv6() else "0.0.0.0")
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         super().__init__((host, address.port), _Handler)
@@ -139,26 +192,47 @@ class Server(socketserver.ThreadingTCPServer):
     def address(self) -> Address:
         return Address(*self.socket.getsockname()[:2])
 
+    def note(self, reason: str, message: str) -> None:
+        """Counts a client that was not served. Each reason is logged once while it lasts."""
+        self._source.count(SourceError(reason, message))
+
     def server_bind(self) -> None:
         if self.address_family == socket.AF_INET6:
             self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
         super().server_bind()
+        # A client may give up between the poll and the accept.
+        self.socket.setblocking(False)
 
-    def note_request(self, connection: socket.socket) -> None:
-        """When connections run out, the one that has been quiet for longest makes room."""
-        with self._lock:
-            self._connections.pop(connection, None)
-            self._connections[connection] = None
-            if len(self._connections) > MOST_CONNECTIONS:
-                oldest = next(iter(self._connections))
-                del self._connections[oldest]
-                with contextlib.suppress(OSError):
-                    oldest.shutdown(socket.SHUT_RDWR)
+    def get_request(self) -> tuple[Any, Any]:
+        try:
+            accepted, client_address = self.socket.accept()
+        except OSError as error:
+            if error.errno in _EXHAUSTED:
+                self._source.count(SourceError.from_os_error(error, "accepting a connection"))
+                # The client still waits, so without room or a pause this loop would spin.
+                if not self._connections.make_room():
+                    time.sleep(_PAUSE_SECONDS)
+            raise
+        return Connection(accepted, self._timeout), client_address
+
+    def verify_request(self, request: Any, client_address: Any) -> bool:
+        is_admitted = self._connections.admit(request)
+        if not is_admitted:
+            self.note("limit", "every connection is waiting for its reply; one more was closed")
+        return is_admitted
 
     def shutdown_request(self, request: Any) -> None:
-        with self._lock:
-            self._connections.pop(request, None)
-        super().shutdown_request(request)
+        self._connections.release(request)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         log.debug("connection from %s failed", client_address[0], exc_info=True)
+
+    def shutdown(self) -> None:
+        # This wakes the loop, which then need not poll for the news.
+        with contextlib.suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
+        super().shutdown()
+
+    def server_close(self) -> None:
+        super().server_close()
+        self._connections.oust_all()

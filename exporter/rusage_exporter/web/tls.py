@@ -13,6 +13,8 @@ from rusage_exporter.web.watched import Watch
 from rusage_exporter.yaml_file import Value
 
 _VERSIONS = {"TLS12": ssl.TLSVersion.TLSv1_2, "TLS13": ssl.TLSVersion.TLSv1_3}
+# ssl names it from Python 3.10.
+_PARTIAL_CHAIN = 0x80000
 
 Keys = Mapping[str, Value]
 
@@ -45,6 +47,8 @@ def load_authority(context: ssl.SSLContext, keys: Keys, name: str, watch: Watch)
             context.load_verify_locations(path)
         except OSError as error:
             raise value.error(f"holds no certificate in PEM ({_reason(error)})") from None
+        # As in Go, an intermediate authority can be trusted without its root.
+        context.verify_flags |= _PARTIAL_CHAIN
         return True
 
 

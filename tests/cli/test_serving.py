@@ -1,0 +1,131 @@
+"""Running exporters: reloads, TLS between them, and descriptors running out."""
+
+import resource
+import socket
+
+import bcrypt
+import psutil
+import pytest
+import requests
+
+from rusage_exporter.web.client import Credentials
+from tests.support.certificates import Authority
+from tests.support.exporters import eventually, get, promtool_findings, run
+from tests.support.service import Service
+
+RELOADED = "exporter_config_last_reload_successful"
+RELOADED_AT = "exporter_config_last_reload_success_timestamp_seconds"
+
+
+@pytest.fixture
+def start(tmp_path, machine, cleanup):
+    def started(command, text=""):
+        return cleanup.enter_context(Service(tmp_path, command, *machine.flags, text=text))
+
+    return started
+
+
+@pytest.fixture
+def secure(tmp_path):
+    """Writes web.yml, which wants a certificate and a password, and http.yml, which has both."""
+    Authority(tmp_path).issue("host", "127.0.0.1", "127.0.0.2")
+    identity = "cert_file: host.crt, key_file: host.key"
+    (tmp_path / "web.yml").write_text(
+        f"tls_server_config: {{{identity}, client_ca_file: ca.crt,"
+        " client_auth_type: RequireAndVerifyClientCert}\n"
+        f"basic_auth_users: {{prom: {bcrypt.hashpw(b's3cret', bcrypt.gensalt(4)).decode()}}}"
+    )
+    (tmp_path / "http.yml").write_text(
+        f"tls_config: {{{identity}, ca_file: ca.crt}}\n"
+        "basic_auth: {username: prom, password: s3cret}"
+    )
+    return tmp_path / "web.yml", tmp_path / "http.yml"
+
+
+def polling(node):
+    return f"scheduler: none\ncollect: jobs\npoll.interval: 200ms\nnode.target: n1={node.address}\n"
+
+
+def test_a_bad_file_keeps_the_old_configuration(start, machine):
+    machine.slurm_job(1)
+    node = start("node")
+    before = node.scrape()
+    assert before.value(RELOADED) == 1
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        for text, cause in {
+            "hide-users: true\nlingre: 1m": "node.yml:2: unknown key 'lingre'",
+            "hide-users: true\nweb.config.file: /nonexistent": "No such file",
+            "hide-users: true\nonce: true": "once: a running exporter",
+            f"hide-users: true\nweb.listen-address: 127.0.0.1:{taken.getsockname()[1]}": "in use",
+        }.items():
+            assert not node.reload(text)
+            assert cause in node.log
+            page = node.scrape()
+            assert (page.value(RELOADED), page.users()) == (0, {"1": "alice"})
+            assert page.value(RELOADED_AT) == before.value(RELOADED_AT)
+    assert node.reload("")
+    after = node.scrape()
+    assert (after.value(RELOADED), after.value(RELOADED_AT) > before.value(RELOADED_AT)) == (1, 1)
+    assert promtool_findings(after.text.encode()) == (0, "")
+
+
+def test_a_reload_moves_the_server_and_turns_tls_on(start, secure):
+    node = start("node")
+    old = node.address
+    assert node.reload(f"web: {{listen-address: 127.0.0.2:0, config.file: {secure[0]}}}")
+    with pytest.raises(requests.ConnectionError):
+        get(old)
+    node.credentials = Credentials.load(str(secure[1]))
+    assert node.scrape().value("exporter_web_config_valid") == 1
+    secure[0].write_text("")
+    assert node.scrape().value("exporter_web_config_valid") == 0
+    assert node.reload("web.listen-address: 127.0.0.2:0\nlog.format: json")
+    assert get(node.address).ok
+    assert node.log.endswith('"msg": "reloaded the configuration"}\n')
+
+
+def test_tls_and_passwords_from_the_node_to_the_job_command(start, machine, secure):
+    web, client = secure
+    machine.slurm_job(1)
+    common = f"web.config.file: {web}\nlog.level: debug\n"
+    node = start("node", common)
+    controller = start("controller", f"{common}{polling(node)}node.http.config.file: {client}")
+    controller.credentials = Credentials.load(str(client))
+    eventually(lambda: controller.scrape().jobids())
+
+    def job(*flags):
+        result = run("job", "1", f"--controller.url={controller.url}", *flags, text=True)
+        return result.returncode, result.stdout + result.stderr
+
+    status, printed = job(f"--http.config.file={client}")
+    assert (status, "alice" in printed) == (0, True)
+    assert "TLS failed: certificate verify failed" in job()[1]
+    client.write_text(client.read_text().replace("s3cret", "s3cret-not"))
+    assert "refused access" in job(f"--http.config.file={client}")[1]
+    eventually(lambda: "401" in controller.log)
+    assert "s3cret" not in node.log + controller.log
+
+
+def test_the_server_outlives_a_lack_of_descriptors(start, machine, cleanup):
+    machine.slurm_job(1)
+    node = start("node")
+    assert node.scrape().jobids() == {"1"}
+    process = psutil.Process(node.process.pid)
+    limits = process.rlimit(resource.RLIMIT_NOFILE)
+    process.rlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
+    cleanup.enter_context(socket.create_connection(node.address.split(":"), 60))
+    eventually(lambda: "web: descriptors" in node.log)
+    process.rlimit(resource.RLIMIT_NOFILE, limits)
+    page = node.scrape()
+    assert page.jobids() == {"1"}
+    # It tries ten times a second. Spinning would be some 100,000 times.
+    assert 1 <= page.value("source_errors_total", source="web", reason="descriptors") < 2000
+
+
+def test_threads_and_descriptors_are_bounded(start, cleanup):
+    node = start("node")
+    for _ in range(400):
+        cleanup.enter_context(socket.create_connection(node.address.split(":"), 60))
+    assert node.get().ok
+    process = psutil.Process(node.process.pid)
+    assert max(process.num_threads(), process.num_fds()) < 280
