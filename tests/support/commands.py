@@ -2,6 +2,7 @@
 
 import json
 import sys
+import zlib
 from datetime import datetime
 
 from tests.support.machine import FIXTURES
@@ -49,9 +50,11 @@ answers = json.load(open(sys.argv[0] + ".json"))
 answer = next(value for words, value in answers if all(word in sys.argv for word in words))
 if isinstance(answer, str):
     sys.exit(answer)
-wanted = sys.argv[sys.argv.index("-attributes") + 1].split(",")
+if "-attributes" in sys.argv:
+    wanted = sys.argv[sys.argv.index("-attributes") + 1].split(",")
+    answer = [{k: v for k, v in ad.items() if k in wanted} for ad in answer]
 if answer:
-    print(json.dumps([{k: v for k, v in ad.items() if k in wanted} for ad in answer]))
+    print(json.dumps(answer))
 """
 
 
@@ -102,6 +105,26 @@ def node(name, state="mixed"):
     return {"NodeList": name, "NodeAddr": "127.0.0.1", "StateLong": state}
 
 
+def sdiag_text(types, users, since=1_700_000_000):
+    """Each table maps a name to its calls, which take 1 ms each, or to calls and microseconds."""
+
+    def rows(table, name_width, id_width):
+        for name, figures in table.items():
+            calls, taken = figures if isinstance(figures, tuple) else (figures, figures * 1000)
+            key = zlib.crc32(name.encode()) % 10**8
+            yield (
+                f"\t{name:<{name_width}}({key:>{id_width}}) count:{calls:<6} "
+                f"ave_time:{taken // max(calls, 1):<6} total_time:{taken}\n"
+            )
+
+    return (
+        f"Data since      Tue Nov 14 22:13:20 2023 ({since})\n\n"
+        f"Remote Procedure Call statistics by message type\n{''.join(rows(types, 40, 5))}\n"
+        f"Remote Procedure Call statistics by user\n{''.join(rows(users, 16, 8))}\n"
+        "Pending RPC statistics\n\tNo pending RPCs\n"
+    )
+
+
 class Commands:
     def __init__(self, directory):
         self.directory = directory
@@ -130,6 +153,27 @@ class Commands:
         jobs = [dict(zip(RECORDED_FIELDS, line.split("|"))) for line in lines if "|" in line]
         self.slurm(jobs, [node("n1"), node("n2")])
 
+    def prints(self, name, text, status=0):
+        """A command that prints the text, and logs each call's arguments for `calls`."""
+        self._install(f"{name}.txt", text)
+        self.shell(name, f'echo "$*" >> "$0.calls"; cat "$0.txt"; exit {status}')
+
+    def calls(self, name):
+        log = self.directory / f"{name}.calls"
+        return log.read_text().splitlines() if log.exists() else []
+
+    def sdiag(self, types, users, **options):
+        self.prints("sdiag", sdiag_text(types, users, **options))
+
+    def ping(self, **hosts):
+        """Whether each controller is up, the primary first."""
+        modes = ["primary", *(f"backup{n if len(hosts) > 2 else ''}" for n in range(1, len(hosts)))]
+        lines = (
+            f"Slurmctld({mode}) at {host} is {'UP' if up else 'DOWN'}\n"
+            for mode, (host, up) in zip(modes, hosts.items())
+        )
+        self.prints("scontrol", "".join(lines), status=0 if any(hosts.values()) else 1)
+
     def sacct(self, rows):
         self._replay("sacct", SACCT_COMMAND, list(rows))
 
@@ -151,4 +195,5 @@ class Commands:
 
         self.condor("condor_q", (["-allusers"], ads("condor_q")))
         schedds, slots = ads("condor_status-schedd"), ads("condor_status")
-        self.condor("condor_status", (["-schedd"], schedds), ([], slots))
+        direct = (["-direct"], ads("condor_status-direct"))
+        self.condor("condor_status", direct, (["-schedd"], schedds), ([], slots))

@@ -25,6 +25,8 @@ class DaemonFinder:
         self._layouts = [scheduler.layout(host, settings) for scheduler in SCHEDULERS.values()]
         # Workers that a daemon forked, by pid and start, with the session that they had then.
         self._workers: dict[tuple[int, int], int] = {}
+        # By the daemon's pid, as of the last search.
+        self.companions: dict[int, Process] = {}
 
     def find(self, daemons: Sequence[tuple[str, str]]) -> dict[tuple[str, str], list[Process]]:
         """The processes of each (scheduler, name), oldest first."""
@@ -32,6 +34,8 @@ class DaemonFinder:
         processes = {p.pid: p for p in self._procfs.oldest_first(pids) if not p.is_zombie}
         alive = {(process.pid, process.start_ticks) for process in processes.values()}
         self._workers = {key: value for key, value in self._workers.items() if key in alive}
+        names = {scheduler.companion for scheduler in SCHEDULERS.values()}
+        self.companions = {p.parent: p for p in reversed(processes.values()) if p.name in names}
         found = {}
         for scheduler, name in daemons:
             named = {pid: p for pid, p in processes.items() if self._has_name(p, name)}

@@ -24,31 +24,56 @@ from rusage_exporter.web.exposition import Sample
 
 _Kind = tuple[str, str]
 _OVERLAP_SAMPLES = 20
+_SAMPLES_BETWEEN_LOOKUPS = 20
+# A companion that is younger than its daemon by more than this came with a re-execution.
+_START_UP_TICKS = 30 * os.sysconf("SC_CLK_TCK")
 
 
 class _Life:
     """One process under one `daemon` label."""
 
     def __init__(
-        self, kind: _Kind, process: Process, start_time: float | None, *, beside_older: bool
+        self,
+        kind: _Kind,
+        process: Process,
+        origin: Process,
+        start_time: float | None,
+        *,
+        beside_older: bool,
     ) -> None:
         self._beside_older = beside_older
         self.pid = process.pid
         self.key = (process.pid, process.start_ticks)
+        self.samples = 0
+        self._kind = kind
+        self.begin(origin, start_time)
+
+    def begin(self, origin: Process, start_time: float | None) -> None:
+        """`origin` is the process whose start marks when the present program began."""
+        self.origin_ticks = origin.start_ticks
         # Read once: the kernel's boot time moves with the clock, which would look like a restart.
         self.start_time = start_time
-        self.samples = 0
         self.version: str | None = None
-        self.lookup = threading.Thread(target=self._look_up_version, args=kind, daemon=True)
-        self.lookup.start()
+        self._start_lookup()
+
+    def note_sample(self) -> None:
+        self.samples += 1
+        # The command may have timed out on a machine that was busy booting.
+        is_due = self.version is None and self.samples % _SAMPLES_BETWEEN_LOOKUPS == 0
+        if is_due and not self.lookup.is_alive():
+            self._start_lookup()
 
     @property
     def is_successor(self) -> bool:
         """Whether it came so lately that it may be a restart which overlaps the old process."""
         return self._beside_older and self.samples <= _OVERLAP_SAMPLES
 
-    def _look_up_version(self, scheduler: str, name: str) -> None:
-        self.version = installed_version(scheduler, name, self.start_time or 0)
+    def _start_lookup(self) -> None:
+        self.lookup = threading.Thread(target=self._look_up_version, daemon=True)
+        self.lookup.start()
+
+    def _look_up_version(self) -> None:
+        self.version = installed_version(*self._kind, self.start_time or 0)
 
 
 class DaemonCollector:
@@ -83,11 +108,15 @@ class DaemonCollector:
         lives, name = self._lives[kind], kind[1]
         unlabelled = {(process.pid, process.start_ticks): process for process in processes}
         for label, life in list(lives.items()):
-            if life is not None and unlabelled.pop(life.key, None) is None:
+            if life is None:
+                continue
+            if (process := unlabelled.pop(life.key, None)) is None:
                 lives[label] = None
                 # A second one that came and went is no daemon that is down.
                 if label != name and life.samples == 1:
                     del lives[label]
+            elif (origin := self._origin(process)).start_ticks > life.origin_ticks:
+                life.begin(origin, self._procfs.start_time(origin))
         for label, life in list(lives.items()):
             base, _, number = label.rpartition(":")
             if life and life.is_successor and number.isdigit() and lives.get(base, life) is None:
@@ -98,10 +127,15 @@ class DaemonCollector:
             label = next(label for label in labels if lives.get(label) is None)
             if base != name and lives == {name: None}:
                 del lives[name]  # the one that was asked for turns out to have a longer name
-            start_time = self._procfs.start_time(process)
-            lives[label] = _Life(
-                kind, process, start_time, beside_older=label not in lives and self._has_sampled
-            )
+            origin, beside_older = self._origin(process), label not in lives and self._has_sampled
+            start_time = self._procfs.start_time(origin)
+            lives[label] = _Life(kind, process, origin, start_time, beside_older=beside_older)
+
+    def _origin(self, process: Process) -> Process:
+        """`scontrol reconfigure` can keep the pid and its start time, but never slurmscriptd."""
+        companion = self._finder.companions.get(process.pid, process)
+        is_later = companion.start_ticks - process.start_ticks > _START_UP_TICKS
+        return companion if is_later else process
 
     def _instance_name(self, kind: _Kind, process: Process) -> str:
         scheduler, name = kind
@@ -110,11 +144,17 @@ class DaemonCollector:
         given = [value for before, value in zip(arguments, arguments[1:]) if before == flag]
         return f"{name}:{given[0]}" if given else name
 
-    def _sample(self, labels: dict[str, str], life: _Life | None) -> Iterator[Sample]:
-        yield metrics.DAEMON_UP, labels, life is not None
-        if life is None:
-            return
-        life.samples += 1
+    def _sample(self, labels: dict[str, str], life: _Life | None) -> list[Sample]:
+        if life is not None:
+            life.note_sample()
+            samples = list(self._read(labels, life))
+            # If it ended meanwhile, some of those may be of another process that got its pid.
+            process = self._procfs.process(life.pid)
+            if process is not None and (process.pid, process.start_ticks) == life.key:
+                return [(metrics.DAEMON_UP, labels, 1), *samples]
+        return [(metrics.DAEMON_UP, labels, 0)]
+
+    def _read(self, labels: dict[str, str], life: _Life) -> Iterator[Sample]:
         memory = self._procfs.memory(life.pid)
         yield metrics.DAEMON_ANON, labels, memory.anon
         yield metrics.DAEMON_SWAP, labels, memory.swap

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import ssl
 import time
 from collections.abc import Callable, Mapping, Sequence
 from http import HTTPStatus
@@ -13,6 +12,7 @@ import requests
 from rusage_exporter.fanout import fan_out
 from rusage_exporter.health import SourceError
 from rusage_exporter.schedulers.slurm import rest_token, rest_values
+from rusage_exporter.web.client import Credentials
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +28,8 @@ _REFUSED_STATUSES = (
 # Slurm's error numbers.
 _BAD_CREDENTIAL = (1007, 9008)
 _UNSPECIFIED, _NO_DATABASE, _NOTHING_FOUND = -1, 7000, 9003
+# Where a reply is not under the name that was asked for.
+_KEYS = {"diag": "statistics", "ping": "pings"}
 
 Parameters = Mapping[str, Sequence[str]]
 Query = Callable[[int], Parameters]
@@ -36,7 +38,10 @@ Query = Callable[[int], Parameters]
 class RestApi:
     """Threads may share it: each request has its own connection."""
 
-    def __init__(self, url: str, token_file: str, user: str | None, timeout: float) -> None:
+    def __init__(
+        self, url: str, token_file: str, user: str | None, timeout: float, credentials: Credentials
+    ) -> None:
+        self._credentials = credentials
         self._url = url
         self._token_file = token_file
         self._user = user
@@ -45,7 +50,7 @@ class RestApi:
         self._in_flight: set[tuple[str, str]] = set()
 
     def get(self, plugin: str, name: str, query: Query) -> list[object]:
-        """The list `name` of /PLUGIN/VERSION/NAME. `query` gives a version's parameters."""
+        """The records of /PLUGIN/VERSION/NAME. `query` gives a version's parameters."""
         deadline, endpoint = time.monotonic() + self._timeout, (plugin, name)
 
         def ask(_: object) -> list[object]:
@@ -66,14 +71,14 @@ class RestApi:
     def _negotiate(self, plugin: str, name: str, query: Query, deadline: float) -> list[object]:
         # The request is its own probe, since a 404 never reaches slurmctld. The specification
         # at /openapi/v3 is megabytes long, and /ping answers 200 to an expired token.
-        known = self._versions.get(plugin)
+        known, key = self._versions.get(plugin), _KEYS.get(name, name)
         for version in sorted(VERSIONS, key=lambda version: version != known):
             path, token = f"/{plugin}/v0.0.{version}/{name}", rest_token.read(self._token_file)
             status, body = self._fetch(path, query(version), token, deadline)
             document = rest_values.decode(body)
-            if status == HTTPStatus.NOT_FOUND and rest_values.at(document, name) is None:
+            if status == HTTPStatus.NOT_FOUND and rest_values.at(document, key) is None:
                 continue
-            listed = self._accept(status, body, document, name, token)
+            listed = self._accept(status, body, document, key, token)
             if version != known:
                 log.debug("slurmrestd: using %s", path)
                 self._versions[plugin] = version
@@ -93,8 +98,11 @@ class RestApi:
             return []
         if status == HTTPStatus.OK and not errors:
             listed = rest_values.at(document, name)
+            if name == _KEYS["diag"] and isinstance(listed, dict):
+                return [listed]
             if not isinstance(listed, list):
-                raise SourceError("malformed", f"slurmrestd sent no list of {name}: {body!r:.200}")
+                message = f"slurmrestd sent no list of {name}"
+                raise SourceError("malformed", message, excerpt=f"{body!r:.200}")
             return listed
         said = f"HTTP {status}: {'; '.join(map(_describe, errors[:3])) or body[:200]!r:.400}"
         numbers = [rest_values.at(error, "error_number") for error in errors]
@@ -104,10 +112,11 @@ class RestApi:
             fault = "has expired"
         elif _UNSPECIFIED in numbers or _NO_DATABASE in numbers:
             # 22.05, and every version's accounting, answer both causes in the same words.
-            raise SourceError("refused", f"the token is wrong or the daemon is down: {said}")
+            raise SourceError("refused", "the token is wrong or the daemon is down", excerpt=said)
         else:
-            raise SourceError("refused" if errors else "http_status", f"slurmrestd gave {said}")
-        raise SourceError("unauthorized", f"the token in {self._token_file} {fault}: {said}")
+            reason = "refused" if errors else "http_status"
+            raise SourceError(reason, "slurmrestd gave an error", excerpt=said)
+        raise SourceError("unauthorized", f"the token in {self._token_file} {fault}", excerpt=said)
 
     def _fetch(self, path: str, query: Parameters, token: str, deadline: float) -> tuple[int, str]:
         """The status and body. A gateway's error page may echo the token, so it is blanked."""
@@ -116,24 +125,22 @@ class RestApi:
             headers["X-SLURM-USER-NAME"] = self._user
         body = bytearray()
         try:
-            with requests.Session() as session:
-                # Neither a proxy nor the target of a redirect may be shown the token.
-                session.trust_env = False
-                with session.get(
+            # This session shows the token to neither a proxy nor the target of a redirect.
+            with (
+                self._credentials.session() as session,
+                session.get(
                     self._url + path,
                     params=query,
                     headers=headers,
                     timeout=_remaining(deadline),
                     stream=True,
-                    allow_redirects=False,
-                    # A site's own authority is in the system's store, not in that of requests.
-                    verify=ssl.get_default_verify_paths().cafile or True,
-                ) as reply:
-                    for chunk in reply.iter_content(2**16):
-                        body += chunk
-                        if len(body) > MOST_REPLY_BYTES:
-                            raise SourceError("too_large", f"reply over {MOST_REPLY_BYTES} bytes")
-                        _remaining(deadline)
+                ) as reply,
+            ):
+                for chunk in reply.iter_content(2**16):
+                    body += chunk
+                    if len(body) > MOST_REPLY_BYTES:
+                        raise SourceError("too_large", f"reply over {MOST_REPLY_BYTES} bytes")
+                    _remaining(deadline)
         except requests.RequestException as error:
             # A body that stalls is raised as a connection error.
             _remaining(deadline)

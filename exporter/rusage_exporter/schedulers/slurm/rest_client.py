@@ -1,12 +1,13 @@
-"""Asks slurmrestd what the other client asks squeue, sinfo and sacct."""
+"""Asks slurmrestd what is otherwise asked of squeue, sinfo, sacct, sdiag and scontrol."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
 
 from rusage_exporter.schedulers.books import Books
+from rusage_exporter.schedulers.controllers import Controller, Statistics
 from rusage_exporter.schedulers.listing import JobListing, NodeListing
-from rusage_exporter.schedulers.slurm import claims, records, rest_records, rows
+from rusage_exporter.schedulers.slurm import claims, diag, ping, records, rest_records, rows
 from rusage_exporter.schedulers.slurm.rest_api import Parameters, RestApi
 
 # From v0.0.40 on, queries take other parameters. Before it, an unknown one is an error.
@@ -21,8 +22,8 @@ class SlurmRestClient:
     nodes_source = "slurmrestd_nodes"
     books_source = "slurmrestd_accounting"
 
-    def __init__(self, url: str, token_file: str, user: str | None, timeout: float) -> None:
-        self._api = RestApi(url, token_file, user, timeout)
+    def __init__(self, api: RestApi) -> None:
+        self._api = api
 
     def list_jobs(self) -> JobListing:
         listing = JobListing(queues={""})
@@ -53,6 +54,12 @@ class SlurmRestClient:
         books = claims.books(runs, since)
         books.skipped = skipped
         return books
+
+    def read_statistics(self) -> Statistics:
+        return diag.parse_json(self._api.get("slurm", "diag", lambda version: {})[0])
+
+    def ping(self) -> list[Controller]:
+        return ping.parse_json(self._api.get("slurm", "ping", lambda version: {}))
 
 
 def _with_hidden_partitions(version: int) -> Parameters:
