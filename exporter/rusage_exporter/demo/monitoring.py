@@ -60,15 +60,25 @@ def start_prometheus(
     alertmanager: Address | None = None,
 ) -> Address:
     """`targets` is the exporters' addresses by scrape job."""
+    scrapes = [
+        {"job_name": job, "static_configs": [{"targets": list(map(str, addresses))}]}
+        for job, addresses in targets.items()
+    ]
+    return start_scraping(children, scrapes, speedup, alertmanager)
+
+
+def start_scraping(
+    children: Children,
+    scrape_configs: Sequence[Mapping[str, object]],
+    speedup: int,
+    alertmanager: Address | None = None,
+) -> Address:
     interval = scrape_interval(speedup)
     rules = [_write(children, path.name, _shortened(path, speedup)) for path in bundle.rule_files()]
     config: dict[str, object] = {
         "global": {"scrape_interval": interval, "evaluation_interval": interval},
         "rule_files": [path.name for path in rules],
-        "scrape_configs": [
-            {"job_name": job, "static_configs": [{"targets": list(map(str, addresses))}]}
-            for job, addresses in targets.items()
-        ],
+        "scrape_configs": list(scrape_configs),
     }
     if alertmanager is not None:
         config["alerting"] = {
