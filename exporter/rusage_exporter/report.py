@@ -113,5 +113,5 @@ def _number(value: Any) -> float:
     if type(value) not in (int, float) or not 0 <= value <= _LARGEST_NUMBER:
         found = f"{value!r:.40}" if type(value) in (int, float) else type(value).__name__
         raise ValueError(f"expected a number that is not negative, found {found}")
-    # Many figures are 0, and can all be one object.
-    return float(value) or 0.0
+    number: float = value
+    return number

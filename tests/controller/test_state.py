@@ -4,6 +4,7 @@ import contextlib
 import os
 import random
 import resource
+import shutil
 import signal
 import sqlite3
 import time
@@ -11,12 +12,13 @@ import time
 import psutil
 import pytest
 
+from rusage_exporter.controller.job_collector import JobCollector
 from rusage_exporter.controller.state import records
 from rusage_exporter.controller.state.store import FILE_NAME, Store
 from rusage_exporter.controller.summary import summarise
 from rusage_exporter.demo.children import Children
 from tests.support.cluster import KEY, Cluster, part
-from tests.support.exporters import COMMAND, Controller, eventually, scrape
+from tests.support.exporters import COMMAND, Controller, eventually, scrape, settings
 from tests.support.machine import FIXTURES, MIB
 
 
@@ -213,3 +215,43 @@ def test_format_1_opens_whole(database):
     summary = summarise(job)
     assert (summary["account"], summary["accounted"]) == ("physics", {"cpu_seconds": 455})
     assert [(n["node"], n["cpu_seconds"]) for n in summary["nodes"]] == [("a", 400), ("b", 60)]
+
+
+def test_clock_that_jumps_years_ahead_expires_nothing(tmp_path, monkeypatch):
+    cluster = Cluster(asked=False)
+    cluster.poll(a=part(60))
+    with contextlib.closing(Store(str(tmp_path), 3600)) as store:
+        store.restore()
+        store.save(cluster.ledger.jobs, {})
+        monkeypatch.setattr(time, "time", lambda: 4e9)
+        store.save([], {})
+        assert len(store.find("7", is_prefix=False)) == 1
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [(None, None), ("a", "a"), ("a", None), (None, "a"), ("a", "b"), ("a", "copy")],
+)
+def test_reload_keeps_every_total_and_counts_none_twice(tmp_path, machine, flags, before, after):
+    def collector(name):
+        state = [f"--state.dir={tmp_path}/{name}"] if name else []
+        return contextlib.closing(JobCollector(settings("controller", *flags[:-1], *state)))
+
+    def figures(jobs):
+        jobs.collect(patience=None)
+        assert all(source.up for source in jobs.sources)
+        totals = {metric.name: value for metric, _, value in jobs.snapshot.samples}
+        peak = jobs.find("1", None, None)[0]["totals"]["memory_used_peak_bytes"]
+        return totals["rusage_user_cpu_seconds_total"], peak
+
+    with collector(before) as old, collector(after) as new:
+        figures(old)
+        if after == "copy":
+            shutil.copytree(tmp_path / before, tmp_path / after)
+        new.take_over(old)
+        old.close()
+        machine.usage(JOB, cpu=25, anon=MIB)
+        assert figures(new) == (25, 900 * MIB)
+    if after:
+        with collector(after) as restarted:
+            assert figures(restarted) == (25, 900 * MIB)

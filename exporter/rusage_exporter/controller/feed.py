@@ -41,7 +41,7 @@ class Feed(Generic[_Answer]):
             for error in (*answer.skipped, *answer.failures[1:]):
                 self.source.count(error)
             if answer.failures:
-                raise answer.failures[0]
+                raise answer.failures[0].stripped()
 
 
 def refresh(feeds: Iterable[Feed[Any]], patience: float | None) -> None:

@@ -35,15 +35,15 @@ class Groups:
         self.counters: dict[Series, float] = {}
         self._gauges: dict[Series, float] = {}
 
-    def update(self, jobs: Sequence[Job], unlisted: Collection[str]) -> None:
+    def update(self, jobs: Sequence[Job], unlisted: Collection[str], *, hide_users: bool) -> None:
         """Jobs at rest may be left out. `unlisted` names the schedulers whose listing failed."""
         self._gauges = {}
         for dimension in metrics.DIMENSIONS:
             members: dict[tuple[str, str], list[Job]] = defaultdict(list)
             for job in jobs:
                 # Until a job's label is known, what it has used waits to be credited.
-                if label := job.label(dimension):
-                    members[job.key.scheduler, label].append(job)
+                if (label := job.label(dimension)) or (hide_users and dimension == "user"):
+                    members[job.key.scheduler, label or ""].append(job)
             for (scheduler, label), group in members.items():
                 series = partial(Series, scheduler, dimension, label)
                 for suffix in _COUNTERS:
@@ -75,9 +75,14 @@ class Groups:
             self._gauges[series] = total
 
     def samples(self, *, hide_users: bool = False) -> list[Sample]:
-        totals = sorted({**self.counters, **self._gauges}.items())
+        """With `hide_users`, the totals by user are summed, as no others cover every job."""
+        totals: dict[Series, float] = defaultdict(float)
+        for series, value in sorted({**self.counters, **self._gauges}.items()):
+            if hide_users and series.dimension == "user":
+                totals[series._replace(label="")] += value
+            elif series.label:
+                totals[series] = value
         return [
             (metrics.GROUPS[dimension, suffix], {"scheduler": scheduler, dimension: label}, value)
-            for (scheduler, dimension, label, suffix), value in totals
-            if not (hide_users and dimension == "user")
+            for (scheduler, dimension, label, suffix), value in totals.items()
         ]

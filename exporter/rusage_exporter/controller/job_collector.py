@@ -9,6 +9,7 @@ from typing import Any
 
 from rusage_exporter.controller import feed, metrics, summary
 from rusage_exporter.controller.audit.auditor import Auditor
+from rusage_exporter.controller.heap import Heap
 from rusage_exporter.controller.ledger import Ledger
 from rusage_exporter.controller.listings import Listings
 from rusage_exporter.controller.poll import Poll
@@ -32,19 +33,45 @@ class JobCollector:
         self._poller = NodePoller(settings.nodes_timeout, credentials)
         self._ledger = Ledger(settings.linger)
         self._ledger_lock = threading.Lock()
+        self._heap = Heap()
         self._auditor = Auditor(settings, clients) if "audit" in settings.collect else None
         self._feeds = [*self.listings.feeds, *(self._auditor.early_feeds if self._auditor else ())]
         every_feed = [*self.listings.feeds, *(self._auditor.feeds if self._auditor else ())]
-        self.sources = [self._source, *(each.source for each in every_feed)]
+        self._read_sources = [self._source, *(each.source for each in every_feed)]
+        for source in self._read_sources:
+            source.hide_users = settings.hide_users
         self._store = None
         if settings.state_dir is not None:
             self._store = Store(settings.state_dir, settings.state_retention)
-            self.sources.append(self._store.source)
-        for source in self.sources:
-            source.hide_users = settings.hide_users
+
+    @property
+    def sources(self) -> list[Source]:
+        store = self._store
+        return [*self._read_sources, *([store.source] if store else [])]
+
+    def take_over(self, previous: JobCollector) -> None:
+        """After a reload. `previous` has stopped polling, and this one has not begun."""
+        new, old = self._store, previous._store
+        if new is not None and old is not None and new.is_same_file(old):
+            old.retention = new.retention
+            self._store, previous._store = old, None
+        previous.close()
+        # Another directory's totals take the place of these. Adding the two might count twice.
+        if self._store is old or new is None or not new.exists():
+            self._ledger, self._ledger_lock = previous._ledger, previous._ledger_lock
+            self._ledger.linger = self._settings.linger
+        self._poller.take_over(previous._poller)
+        self.listings.take_over(previous.listings)
+        if previous._settings.hide_users == self._settings.hide_users:
+            self.snapshot = previous.snapshot
 
     def collect(self, patience: float | None) -> None:
         """`patience` is how long to wait for the schedulers before polling without them."""
+        self._heap.before_poll()
+        self._collect(patience)
+        self._heap.after_poll(len(self._ledger.jobs))
+
+    def _collect(self, patience: float | None) -> None:
         if self._store is not None:
             stored = self._store.restore()
             with self._ledger_lock:
@@ -138,7 +165,9 @@ class JobCollector:
             samples.append((metrics.NODES, {"state": "silent"}, len(targets) - fresh))
         answering = [name for name, found in poll.listings.items() if found and not found.failures]
         limit, late = self._settings.jobs_limit, ledger.lately_accounted(poll.time)
-        self.snapshot = Snapshot(ledger.current, limit, answering, samples, late, hide_users=hide_users)
+        self.snapshot = Snapshot(
+            ledger.current, limit, answering, samples, late, hide_users=hide_users
+        )
 
 
 def _clock_errors(poll: Poll) -> Iterator[SourceError]:

@@ -19,7 +19,7 @@ _LEAST_CLOCK_STEP = 5.0
 
 class Ledger:
     def __init__(self, linger: float) -> None:
-        self._linger = linger
+        self.linger = linger
         self._jobs: dict[JobKey, Job] = {}
         self._nameless: dict[str, set[str]] = defaultdict(set)
         self._booted_at: float | None = None
@@ -57,12 +57,14 @@ class Ledger:
         for key in (*sightings, *running):
             if key not in self._jobs:
                 self._jobs[key] = Job(key)
-        changed = [job for key, job in self._jobs.items() if job.update(sightings.pop(key, {}), poll)]
+        changed = [
+            job for key, job in self._jobs.items() if job.update(sightings.pop(key, {}), poll)
+        ]
         unlisted = {name for name, found in poll.listings.items() if not found or found.failures}
-        self.groups.update(changed, unlisted)
+        self.groups.update(changed, unlisted, hide_users=poll.hide_users)
         self._jobs = {key: job for key, job in self._jobs.items() if self._is_needed(job, poll)}
         self.current = [
-            job for job in self._jobs.values() if job.is_recent(poll.uptime, self._linger)
+            job for job in self._jobs.values() if job.is_recent(poll.uptime, self.linger)
         ]
         return poll
 
@@ -79,7 +81,7 @@ class Ledger:
         """Jobs that no longer linger, and whose closing claim has not yet had its time."""
         current = set(self.current)
         closed = ((job, job.run.audit.closed_at) for job in self.jobs if job not in current)
-        return [job for job, when in closed if when is not None and now - when < self._linger]
+        return [job for job, when in closed if when is not None and now - when < self.linger]
 
     def busy_nodes(self) -> set[str]:
         """Nodes that may still have something to report, even if they are drained or down."""
@@ -88,7 +90,7 @@ class Ledger:
 
     def _is_needed(self, job: Job, poll: Poll) -> bool:
         silence = poll.uptime - job.mentioned_at
-        kept = max(self._linger, RECENT_SECONDS)
+        kept = max(self.linger, RECENT_SECONDS)
         if silence == 0 or (job.ended_at is not None and job.is_recent(poll.uptime, kept)):
             return True
         unconfirmed = any(share.seen.node not in poll.reports for share in job.shares.values())

@@ -22,6 +22,11 @@ class Listings:
         self._last_nodes: dict[str, NodeListing] = {}
         self._targets: dict[str, Address] = {}
 
+    def take_over(self, previous: Listings) -> None:
+        """So that a reload while a scheduler is down does not lose its nodes."""
+        known = previous._last_nodes
+        self._last_nodes = {name: known[name] for name in self._nodes if name in known}
+
     def jobs(self) -> dict[str, JobListing | None]:
         return {name: feed.latest for name, feed in self._jobs.items()}
 

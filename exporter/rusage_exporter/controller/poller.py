@@ -71,19 +71,25 @@ class NodePoller:
         ]
         return {name: answer.report for name, answer in good.items()}, errors
 
+    def take_over(self, previous: NodePoller) -> None:
+        """Fresh nodes stay so. Dead ones are asked at once, since the settings may be the cure."""
+        self._misses, self._resolver = previous._misses, previous._resolver
+
     def fresh(self) -> set[str]:
         return {name for name, count in self._misses.items() if count < MISSES_UNTIL_STALE}
 
     def _due(self, targets: Mapping[str, Address]) -> list[Address]:
-        """The addresses to ask this time, those that answered last time first."""
-        order = sorted(targets, key=lambda name: self._misses.get(name, 1))
-        addresses = sorted(
-            dict.fromkeys(targets[name] for name in order), key=self._dead_for.__contains__
-        )
+        """The addresses to ask this time, in order."""
+        # If the deadline is too short for all, those that were left out go first next time.
+        names = sorted(targets, key=lambda name: -self._misses.get(name, 0))
+        addresses = dict.fromkeys(targets[name] for name in names)
+        dead = [address for address in addresses if address in self._dead_for]
         # When none answers, the fault is probably on this side, and there is nobody to starve.
-        if not order or self._misses.get(order[0]) != 0:
-            return addresses
-        return [it for it in addresses if _is_due(self._dead_for.get(it, 0))]
+        if len(dead) < len(addresses):
+            dead = [address for address in dead if _is_due(self._dead_for[address])]
+        # The dead take longest, so they start first, but only on half of the connections.
+        early = self._connections // 2
+        return [*dead[:early], *(it for it in addresses if it not in self._dead_for), *dead[early:]]
 
     def _ask(self, addresses: list[Address]) -> Mapping[Address, _Answer | SourceError]:
         # Anew for each poll, since certificates and tokens are renewed.

@@ -152,7 +152,9 @@ def _body(received: bytearray) -> bytes:
             raise SourceError("http_status", f"HTTP {reply.status}", str(reply.status // 100))
         return reply.read()
     except (http.client.HTTPException, ValueError, OverflowError) as error:
-        raise SourceError("malformed", f"not a whole HTTP reply ({type(error).__name__})") from error
+        raise SourceError(
+            "malformed", f"not a whole HTTP reply ({type(error).__name__})"
+        ) from error
 
 
 def _explain(error: OSError) -> SourceError:

@@ -50,7 +50,7 @@ class Store:
     def __init__(self, directory: str, retention: float) -> None:
         self.source = Source("state")
         self._path = Path(directory or "/", FILE_NAME).absolute()
-        self._retention = retention
+        self.retention = retention
         self._lock: int | None = None
         # Whether another exporter has the directory, as in a restart that overlaps.
         self.is_taken = False
@@ -59,10 +59,16 @@ class Store:
         self._written: set[JobKey] = set()
         self._booted_at = time.time() - time.monotonic()
 
+    def exists(self) -> bool:
+        return os.path.exists(self._path)
+
+    def is_same_file(self, other: Store) -> bool:
+        return os.path.realpath(self._path) == os.path.realpath(other._path)
+
     def restore(self) -> tuple[list[Job], dict[Series, float]]:
         """What was stored, the first time that the file can be opened. After that, nothing."""
         found: tuple[list[Job], dict[Series, float]] = ([], {})
-        if self._connection is not None and not self._path.exists():
+        if self._connection is not None and not self.exists():
             self._disconnect()  # someone has removed it, and all will be written anew
         if self._connection is None:
             with self.source.attempt():
@@ -90,7 +96,7 @@ class Store:
         released = [(json.dumps(key),) for key in written - keys]
         totals = [(json.dumps(series), value) for series, value in counters.items()]
         # A clock that is set years ahead must not wipe the history.
-        expiry = min(now, self._booted_at + time.monotonic()) - self._retention
+        expiry = min(now, self._booted_at + time.monotonic()) - self.retention
         with self.source.attempt(), self._translating_errors():
             with self._connection as db:
                 db.executemany("REPLACE INTO jobs VALUES (?, ?, ?, 1, ?, ?)", rows)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 
 from rusage_exporter.schedulers import command
 from rusage_exporter.schedulers.books import Books
-from rusage_exporter.schedulers.listing import JobListing, NodeListing
+from rusage_exporter.schedulers.listing import PENDING, JobListing, NodeListing
 from rusage_exporter.schedulers.slurm import claims, records, rows, sacct
 from rusage_exporter.settings import Settings
 
@@ -25,6 +26,8 @@ JOB_FIELDS = (
     "StartTime",
     "EndTime",
 )
+# Most of a long queue, and only counted.
+_ONE_PENDING_JOB = re.compile(r"[0-9]+\|[0-9]+\|(?:N/A|[0-9]{1,10})\|PENDING\|" + r"[^|]*\|" * 7)
 KEPT_VARIABLES = ("SLURM_CONF", "SLURM_JWT", "SLURM_SACK_")
 NODE_FIELDS = ("NodeList", "NodeAddr", "StateLong")
 _Lines = AbstractContextManager[Iterator[str]]
@@ -32,11 +35,14 @@ _Lines = AbstractContextManager[Iterator[str]]
 
 def parse_jobs(lines: Iterable[str]) -> JobListing:
     listing = JobListing(queues={""})
-    listing.skipped = records.take_each(
-        "squeue line",
-        records.filled(lines),
-        lambda line: rows.add_job(listing, records.row(line, JOB_FIELDS)),
-    )
+
+    def take(line: str) -> None:
+        if _ONE_PENDING_JOB.fullmatch(line):
+            listing.counts[PENDING] += 1
+        else:
+            rows.add_job(listing, records.row(line, JOB_FIELDS))
+
+    listing.skipped = records.take_each("squeue line", records.filled(lines), take)
     return listing
 
 

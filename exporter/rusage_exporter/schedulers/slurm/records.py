@@ -32,7 +32,7 @@ def take_each(
                 message = f"over {MOST_SKIPPED} bad records, such as {skipped[0].without_excerpt}"
                 raise SourceError("malformed", message, excerpt=skipped[0].excerpt) from None
     if skipped and len(skipped) == number:
-        raise skipped[0]
+        raise skipped[0].stripped()
     return skipped
 
 

@@ -1,0 +1,120 @@
+"""What polls cost the controller exporter, on a simulated cluster: `make bench`."""
+
+import argparse
+import os
+import platform
+import re
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from rusage_exporter.demo.children import Children, local_session
+from tests.benchmarks.simulated_cluster import JOBS_PER_NODE, SimulatedCluster, Turn, Wave, hangs
+from tests.support.certificates import Authority
+from tests.support.exporters import COMMAND
+
+POLLS = ("first", "second", "all replaced", "ended ones rest")
+HEADER = "  nodes  poll              seconds   CPU s   worst scrape   peak MiB"
+SCRAPE_PAUSE = 2
+_POLLED = b'rusage_source_last_success_timestamp_seconds{source="nodes"}'
+
+
+def value(page, series):
+    start = page.find(b"\n" + series + b" ")
+    return None if start < 0 else float(page[start : page.index(b"\n", start + 1)].split()[-1])
+
+
+def peak_mib(process):
+    return (
+        int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024
+    )
+
+
+def tls_files(directory):
+    """The nodes' files, and the controller's flag."""
+    authority = Authority(directory)
+    certificate, key = authority.issue("controller", "controller")
+    (directory / "client.yml").write_text(
+        f"tls_config: {{ca_file: {authority.file}, cert_file: {certificate}, key_file: {key}, "
+        "server_name: node}\nbasic_auth: {username: controller, password: made-up}\n"
+    )
+    flag = f"--node.http.config.file={directory}/client.yml"
+    return (authority.file, *authority.issue("node", "node")), [flag]
+
+
+def check(page, nodes, *, booked):
+    """A poll that is quick because it lost something does not count."""
+    live = sum(not hangs(node) for node in range(nodes))
+    assert value(page, b'rusage_cluster_nodes{state="fresh"}') == live, "a live node was missed"
+    running = value(page, b'rusage_scheduler_jobs{scheduler="slurm",state="running"}')
+    assert running == nodes * JOBS_PER_NODE, "squeue was not read"
+    assert not re.findall(rb"rusage_source_up.* 0\.0", page), "a source is down"
+    agrees = value(page, b'rusage_audit_jobs{resource="cpu",scheduler="slurm",verdict="agrees"}')
+    assert not booked or agrees == live * JOBS_PER_NODE, f"{agrees} claims agree"
+
+
+def measure(directory, nodes, interval, *, tls):
+    """Yields each poll's figures."""
+    cluster = SimulatedCluster(directory, nodes, pending=9 * nodes * JOBS_PER_NODE)
+    now = int(time.time())
+    first = Wave(0, now - 3600, now + 2 * interval)
+    second = Wave(1, first.end, first.end + 3600)
+    for turn in (Turn(first), Turn(first), Turn(second, first, first), Turn(second, None, first)):
+        cluster.add(turn)
+    node_files, flags = tls_files(directory) if tls else ((), [])
+    flags += ["--scheduler=slurm", f"--node.port={cluster.port}", f"--state.dir={directory}/state"]
+    # The timeouts are those of the default interval. Only the idle time between polls is cut.
+    flags += [f"--poll.interval={interval}s", "--poll.timeout=30s", "--scheduler.timeout=30s"]
+    flags += [f"--audit.interval={interval // 2}s", f"--audit.grace={2 * interval}s"]
+    with Children(directory) as children, local_session() as session:
+        cluster.start_nodes(children, node_files)
+        others = set(psutil.Process().children())
+        command = ["env", f"PATH={cluster.path}", *COMMAND, "controller", *flags]
+        url = f"http://{children.serve('controller', command)}/metrics"
+        (process,) = set(psutil.Process().children()) - others
+        polled, spent = None, 0
+        for number, name in enumerate(POLLS):
+            worst, last, deadline = 0, polled, time.monotonic() + 600
+            while polled == last:
+                assert time.monotonic() < deadline, (directory / "controller.log").read_text()
+                time.sleep(SCRAPE_PAUSE)
+                asked = time.monotonic()
+                page = session.get(url, timeout=120).content
+                worst, polled = max(worst, time.monotonic() - asked), value(page, _POLLED)
+            check(page, nodes, booked=name == POLLS[-1])
+            before, spent = spent, sum(process.cpu_times()[:2])
+            seconds = polled - cluster.poll_starts()[number]
+            yield name, seconds, spent - before, worst, peak_mib(process)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, nargs="+", default=[1000, 10_000])
+    parser.add_argument("--interval", type=int, default=30, help="seconds between polls")
+    parser.add_argument("--tls", action="store_true", help="with client certificates")
+    arguments = parser.parse_args()
+    print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} CPUs")
+    print(HEADER)
+    tables = []
+    for nodes in arguments.nodes:
+        tables.append([])
+        # On a disk, since the state directory is part of the cost.
+        with tempfile.TemporaryDirectory(dir="/var/tmp") as directory:
+            for name, *row in measure(
+                Path(directory), nodes, arguments.interval, tls=arguments.tls
+            ):
+                print(
+                    "{:7}  {:16}{:9.1f}{:8.1f}{:13.2f} s{:11.0f}".format(nodes, name, *row),
+                    flush=True,
+                )
+                tables[-1].append(row)
+    if len(tables) > 1:
+        few, many = ([max(column) for column in zip(*table)] for table in (tables[0], tables[-1]))
+        ratios = (large / small for small, large in zip(few, many))
+        print("  growth of the worst    {:8.1f}x{:7.1f}x{:14.1f}x{:10.1f}x".format(*ratios))
+
+
+if __name__ == "__main__":
+    main()
