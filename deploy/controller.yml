@@ -1,0 +1,22 @@
+## /etc/rusage-exporter/controller.yml. A standard Slurm or HTCondor site needs none of these.
+## Every flag of `rusage-exporter controller --help` is a key, but the unit sets state.dir.
+## `systemctl reload rusage-controller` applies a change.
+
+# web.listen-address: ":10118"
+
+## On a host that has only slurmdbd or a schedd: [daemons].
+# collect: [daemons, jobs, audit]
+
+## Without this, every scheduler whose commands are on PATH.
+# scheduler: slurm
+
+## Daemons that must run. Without this, a daemon is missed only once it has been seen.
+# daemon: [slurmctld, slurmdbd]
+
+## TLS and passwords: for this server, and for its polls of the nodes.
+# web.config.file: /etc/rusage-exporter/web.yml
+# node.http.config.file: /etc/rusage-exporter/node-client.yml
+
+# hide-users: true
+# poll.interval: 60s
+# log.level: info
