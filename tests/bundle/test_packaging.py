@@ -11,7 +11,7 @@ from rusage_exporter import bundle
 from tests.support.page import Page
 
 TOP = bundle.root()
-SOURCES = ("pyproject.toml", "README.md", ".gitignore", "exporter", "alerts", "grafana")
+SOURCES = ("pyproject.toml", "README.md", ".gitignore", "exporter", "alerts", "grafana", "deploy")
 
 
 def run(*command, **options):

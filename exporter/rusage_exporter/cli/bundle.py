@@ -3,25 +3,75 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
+import os
+import re
+import sys
 from pathlib import Path
 
-from rusage_exporter import bundle
-from rusage_exporter.cli.errors import CommandError
+from rusage_exporter.bundle import contents, example
+from rusage_exporter.bundle.folder import ChangedFilesError, Update
+from rusage_exporter.bundle.record import RecordError
+from rusage_exporter.bundle.rules import Catalogue
+from rusage_exporter.bundle.site import Site
+from rusage_exporter.cli import site_file
+from rusage_exporter.cli.errors import CommandError, UsageError
+from rusage_exporter.cli.terminal import printable
+from rusage_exporter.yaml_file import YamlError
+
+_SITE_FILE = "site.yml"
 
 
 def run(arguments: argparse.Namespace) -> None:
+    if not arguments.directory or not os.path.abspath(arguments.directory).isprintable():
+        raise UsageError(
+            f"expected a directory with a printable path; found {arguments.directory!r}"
+        )
     directory = Path(arguments.directory)
+    catalogue = Catalogue.shipped()
+    site = _site(arguments.site_file, directory, catalogue)
     try:
-        contents = {directory / p: (bundle.root() / p).read_bytes() for p in bundle.files()}
-        differing = [str(p) for p, new in contents.items() if p.exists() and p.read_bytes() != new]
-        if differing and not arguments.force:
-            raise CommandError(
-                "nothing was written, because these files differ from this release's "
-                f"(--force overwrites them): {', '.join(differing)}"
-            )
-        for path, content in contents.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content)
-            print(path)
+        update = Update(directory, force=arguments.force)
+        if arguments.site_file is None:
+            update.offer(_SITE_FILE, example.site_file(catalogue).encode())
+        update.put(contents.render(site, catalogue))
+        update.commit()
+    except ChangedFilesError as error:
+        raise CommandError(
+            "nothing was written, because you have changed these files. Move the changes to "
+            f"{arguments.site_file or directory / _SITE_FILE} or to files of your own, and use "
+            "--force, which saves a copy of each:" + "".join(f"\n  {p}" for p in error.paths)
+        ) from error
+    except RecordError as error:
+        raise CommandError(str(error)) from error
     except OSError as error:
-        raise CommandError(f"{error.filename or directory}: {error.strerror}") from error
+        cause = f"{error.filename or directory}: {error.strerror}"
+        raise CommandError(f"{cause}; nothing was written") from error
+    for path in update.written:
+        print(path)
+    for note in update.notes or ([] if update.written else [f"{directory} is up to date"]):
+        print(f"rusage-exporter bundle: {printable(note)}", file=sys.stderr)
+
+
+def _site(path: str | None, directory: Path, catalogue: Catalogue) -> Site:
+    if path is None and os.path.lexists(directory / _SITE_FILE):
+        path = str(directory / _SITE_FILE)
+    try:
+        site = Site() if path is None else site_file.read(path, catalogue)
+    except YamlError as error:
+        raise UsageError(printable(str(error))) from error
+    return dataclasses.replace(
+        site,
+        directory=site.directory or os.path.abspath(directory),
+        program=site.program or _own_program(),
+    )
+
+
+def _own_program() -> str | None:
+    """Where this installation's command is, if systemd could start it."""
+    for candidate in (sys.argv[0], Path(sys.executable).with_name("rusage-exporter")):
+        path = os.path.abspath(candidate)
+        usable = path.isprintable() and re.fullmatch(r"""[^"'\\]*/rusage-exporter""", path)
+        if usable and os.path.isfile(path):
+            return path
+    return None

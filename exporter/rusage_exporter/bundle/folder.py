@@ -1,0 +1,122 @@
+"""Brings a folder up to date, and loses nothing that a user has changed."""
+
+from __future__ import annotations
+
+import errno
+import itertools
+import os
+import stat
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from rusage_exporter.bundle import record, transaction
+from rusage_exporter.bundle.transaction import Change
+
+
+class File(NamedTuple):
+    content: bytes
+    # A user's version of it is kept, and holds up no other file. Rules and dashboards depend on
+    # each other, so they are not mixed in that way.
+    editable: bool = False
+
+
+class ChangedFilesError(Exception):
+    def __init__(self, paths: list[Path]) -> None:
+        self.paths = paths
+
+
+class Update:
+    """Nothing is touched before `commit`."""
+
+    def __init__(self, directory: Path, *, force: bool) -> None:
+        self._directory = directory
+        self._force = force
+        self._before = record.read(directory, force=force)
+        self._after: dict[str, str] = {}
+        self._changes: list[Change] = []
+        self._conflicts: list[Path] = []
+        # For the user: paths that are written, and what happens to other files.
+        self.written: list[Path] = []
+        self.notes: list[str] = []
+
+    def offer(self, name: str, content: bytes) -> None:
+        """A file that is the user's own once they change it, with or without `force`."""
+        path = self._directory / name
+        present = _read(path)
+        if present is None or self._is_untouched(name, present) or present == content:
+            self._after[name] = record.digest(content)
+            self._write(path, content, present)
+
+    def put(self, files: Mapping[str, File]) -> None:
+        for name, file in files.items():
+            self._put(name, file)
+        for name in sorted(self._before.keys() - files.keys()):
+            # What stands at the top is never ours to remove: the site file is there.
+            if "/" in name:
+                self._withdraw(name)
+
+    def commit(self) -> None:
+        if self._conflicts:
+            raise ChangedFilesError(self._conflicts)
+        path, content = self._directory / record.NAME, record.encode(self._after)
+        last = [Change(path, content)] if _read(path) != content else []
+        transaction.commit([*self._changes, *last])
+
+    def _put(self, name: str, file: File) -> None:
+        path = self._directory / name
+        present = _read(path)
+        self._after[name] = record.digest(file.content)
+        if present is None or present == file.content or self._is_untouched(name, present):
+            self._write(path, file.content, present)
+        elif self._force:
+            self._save(path, present)
+            self._write(path, file.content, present)
+        elif not file.editable:
+            self._conflicts.append(path)
+        elif self._before.get(name) == self._after[name]:
+            self.notes.append(f"kept your {path}")
+        else:
+            new = path.with_name(f"{path.name}.new")
+            if (earlier := _read(new)) is not None and not self._is_untouched(name, earlier):
+                self._save(new, earlier)
+            self._changes.append(Change(new, file.content))
+            self.notes.append(f"kept your {path}, which lacks the changes in {new}: merge them")
+
+    def _withdraw(self, name: str) -> None:
+        """A rule file that is no longer shipped would still be loaded, beside its successor."""
+        path = self._directory / name
+        present = _read(path)
+        if present is None:
+            return
+        if not self._is_untouched(name, present):
+            if not self._force:
+                self._conflicts.append(path)
+                return
+            self._save(path, present)
+        self._changes.append(Change(path, None))
+        self.notes.append(f"removed {path}, which is no longer part of the bundle")
+
+    def _is_untouched(self, name: str, present: bytes) -> bool:
+        return self._before.get(name) == record.digest(present)
+
+    def _write(self, path: Path, content: bytes, present: bytes | None) -> None:
+        if content != present:
+            self._changes.append(Change(path, content))
+            self.written.append(path)
+
+    def _save(self, path: Path, content: bytes) -> None:
+        names = (path.with_name(f"{path.name}.saved-{n}") for n in itertools.count(1))
+        copy = next(name for name in names if not os.path.lexists(name))
+        # With its mode, since a user's version may hold secrets.
+        self._changes.append(Change(copy, content, like=path))
+        self.notes.append(f"saved your {path} as {copy}")
+
+
+def _read(path: Path) -> bytes | None:
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise OSError(errno.EINVAL, "Not a regular file", str(path))
+        return path.read_bytes()
+    except FileNotFoundError:
+        return None

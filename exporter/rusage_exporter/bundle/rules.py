@@ -1,0 +1,113 @@
+"""What a site can set in the shipped rules, and the rules with that applied."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import yaml
+
+from rusage_exporter import bundle
+from rusage_exporter.bundle import promql
+from rusage_exporter.bundle.document import Document, at, dump, entries
+from rusage_exporter.bundle.site import Site
+
+_MARKER = re.compile(r"(?m)^ *[^#\s].*#\s*setting:\s*(\S*)")
+_SETTING = re.compile(
+    r"(?m)(?<![\w.])(?P<value>[0-9][\w.]*)(?P<rest>[\])\"' ]*#\s*setting:\s*(?P<name>\w+) *$)"
+)
+_DURATION = re.compile(r"([0-9]+(ms|[smhdwy]))+")
+
+
+class Threshold(NamedTuple):
+    default: str
+    # The alerts and recorded series in which it stands.
+    rules: tuple[str, ...] = ()
+    # `for: 0s` is valid, and a window of 0s is not.
+    only_in_for: bool = True
+
+    @property
+    def is_duration(self) -> bool:
+        return _DURATION.fullmatch(self.default) is not None
+
+
+class Catalogue:
+    """Found in the rule files, so that nothing is listed twice."""
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        self.thresholds: dict[str, Threshold] = {}
+        self.severities: dict[str, str] = {}
+        self._recorded = {"ALERTS", "ALERTS_FOR_STATE"}
+        for text in texts:
+            nodes = list(_rules(Document(text)))
+            for node in nodes:
+                rule = entries(node)
+                if "alert" in rule:
+                    self.severities[rule["alert"].value] = at(node, "labels", "severity").value
+                else:
+                    self._recorded.add(rule["record"].value)
+            for marker in _MARKER.finditer(text):
+                rule = entries([n for n in nodes if n.start_mark.index < marker.end()][-1])
+                self._add_threshold(marker[0], (rule.get("alert") or rule["record"]).value)
+
+    @classmethod
+    def shipped(cls) -> Catalogue:
+        paths = (*bundle.rule_files(), *bundle.optional_rule_files())
+        return cls(path.read_text("utf-8") for path in paths)
+
+    def is_raw(self, metric: str) -> bool:
+        """A recorded series comes from selected ones, and may have lost the selectors' labels."""
+        return ":" not in metric and metric not in self._recorded
+
+    def _add_threshold(self, line: str, rule: str) -> None:
+        setting = _SETTING.search(line)
+        if setting is None:
+            raise ValueError(f"{rule}: no number or duration before the marker: {line.strip()}")
+        known = self.thresholds.get(setting["name"], Threshold(setting["value"]))
+        if known.default != setting["value"]:
+            raise ValueError(f"{rule}: {setting['name']} is {known.default} elsewhere")
+        self.thresholds[setting["name"]] = known._replace(
+            rules=tuple(dict.fromkeys((*known.rules, rule))),
+            only_in_for=known.only_in_for and line.lstrip().startswith("for:"),
+        )
+
+
+def _rules(document: Document) -> Iterator[yaml.Node]:
+    for group in at(document.root, "groups").value:
+        yield from at(group, "rules").value
+
+
+def apply(text: str, site: Site, catalogue: Catalogue) -> str:
+    document = Document(
+        _SETTING.sub(lambda s: site.thresholds.get(s["name"], s["value"]) + s["rest"], text)
+    )
+    restrict = partial(promql.restrict, selectors=site.selectors, is_raw=catalogue.is_raw)
+    for node in _rules(document):
+        rule = entries(node)
+        document.change(rule["expr"], restrict)
+        if "alert" not in rule:
+            continue
+        if severity := site.severities.get(rule["alert"].value):
+            document.set(at(node, "labels", "severity"), severity)
+        links = entries(rule["annotations"])
+        for name, base in (("runbook_url", site.runbook_url), ("dashboard_url", site.grafana_url)):
+            if base and name in links:
+                document.set(links[name], f"{base}/{links[name].value.lstrip('/')}")
+    return str(document)
+
+
+def prometheus_rule(texts: Iterable[str], site: Site) -> str:
+    """The rule files as one object for the Prometheus Operator, with their comments."""
+    metadata: dict[str, object] = {"name": "rusage-exporter"}
+    if site.operator_namespace:
+        metadata["namespace"] = site.operator_namespace
+    metadata["labels"] = {"app.kubernetes.io/name": "rusage-exporter", **site.operator_labels}
+    head = {"apiVersion": "monitoring.coreos.com/v1", "kind": "PrometheusRule"}
+    bodies = []
+    for text in texts:
+        comment, _, groups = f"\n{text}".partition("\ngroups:\n")
+        bodies.append(textwrap.indent(f"{comment}\n", "    ") + textwrap.indent(groups, "  "))
+    return dump({**head, "metadata": metadata}) + "spec:\n  groups:" + "".join(bodies)
