@@ -1,106 +1,85 @@
+# The messages. Longer histories are in tests/bundle/test_leak_rules.py.
 rule_files:
   - ../daemon-memory.rules.yml
 evaluation_interval: 5m
+group_eval_order: [rusage-daemon-memory, rusage-daemon-memory-slow]
 
 tests:
-  - name: 48 MiB an hour, after a quiet spell
+  - name: 48 MiB an hour from the fourth hour, and a restart at the eighth
     interval: 5m
     input_series:
-      - series: rusage_daemon_anon_bytes{instance="ctl", scheduler="slurm", daemon="slurmctld"}
-        values: 524288000x35 524288000+4194304x108
-      - series: rusage_daemon_swap_bytes{instance="ctl", scheduler="slurm", daemon="slurmctld"}
-        values: 0x144
-      - series: rusage_scheduler_jobs{instance="ctl", scheduler="slurm", state="pending"}
-        values: 0x71 1x72
+      - series: rusage_daemon_anon_bytes{cluster="a&b", instance="ctl:10118", scheduler="slurm", daemon="slurmctld"}
+        values: 524288000x47 524288000+4194304x47 524288000+4194304x12
+      - series: rusage_daemon_memory_limit_bytes{cluster="a&b", instance="ctl:10118", scheduler="slurm", daemon="slurmctld"}
+        values: 2147483648x108
+      - series: rusage_daemon_start_time_seconds{cluster="a&b", instance="ctl:10118", scheduler="slurm", daemon="slurmctld"}
+        values: 0x95 28800x12
     alert_rule_test:
-      - {alertname: RusageDaemonMemoryLeak, eval_time: 5h, exp_alerts: []}
+      - {alertname: RusageDaemonMemoryLeak, eval_time: 4h30m, exp_alerts: []}
+      - {alertname: RusageDaemonMemoryExhaustion, eval_time: 7h, exp_alerts: []}
+      - {alertname: RusageDaemonSlowMemoryLeak, eval_time: 7h, exp_alerts: []}
       - alertname: RusageDaemonMemoryLeak
-        eval_time: 8h
+        eval_time: 7h
         exp_alerts:
-          - exp_labels: {instance: ctl, scheduler: slurm, daemon: slurmctld, severity: critical}
+          - exp_labels: &labels {cluster: a&b, instance: "ctl:10118", scheduler: slurm, daemon: slurmctld, severity: critical}
             exp_annotations:
-              summary: slurmctld on ctl looks to be leaking memory
-              description: slurmctld has reached a new high in each of the last four hours
-                and has grown by 192MiB, more than its job count explains.
+              summary: slurmctld on ctl:10118 looks to be leaking memory
+              description: slurmctld grows by 48MiB an hour more than its jobs explain, since about
+                1970-01-01 04:05:00 +0000 UTC. Unless it is restarted, its memory runs out in
+                1d 5h 15m 0s. No restart has hidden it in the last day.
               runbook_url: runbooks/daemon-memory-leak.md
-
-  - name: a leak into swap, with no job counts
-    interval: 5m
-    input_series:
-      - series: rusage_daemon_anon_bytes{instance="ctl", scheduler="slurm", daemon="slurmctld"}
-        values: 524288000x144
-      - series: rusage_daemon_swap_bytes{instance="ctl", scheduler="slurm", daemon="slurmctld"}
-        values: 0+4194304x144
-    alert_rule_test:
+              dashboard_url: &dashboard /d/rusage-controller?var-cluster=a%26b&var-instance=ctl%3A10118&var-daemon=slurmctld
       - alertname: RusageDaemonMemoryLeak
-        eval_time: 6h
+        eval_time: 9h
         exp_alerts:
-          - exp_labels: {instance: ctl, scheduler: slurm, daemon: slurmctld, severity: critical}
+          - exp_labels: *labels
             exp_annotations:
-              summary: slurmctld on ctl looks to be leaking memory
-              description: slurmctld has reached a new high in each of the last four hours
-                and has grown by 192MiB, more than its job count explains.
+              summary: slurmctld on ctl:10118 looks to be leaking memory
+              description: "slurmctld grows by 48MiB an hour more than its jobs explain, since about
+                1970-01-01 04:05:00 +0000 UTC. Unless it is restarted, its memory runs out in
+                1d 7h 15m 0s. Restarts hide the growth: 1 in the last day."
               runbook_url: runbooks/daemon-memory-leak.md
+              dashboard_url: *dashboard
 
-  - name: growth that has stopped
+  - name: a runaway into swap, with no cluster label
     interval: 5m
     input_series:
-      - series: rusage_daemon_anon_bytes{instance="ctl", scheduler="slurm", daemon="slurmctld"}
-        values: 524288000+4194304x72 826277888x72
+      - series: rusage_daemon_anon_bytes{instance="db", scheduler="slurm", daemon="slurmdbd"}
+        values: 1073741824x72
+      - series: rusage_daemon_swap_bytes{instance="db", scheduler="slurm", daemon="slurmdbd"}
+        values: 0x47 0+134217728x24
+      - series: rusage_daemon_memory_limit_bytes{instance="db", scheduler="slurm", daemon="slurmdbd"}
+        values: 4294967296x72
     alert_rule_test:
-      - alertname: RusageDaemonMemoryLeak
-        eval_time: 6h
+      - alertname: RusageDaemonMemoryExhaustion
+        eval_time: 5h
         exp_alerts:
-          - exp_labels: {instance: ctl, scheduler: slurm, daemon: slurmctld, severity: critical}
+          - exp_labels: {instance: db, scheduler: slurm, daemon: slurmdbd, severity: critical}
             exp_annotations:
-              summary: slurmctld on ctl looks to be leaking memory
-              description: slurmctld has reached a new high in each of the last four hours
-                and has grown by 192MiB, more than its job count explains.
+              summary: slurmdbd on db will soon run out of memory
+              description: "slurmdbd runs out of memory in 1h 0m 0s. It holds 2.5GiB of 4GiB and grows
+                by 1.5GiB an hour, since about 1970-01-01 04:05:00 +0000 UTC.
+                Restarts in the last day: 0."
               runbook_url: runbooks/daemon-memory-leak.md
-      - {alertname: RusageDaemonMemoryLeak, eval_time: 8h, exp_alerts: []}
+              dashboard_url: /d/rusage-controller?var-cluster=&var-instance=db&var-daemon=slurmdbd
 
-  - name: one step
+  - name: 72 MiB a day
     interval: 5m
     input_series:
       - series: rusage_daemon_anon_bytes{instance="ctl", scheduler="slurm", daemon="slurmctld"}
-        values: 524288000x59 943718400x84
+        values: 1509949440+262144x1730
+      - series: rusage_daemon_memory_limit_bytes{instance="ctl", scheduler="slurm", daemon="slurmctld"}
+        values: 4294967296x1730
     alert_rule_test:
-      - {alertname: RusageDaemonMemoryLeak, eval_time: 5h, exp_alerts: []}
-      - {alertname: RusageDaemonMemoryLeak, eval_time: 7h, exp_alerts: []}
-      - {alertname: RusageDaemonMemoryLeak, eval_time: 9h, exp_alerts: []}
-      - {alertname: RusageDaemonMemoryLeak, eval_time: 12h, exp_alerts: []}
-
-  - name: a few MiB
-    interval: 5m
-    input_series:
-      - series: rusage_daemon_anon_bytes{instance="ctl", scheduler="slurm", daemon="slurmctld"}
-        values: 10485760+262144x144
-    alert_rule_test:
-      - {alertname: RusageDaemonMemoryLeak, eval_time: 5h, exp_alerts: []}
-      - {alertname: RusageDaemonMemoryLeak, eval_time: 7h, exp_alerts: []}
-      - {alertname: RusageDaemonMemoryLeak, eval_time: 9h, exp_alerts: []}
-      - {alertname: RusageDaemonMemoryLeak, eval_time: 12h, exp_alerts: []}
-
-  - name: a sawtooth
-    interval: 5m
-    input_series:
-      - series: rusage_daemon_anon_bytes{instance="ctl", scheduler="slurm", daemon="slurmctld"}
-        values: 524288000+10485760x23 524288000+10485760x23 524288000+10485760x23 524288000+10485760x23 524288000+10485760x23 524288000+10485760x23
-    alert_rule_test:
-      - {alertname: RusageDaemonMemoryLeak, eval_time: 5h, exp_alerts: []}
-      - {alertname: RusageDaemonMemoryLeak, eval_time: 7h, exp_alerts: []}
-      - {alertname: RusageDaemonMemoryLeak, eval_time: 9h, exp_alerts: []}
-      - {alertname: RusageDaemonMemoryLeak, eval_time: 12h, exp_alerts: []}
-
-  - name: a queue that grows as fast
-    interval: 5m
-    input_series:
-      - series: rusage_daemon_anon_bytes{instance="ctl", scheduler="slurm", daemon="slurmctld"}
-        values: 524288000+4194304x144
-      - series: rusage_scheduler_jobs{instance="ctl", scheduler="slurm", state="pending"}
-        values: 1000+10x144
-    alert_rule_test:
-      - {alertname: RusageDaemonMemoryLeak, eval_time: 5h, exp_alerts: []}
-      - {alertname: RusageDaemonMemoryLeak, eval_time: 7h, exp_alerts: []}
-      - {alertname: RusageDaemonMemoryLeak, eval_time: 9h, exp_alerts: []}
-      - {alertname: RusageDaemonMemoryLeak, eval_time: 12h, exp_alerts: []}
+      - {alertname: RusageDaemonMemoryLeak, eval_time: 6d5m, exp_alerts: []}
+      - alertname: RusageDaemonSlowMemoryLeak
+        eval_time: 6d5m
+        exp_alerts:
+          - exp_labels: {instance: ctl, scheduler: slurm, daemon: slurmctld, severity: warning}
+            exp_annotations:
+              summary: slurmctld on ctl looks to be leaking memory slowly
+              description: "slurmctld has been growing for several days, in the last one by 72MiB
+                more than its jobs explain. At that rate its memory runs out in 31 days.
+                Restarts in the last day: 0."
+              runbook_url: runbooks/daemon-memory-leak.md
+              dashboard_url: /d/rusage-controller?var-cluster=&var-instance=ctl&var-daemon=slurmctld

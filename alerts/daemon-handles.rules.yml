@@ -1,0 +1,97 @@
+# File descriptors and threads that a daemon never gives back. A daemon's lives are those of
+# daemon-memory.rules.yml, which must be loaded too.
+groups:
+  - name: rusage-daemon-handles
+    interval: 1m
+    rules:
+      # A storm of requests takes hundreds of both, and gives them back within minutes.
+      - record: daemon:rusage_handles:floor
+        expr: |
+          label_replace(
+            min_over_time(rusage_daemon_open_fds[30m]) and rusage_daemon_open_fds,
+            "kind", "descriptors", "", ""
+          )
+          or label_replace(
+            min_over_time(rusage_daemon_threads[30m]) and rusage_daemon_threads,
+            "kind", "threads", "", ""
+          )
+
+      # Only a life's new highs count, so a daily cycle makes none after its first day.
+      - record: daemon:rusage_handles:high
+        expr: |
+          last_over_time(daemon:rusage_handles:high[1d]) > daemon:rusage_handles:floor
+            and ignoring (kind) daemon:rusage_life_seconds:age > 0
+          or daemon:rusage_handles:floor
+
+      # Connections are made and pools fill in the first hour.
+      - record: daemon:rusage_handles:rise1h
+        expr: |
+          daemon:rusage_handles:high - daemon:rusage_handles:high offset 1h
+          and ignoring (kind) daemon:rusage_life_seconds:age > 1.5 * 3600
+
+      # A schedd holds descriptors for each running job. More running jobs excuse growth in the
+      # same proportion; the 100 keeps one job more on an idle cluster from excusing a doubling.
+      - record: scheduler:rusage_running_jobs:ratio4h
+        expr: |
+          sum without (state) (
+            (100 + max_over_time(rusage_scheduler_jobs{state="running"}[1h]))
+              / (100 + min_over_time(rusage_scheduler_jobs{state="running"}[4h]))
+          )
+
+      # A new high in each of three hours, which a step does not make, by a tenth and 20 in all.
+      - record: daemon:rusage_handles:fast_rise3h
+        expr: |
+          (daemon:rusage_handles:high - daemon:rusage_handles:high offset 3h)
+            > 20  # setting: handles_least_growth
+            > 0.1 * daemon:rusage_handles:high
+          and min_over_time(daemon:rusage_handles:rise1h[2h]) > 0
+          and daemon:rusage_handles:rise1h offset 2h
+          unless daemon:rusage_handles:high / daemon:rusage_handles:high offset 3h
+            <= ignoring (daemon, kind) group_left () scheduler:rusage_running_jobs:ratio4h
+
+      # A few an hour reach the limit too. A daily cycle does not rise in most hours of a day.
+      - record: daemon:rusage_handles:slow_rise1d
+        expr: |
+          (daemon:rusage_handles:high - daemon:rusage_handles:high offset 1d)
+            > 20  # setting: handles_least_growth
+            > 0.05 * daemon:rusage_handles:high
+          and avg_over_time((daemon:rusage_handles:rise1h > bool 0)[1d:1h]) > 0.75
+          and daemon:rusage_handles:rise1h > 0
+          and ignoring (kind) daemon:rusage_life_seconds:age > 86400
+
+      # Growth an hour, by either test.
+      - record: daemon:rusage_handles:leaked1h
+        expr: daemon:rusage_handles:fast_rise3h / 3 or daemon:rusage_handles:slow_rise1d / 24
+
+      # Both are held for eight hours, so that restarts on a timer do not end them.
+      - alert: RusageDaemonDescriptorsGrowing
+        expr: |
+          max without (kind) (last_over_time(daemon:rusage_handles:leaked1h{kind="descriptors"}[8h]))
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.daemon }} on {{ $labels.instance }} keeps opening file descriptors"
+          description: >-
+            {{ $it := printf "{cluster=%q,instance=%q,daemon=%q}" $labels.cluster $labels.instance $labels.daemon -}}
+            {{ $labels.daemon }} has been gaining {{ $value | humanize }} file descriptors an hour.
+            {{- with printf "rusage_daemon_open_fds%s" $it | query }}
+            It has {{ . | first | value | printf "%.0f" }} open.{{ end }}
+            {{- with printf "rusage_daemon_max_fds%s" $it | query }}
+            At {{ . | first | value | printf "%.0f" }} it can accept no more connections.{{ end }}
+          runbook_url: runbooks/daemon-handles.md
+          dashboard_url: /d/rusage-controller?var-cluster={{ $labels.cluster | urlquery }}&var-instance={{ $labels.instance | urlquery }}&var-daemon={{ $labels.daemon | urlquery }}
+
+      - alert: RusageDaemonThreadsGrowing
+        expr: |
+          max without (kind) (last_over_time(daemon:rusage_handles:leaked1h{kind="threads"}[8h]))
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.daemon }} on {{ $labels.instance }} keeps starting threads"
+          description: >-
+            {{ $it := printf "{cluster=%q,instance=%q,daemon=%q}" $labels.cluster $labels.instance $labels.daemon -}}
+            {{ $labels.daemon }} has been gaining {{ $value | humanize }} threads an hour.
+            {{- with printf "rusage_daemon_threads%s" $it | query }}
+            It has {{ . | first | value | printf "%.0f" }}.{{ end }}
+          runbook_url: runbooks/daemon-handles.md
+          dashboard_url: /d/rusage-controller?var-cluster={{ $labels.cluster | urlquery }}&var-instance={{ $labels.instance | urlquery }}&var-daemon={{ $labels.daemon | urlquery }}
