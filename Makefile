@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-py39 test-cluster lint bench reference servers clean
+.PHONY: demo test test-py39 test-cluster lint bench reference dashboards servers clean
 
 demo: $(VENV)/.product servers
 	$(BIN)/rusage-exporter demo
@@ -26,6 +26,9 @@ bench: $(VENV)/.development
 
 reference: $(VENV)/.development
 	$(BIN)/python scripts/write_reference.py
+
+dashboards: $(VENV)/.development
+	$(BIN)/python -m scripts.dashboards
 
 servers:
 	@scripts/install-servers

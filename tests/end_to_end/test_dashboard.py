@@ -1,58 +1,319 @@
-"""The shipped dashboard and rules, on a real Prometheus that scrapes a recorded Slurm cluster."""
+"""The shipped dashboards, on real Prometheus servers that scrape real exporters."""
 
-import json
-import re
+import contextlib
+import math
+import os
 
 import pytest
+from pytest import approx  # noqa: PT013
 
-from rusage_exporter import bundle
-from rusage_exporter.demo.monitoring import query, start_prometheus
-from tests.support.exporters import COMMAND, eventually
-from tests.support.machine import MIB, Machine
+from rusage_exporter.demo.children import Children, free_address
+from rusage_exporter.demo.monitoring import query, start_scraping
+from tests.support import busy_cluster
+from tests.support.busy_cluster import CONDOR, CONDOR_ID, ODD_USER, BusyCluster
+from tests.support.commands import Commands
+from tests.support.exporters import eventually
+from tests.support.grafana import DASHBOARDS, View, panels
+from tests.support.machine import GIB
 
-DASHBOARD = json.loads((bundle.root() / "grafana/overview.json").read_text())
-QUERIES = {p["title"]: [target["expr"] for target in p["targets"]] for p in DASHBOARD["panels"]}
-RECORDING = "slurm-26.05-v2"
-
-
-def test_panels_explain_themselves_and_show_gaps():
-    for panel in DASHBOARD["panels"]:
-        assert panel["description"]
-        assert panel["fieldConfig"]["defaults"]["unit"]
-        assert panel["datasource"]["uid"] == "${datasource}"
-    assert "vector(0)" not in json.dumps(DASHBOARD)
+SPEEDUP = 120
+# The same machines under two names. As a pattern, the first would match the second too.
+CLUSTER, TWIN = "hpc.1 & co", "hpc-1 & co"
+OVERVIEW, JOB = "rusage-overview", "rusage-job"
+CONTROLLER, DATA_QUALITY = "rusage-controller", "rusage-data-quality"
 
 
-def test_every_query_finds_data(tmp_path, commands, children):
-    machine = Machine.recorded(tmp_path / "machine", RECORDING)
-    commands.recorded_slurm(RECORDING)
-    commands.sacct([])
-    lines = json.loads((commands.directory / "squeue.json").read_text())
-    # An old start, so that efficiencies exist whatever this machine's clock says.
-    commands.slurm([{**line, "StartTime": 1_000_000_000} for line in lines])
-    node = children.serve("node", [*COMMAND, "node", *machine.flags])
-    flags = ["--scheduler=slurm", f"--node.target=n1={node}", f"--node.target=n2={node}"]
-    flags += ["--poll.interval=1s", "--poll.timeout=30s", *machine.flags]
-    controller = children.serve("controller", [*COMMAND, "controller", *flags])
-    # Nothing listens on port 1, which gives the panel of alerts one to show.
-    targets = {"rusage-node": [node, node._replace(port=1)], "rusage-controller": [controller]}
-    prometheus = start_prometheus(children, targets, speedup=100)
+def start_servers(stack, directory):
+    """The cluster, and a Prometheus whose series have no `cluster` and `node`, and one whose do."""
 
-    def ask(expression):
-        filled = re.sub(r"\$(cluster|scheduler)", ".*", expression)
-        return eventually(lambda: query(prometheus, filled.replace("$__rate_interval", "1m")))
+    def children(name):
+        (directory / name).mkdir()
+        return stack.enter_context(Children(directory / name))
 
-    for title, expressions in QUERIES.items():
-        assert all(map(ask, expressions)), title
-    for variable in DASHBOARD["templating"]["list"][1:]:
-        assert ask(re.fullmatch(r"label_values\((.*), \w+\)", variable["query"])[1])
-    first = {title: ask(expressions[0])[0][1] for title, expressions in QUERIES.items()}
-    headlines = ["Running jobs", "Pending jobs", "Coverage", "Unmeasured jobs", "Failing sources"]
-    assert [first[title] for title in headlines] == [10, 5, 1, 0, 0]
-    assert first["Memory: allocated and used"] == 2464 * MIB
-    assert first["Allocated memory in use"] == pytest.approx(0.36, abs=0.02)
-    assert ask(QUERIES["Most unused memory"][0])[0][0] == {
-        "scheduler": "slurm",
-        "jobid": "3",
-        "user": "bob",
+    (directory / "bin").mkdir()
+    patch = stack.enter_context(pytest.MonkeyPatch.context())
+    patch.setenv("PATH", str(directory / "bin"), prepend=os.pathsep)
+    cluster = BusyCluster(children("cluster"), Commands(directory / "bin"))
+    stack.callback(cluster.close)
+    nodes = {**cluster.nodes, "dead": free_address()._replace(port=1)}
+
+    def prometheus(name, clusters):
+        def targets(address, **labels):
+            return [
+                {"targets": [str(address)], "labels": {"cluster": each, **labels} if each else {}}
+                for each in clusters
+            ]
+
+        jobs = {
+            "rusage-node": [t for node, at in nodes.items() for t in targets(at, node=node)],
+            "rusage-controller": [t for at in cluster.controllers for t in targets(at)],
+        }
+        scrapes = [{"job_name": job, "static_configs": each} for job, each in jobs.items()]
+        return start_scraping(children(name), scrapes, SPEEDUP)
+
+    servers = {"plain": prometheus("plain", [""]), "labelled": prometheus("two", [CLUSTER, TWIN])}
+
+    def wait_for(expr):
+        eventually(lambda: all(query(each, expr) for each in servers.values()), seconds=300)
+
+    wait_for('count_over_time(rusage_cluster_job_peak_used_cpus{jobid="103"}[1h]) > 10')
+    cluster.end_job_103()
+    cluster.kill_for_memory(101, "n2")
+    cluster.restart_slurmdbd()
+    wait_for('last_over_time(rusage_cluster_job_end_time_seconds{jobid="103"}[1h])')
+    wait_for('absent({__name__=~"rusage_(cluster_)?job_start_time_seconds", jobid="103"})')
+    return cluster, servers
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    with contextlib.ExitStack() as stack:
+        yield start_servers(stack, tmp_path_factory.mktemp("dashboards"))
+
+
+@pytest.fixture(params=["plain", "labelled"])
+def view(request, running):
+    scope = {"cluster": CLUSTER} if request.param == "labelled" else {}
+    return lambda uid, **chosen: View(running[1][request.param], uid, **{**scope, **chosen})
+
+
+def settles(probe, expected):
+    """Rates need their window filled, and on a busy machine a scrape can fail."""
+    seen = []
+    with contextlib.suppress(AssertionError):
+        eventually(
+            lambda: seen.append(probe()) or seen[-1] == expected,
+            seconds=int(os.environ.get("W", 240)),
+        )
+    assert (seen[-1] if seen else probe()) == expected
+
+
+def shows(page, expected):
+    for title, value in expected.items():
+        settles(lambda title=title: {title: page.stat(title)}, {title: [value]})
+
+
+def columns(page, title, *names):
+    return [tuple(row.get(name) for name in names) for row in page.table(title)]
+
+
+def row_of(page, title, **labels):
+    return eventually(lambda: [r for r in page.table(title) if labels.items() <= r.items()])[0]
+
+
+def near(value):
+    return approx(value, rel=0.05)
+
+
+def test_overview_sets_use_against_allocation_and_a_second_controller_doubles_nothing(view):
+    page = view(OVERVIEW)
+    shows(
+        page,
+        {
+            "CPUs in use": near(8.5 / 20),
+            "Idle CPUs": near(11.5),
+            "Memory in use": approx(9 / 27),
+            "Unused memory": 18 * GIB,
+            "Running, all users": 6,
+            "Pending, all users": 3,
+            "Coverage": 1,
+        },
+    )
+    settles(lambda: page.lines("CPUs: allocated and used")["Allocated"][-1], near(20))
+    settles(lambda: page.lines("Memory: allocated and used")["Used"][-1], 9 * GIB)
+    settles(
+        lambda: columns(page, "Jobs with the most idle CPUs", "jobid", "user", "Idle", "Allocated")[
+            :3
+        ],
+        [
+            ("102", "bob", near(5.4), 6),
+            ("101", "alice", near(4), 8),
+            (CONDOR_ID, "dave", near(1.5), 2),
+        ],
+    )
+    settles(
+        lambda: columns(page, "Jobs with the most unused memory", "jobid", "Unused", "Efficiency")[
+            0
+        ],
+        ("101", 13 * GIB, 3 / 16),
+    )
+    assert row_of(page, "Firing alerts", alertname="RusageAccountingAlwaysZero")["Count"] == 1
+
+
+def test_clicks_lead_from_cluster_to_user_to_job_to_node(view, running):
+    cluster = view(OVERVIEW)
+    user = cluster.click("Users", "user", row_of(cluster, "Users", user="alice"))
+    shows(user, {"CPUs in use": near(0.5), "Unused memory": 13 * GIB})
+    wasteful = "Jobs with the most idle CPUs"
+    settles(lambda: columns(user, wasteful, "jobid"), [("101",)])
+
+    job = user.click(wasteful, "jobid", row_of(user, wasteful))
+    shows(
+        job,
+        {
+            "State": "Running",
+            "CPU efficiency": near(0.5),
+            "Memory efficiency": 3 / 16,
+            "Peak memory": 3 * GIB,
+            "OOM kills": 1,
+        },
+    )
+    settles(
+        lambda: sorted(line[-1] for line in job.lines("CPUs on each node").values()),
+        [approx(1, rel=0.2), approx(3, rel=0.2), 4, 4],
+    )
+    n2 = str(running[0].nodes["n2"])
+    row = row_of(job, "Nodes", instance=n2)
+    assert row["host"] == ("n2" if "cluster" in row else n2)
+
+    node = job.click("Nodes", "host", row)
+    settles(
+        lambda: {name: line[-1] for name, line in node.lines("Memory on each node").items()},
+        {row["host"]: GIB, f"{row['host']}  limit": 8 * GIB},
+    )
+    settles(
+        lambda: sorted(columns(node, "All jobs on these nodes", "jobid", "Memory")),
+        [("101", GIB), ("104", GIB), (CONDOR_ID, 0.25 * GIB), (CONDOR_ID, 1.5 * GIB)],
+    )
+    exporter = job.click("Nodes", "instance", row)
+    settles(lambda: columns(exporter, "Exporters", "instance", "Jobs"), [(n2, 4)])
+
+
+def test_user_beyond_the_limit_has_totals_and_jobs_and_an_odd_name_stays_text(view):
+    cluster = view(OVERVIEW)
+    user = cluster.click("Users", "user", row_of(cluster, "Users", user=ODD_USER))
+    shows(user, {"CPUs in use": near(0.4), "Memory in use": 0.25})
+    assert user.table("Jobs with the most idle CPUs") == []
+    (row,) = user.table("Running and ended jobs")
+    job = user.click("Running and ended jobs", "jobid", row)
+    shows(job, {"State": "Running"})
+    assert columns(job, "Jobs with this id", "jobid", "user") == [("105", ODD_USER)]
+    assert columns(job, "Nodes", "Kernel peak", "Limit") == [(0.25 * GIB, GIB)]
+    assert job.stat("CPU efficiency") == []
+
+
+def test_one_id_on_two_schedds_is_two_jobs(view):
+    both = view(JOB, jobid=CONDOR_ID)
+    settles(lambda: both.stat("Peak memory"), [0.25 * GIB, 1.5 * GIB])
+    assert both.options("schedd") == list(CONDOR)
+    row = row_of(both, "Jobs with this id", user="dave")
+    shows(both.click("Jobs with this id", "jobid", row), {"CPU efficiency": near(0.25)})
+
+
+def test_array_task_is_found_by_the_id_that_users_type_and_no_id_finds_nothing(view):
+    assert columns(view(JOB, jobid="100_2"), "Jobs with this id", "jobid") == [("102",)]
+    for jobid in ("", "10.", ".*"):
+        page = view(JOB, jobid=jobid)
+        assert not any(page.ask(t) for panel in panels(page.dashboard) for t in panel["targets"])
+
+
+def test_ended_job_keeps_its_totals_and_has_no_present(view):
+    job = view(JOB, jobid="103")
+    shows(
+        job,
+        {
+            "State": "Ended",
+            "Elapsed": approx(busy_cluster.AGE + 150, abs=150),
+            "CPU efficiency": near(0.25),
+            "Memory efficiency": 0.5,
+        },
+    )
+    assert job.stat("Coverage") == []
+    settles(
+        lambda: columns(job, "Memory totals", "Allocated", "Peak", "Booked", "Now"),
+        [(2 * GIB, GIB, GIB, None)],
+    )
+
+
+def test_controller_shows_the_leak_beside_jobs_and_rpcs(view, running):
+    page = view(CONTROLLER, instance=str(running[0].controllers[0]))
+    leak = busy_cluster.LEAK_BYTES_PER_SECOND
+    shows(
+        page,
+        {
+            "Daemons down": 0,
+            "Restarts": 1,
+            "Fastest growth an hour": approx(3600 * leak, rel=0.5),
+            "Least time left": approx(62 * GIB / leak, rel=0.5),
+        },
+    )
+    calm = page.click("Daemons", "daemon", row_of(page, "Daemons", daemon="condor_schedd"))
+    shows(calm, {"Least time left": "Not growing", "Restarts": 0})
+    both = view(CONTROLLER, scheduler="slurm")
+    settles(
+        lambda: {kind: line[-1] for kind, line in both.lines("RPCs by type").items()},
+        approx(busy_cluster.RPCS_PER_SECOND, rel=0.1),
+    )
+    held = "Jobs that the scheduler holds"
+    settles(lambda: sorted(line[-1] for line in both.lines(held).values()), [1, 3, 4])
+
+
+def test_data_quality_sets_the_books_against_the_measurement(view):
+    page = view(DATA_QUALITY)
+    shows(
+        page,
+        {
+            "CPU books right": approx(1 / 3),
+            "Memory books right": 1,
+            "Exporters down": 1,
+            "Failing sources": 0,
+            "Unmeasured jobs": 0,
+            "Beyond --jobs.limit": 1,
+            "Oldest data": approx(0, abs=30),
+        },
+    )
+    settles(
+        lambda: columns(page, "CPU time: measured and booked", "schedd", "Booked")[:2],
+        [(schedd, 0) for schedd in CONDOR],
+    )
+    assert page.table("Exporters")[0]["instance"] == "127.0.0.1:1"
+
+
+def test_all_clusters_are_added_up_and_their_jobs_kept_apart(running):
+    page = View(running[1]["labelled"], OVERVIEW)
+    assert page.options("cluster") == sorted([CLUSTER, TWIN])
+    shows(page, {"Running, all users": 12, "Unused memory": 36 * GIB})
+    job = View(running[1]["labelled"], JOB, jobid="101")
+    settles(lambda: job.stat("Peak memory"), [3 * GIB, 3 * GIB])
+
+
+@pytest.mark.parametrize("uid", DASHBOARDS)
+def test_every_query_finds_data(view, uid):
+    # Only Slurm's job has a partition and kills, and only HTCondor's is booked while it runs.
+    pages = [view(uid, jobid=each) for each in ("101", CONDOR_ID)] if uid == JOB else [view(uid)]
+    dashboard = DASHBOARDS[uid]
+    unanswered = {
+        **{
+            (panel["title"], target["refId"]): lambda page, target=target: page.ask(target)
+            for panel in panels(dashboard)
+            for target in panel["targets"]
+        },
+        **{
+            each["name"]: lambda page, each=each: page.over_time(each["expr"])
+            for each in dashboard["annotations"].get("list", ())
+        },
+        **{
+            f"${name}": lambda page, name=name: page.options(name)
+            for name, variable in pages[0].variables.items()
+            if variable["type"] == "query"
+            and (name != "cluster" or pages[0].chosen[name] == CLUSTER)
+        },
     }
+
+    def still_unanswered():
+        for name, ask in list(unanswered.items()):
+            if any(ask(page) for page in pages):
+                del unanswered[name]
+        return list(unanswered)
+
+    settles(still_unanswered, [])
+    for panel in panels(dashboard):
+        if panel["type"] == "table":
+            rows = pages[0].table(panel["title"])
+            assert all(math.isfinite(v) for r in rows for v in r.values() if isinstance(v, float))
+
+
+def test_headlines_are_unknown_where_nothing_is_measured(view):
+    for uid in DASHBOARDS:
+        page = view(uid, cluster="elsewhere")
+        assert not any(page.ask(t) for panel in panels(page.dashboard) for t in panel["targets"])

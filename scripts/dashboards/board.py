@@ -1,0 +1,117 @@
+"""What the dashboards have in common: variables, navigation and layout."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections.abc import Sequence
+
+from grafana_foundation_sdk.builders import dashboard
+from grafana_foundation_sdk.cog.builder import Builder
+from grafana_foundation_sdk.cog.encoder import JSONEncoder
+from grafana_foundation_sdk.models import dashboard as model
+
+from . import links
+
+DATASOURCE = model.DataSourceRef(type_val="prometheus", uid="${datasource}")
+_TITLES = {
+    links.OVERVIEW: "Overview",
+    links.JOB: "Job",
+    links.CONTROLLER: "Controller",
+    links.DATA_QUALITY: "Data quality",
+}
+
+
+def choice(
+    label: str, title: str, series: str, *, any_value: bool = True
+) -> dashboard.QueryVariable:
+    """A variable of a label's values. It is multi-valued, so Grafana escapes it for `=~`.
+
+    With `any_value`, All also selects series that lack the label. Without, only the choices.
+    """
+    variable = (
+        dashboard.QueryVariable(label)
+        .label(title)
+        .datasource(DATASOURCE)
+        .query(f"label_values({series}, {label})")
+        .refresh(model.VariableRefresh.ON_TIME_RANGE_CHANGED)
+        .sort(model.VariableSort.ALPHABETICAL_ASC)
+        .multi(True)
+        .include_all(True)
+        .current(model.VariableOption(text=["All"], value=["$__all"]))
+    )
+    return variable.all_value(".*") if any_value else variable
+
+
+def new(
+    uid: str, description: str, variables: Sequence[Builder[model.VariableModel]], since: str = "6h"
+) -> dashboard.Dashboard:
+    schedulers = (
+        '{__name__=~"rusage_(node_jobs|daemon_up|cluster_jobs_omitted)", cluster=~"$cluster"}'
+    )
+    board = (
+        dashboard.Dashboard(f"rusage / {_TITLES[uid]}")
+        .uid(uid)
+        .description(description)
+        .tags(["rusage-exporter"])
+        .time(f"now-{since}", "now")
+        .refresh("1m")
+        .tooltip(model.DashboardCursorSync.CROSSHAIR)
+        .variables(
+            [
+                dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus"),
+                choice("cluster", "Cluster", "rusage_exporter_build_info"),
+                choice("scheduler", "Scheduler", schedulers),
+                *variables,
+            ]
+        )
+    )
+    # Not with includeVars: `instance` is a node on one dashboard and a controller on another.
+    for other, title in _TITLES.items():
+        if other != uid:
+            link = dashboard.DashboardLink(title).type(model.DashboardLinkType.LINK)
+            board.link(link.icon("dashboard").url(links.url(other)))
+    return board
+
+
+class _Marks(model.AnnotationQuery):
+    """With the fields of the Prometheus data source, which the SDK's model lacks."""
+
+    extra: dict[str, object]
+
+    def to_json(self) -> dict[str, object]:
+        return {**super().to_json(), **self.extra}
+
+
+def marks(
+    name: str, expr: str, title: str, colour: str, *, at_value: bool = False
+) -> dashboard.AnnotationQuery:
+    """Marks on every graph where `expr` is above 0 or, with `at_value`, at its value in ms."""
+    builder = dashboard.AnnotationQuery()
+    builder._internal = query = _Marks()
+    query.extra = {"titleFormat": title, "useValueForTime": at_value, "step": "1m"}
+    return builder.name(name).datasource(DATASOURCE).expr(expr).icon_color(colour)
+
+
+def lay_out(
+    board: dashboard.Dashboard, height: int, *panels: tuple[int, Builder[model.Panel]]
+) -> None:
+    """Adds a line of panels, each with its width out of 24."""
+    for width, panel in panels:
+        panel.build().grid_pos = model.GridPos(h=height, w=width, x=0, y=0)
+        board.with_panel(panel)
+
+
+def fold(board: dashboard.Dashboard, title: str, height: int, panel: Builder[model.Panel]) -> None:
+    """Adds a closed row. Its panel's queries run only once it is opened."""
+    panel.build().grid_pos = model.GridPos(h=height, w=24, x=0, y=0)
+    board.with_row(dashboard.Row(title).with_panel(panel))
+
+
+def to_json(board: dashboard.Dashboard) -> str:
+    built = board.build()
+    ids = itertools.count(1)
+    for panel in built.panels or ():
+        for each in (panel, *getattr(panel, "panels", ())):
+            each.id_val = next(ids)
+    return json.dumps(built, cls=JSONEncoder, indent=2, sort_keys=True) + "\n"

@@ -1,0 +1,213 @@
+"""The three kinds of panel. In each, what is unknown looks unknown."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from string import ascii_uppercase
+from typing import Any, NamedTuple
+
+from grafana_foundation_sdk.builders import common, dashboard, prometheus, stat, table, timeseries
+from grafana_foundation_sdk.models import common as style
+from grafana_foundation_sdk.models import dashboard as model
+from grafana_foundation_sdk.models.prometheus import PromQueryFormat
+
+from .board import DATASOURCE
+from .links import Link
+
+BYTES, RATIO, SECONDS, COUNT, CPUS = "bytes", "percentunit", "s", "locale", "short"
+PER_SECOND, DATE = "reqps", "dateTimeAsLocalNoDateIfToday"
+# `short` alone would print 1.23457 CPUs.
+_DECIMALS = {RATIO: 0, CPUS: 1, COUNT: 0}
+
+# A colour, and the value from which it holds.
+Steps = Sequence[tuple[str, "float | None"]]
+PLAIN: Steps = (("text", None),)
+NONE_IS_GOOD: Steps = (("text", None), ("green", 0), ("red", 1))
+NONE_IS_USUAL: Steps = (("text", None), ("orange", 1))
+EFFICIENCY: Steps = (("text", None), ("red", 0), ("orange", 0.25), ("green", 0.6))
+COVERAGE: Steps = (("text", None), ("red", 0), ("orange", 0.9), ("green", 0.99))
+
+
+class Line(NamedTuple):
+    legend: str
+    expr: str
+    colour: str | None = None
+    # For a bound, such as an allocation.
+    dashed: bool = False
+
+
+class Label(NamedTuple):
+    """A column of a label's values. It appears only where some row has the label."""
+
+    name: str
+    title: str
+    links: Sequence[Link] = ()
+    width: int | None = None
+
+
+class Value(NamedTuple):
+    title: str
+    unit: str
+    expr: str
+    steps: Steps = PLAIN
+    words: Mapping[int, tuple[str, str]] = {}
+    # For a query that only brings rows.
+    hidden: bool = False
+
+
+def _query(index: int, expr: str) -> prometheus.Dataquery:
+    return prometheus.Dataquery().datasource(DATASOURCE).ref_id(ascii_uppercase[index]).expr(expr)
+
+
+def _thresholds(steps: Steps) -> dashboard.ThresholdsConfig:
+    levels = [model.Threshold(value, colour) for colour, value in steps]
+    return dashboard.ThresholdsConfig().mode(model.ThresholdsMode.ABSOLUTE).steps(levels)
+
+
+def _mappings(words: Mapping[int, tuple[str, str]]) -> list[model.ValueMapping]:
+    results = {str(value): model.ValueMappingResult(*word) for value, word in words.items()}
+    return [model.ValueMap(results)] if results else []
+
+
+def _settings(values: Mapping[str, Any]) -> list[model.DynamicConfigValue]:
+    return [model.DynamicConfigValue(k, v) for k, v in values.items() if v not in (None, [])]
+
+
+def headline(
+    value: Value, description: str, *, legend: str = "", link: Link | None = None
+) -> stat.Panel:
+    """An instant query, since the last point of a range may be hours old."""
+    panel = (
+        stat.Panel()
+        .title(value.title)
+        .description(description)
+        .datasource(DATASOURCE)
+        .with_target(_query(0, value.expr).instant().legend_format(legend or value.title))
+        .unit(value.unit)
+        .no_value("Unknown")
+        .thresholds(_thresholds(value.steps))
+        .mappings(_mappings(value.words))
+        .graph_mode(style.BigValueGraphMode.NONE)
+        .color_mode(style.BigValueColorMode.VALUE)
+        .text(common.VizTextDisplayOptions().title_size(12).value_size(28))
+        .reduce_options(common.ReduceDataOptions().calcs(["last"]))
+    )
+    if value.unit in _DECIMALS:
+        panel.decimals(_DECIMALS[value.unit])
+    if link is not None:
+        panel.data_links([dashboard.DashboardLink(link.title).url(link.url)])
+    return panel
+
+
+def graph(
+    title: str,
+    description: str,
+    unit: str,
+    *lines: Line,
+    aligned: bool = False,
+    empty: str = "No data",
+) -> timeseries.Panel:
+    """`aligned` fixes the widths of axis and legend, so that stacked graphs share a time axis."""
+    legend = common.VizLegendOptions().show_legend(True).display_mode(style.LegendDisplayMode.LIST)
+    tooltip = common.VizTooltipOptions().mode(style.TooltipDisplayMode.MULTI)
+    panel = (
+        timeseries.Panel()
+        .title(title)
+        .description(description)
+        .datasource(DATASOURCE)
+        .unit(unit)
+        .no_value(empty)
+        .color_scheme(dashboard.FieldColor().mode(model.FieldColorModeId.PALETTE_CLASSIC))
+        .axis_soft_min(0)
+        .line_width(2)
+        .span_nulls(False)
+        .tooltip(tooltip.sort(style.SortOrder.DESCENDING))
+    )
+    if aligned:
+        panel.axis_width(90).legend(legend.placement(style.LegendPlacement.RIGHT).width(320))
+    else:
+        panel.legend(legend.placement(style.LegendPlacement.BOTTOM))
+    if unit == RATIO:
+        panel.axis_soft_max(1)
+    for index, line in enumerate(lines):
+        # The least step makes $__rate_interval 4m, whatever the data source assumes of scrapes.
+        query = _query(index, line.expr).range().interval("1m").legend_format(line.legend)
+        panel.with_target(query)
+        looks = {
+            "color": line.colour and {"mode": "fixed", "fixedColor": line.colour},
+            "custom.lineStyle": {"fill": "dash", "dash": [8, 6]} if line.dashed else None,
+        }
+        if settings := _settings(looks):
+            panel.override_by_query(ascii_uppercase[index], settings)
+    return panel
+
+
+def listing(
+    title: str,
+    description: str,
+    labels: Sequence[Label],
+    values: Sequence[Value],
+    *,
+    hidden: Sequence[str] = (),
+    empty: str = "No data",
+) -> table.Panel:
+    """A row for each set of labels, in falling order of the first value.
+
+    The labels in `hidden` tell rows apart and fill links, and take no room.
+    """
+    panel = (
+        table.Panel()
+        .title(title)
+        .description(description)
+        .datasource(DATASOURCE)
+        # With a unit of numbers, HTCondor's job 12.10 would read 12.1, in links too.
+        .unit("string")
+        .no_value(empty)
+        .min_width(70)
+        .cell_height(style.TableCellHeight.SM)
+        .sort_by([common.TableSortByFieldState().display_name(values[0].title).desc(True)])
+        # Otherwise the text for an empty table would stand in for an absent label, in links too.
+        .override_by_field_type("string", _settings({"noValue": ""}))
+    )
+    for label in labels:
+        looks = {
+            "displayName": label.title,
+            "links": [link._asdict() for link in label.links],
+            "custom.width": label.width,
+        }
+        panel.override_by_name(label.name, _settings(looks))
+    for name in hidden:
+        panel.override_by_name(name, _settings({"custom.hidden": True}))
+    fields = [f"Value #{letter}" for letter in ascii_uppercase[: len(values)]]
+    if len(values) == 1:
+        fields = ["Value"]
+    for index, (field, value) in enumerate(zip(fields, values)):
+        panel.with_target(_query(index, value.expr).instant().format(PromQueryFormat.TABLE))
+        panel.override_by_name(field, _value_settings(value))
+    order = [*(label.name for label in labels), *fields]
+    columns = {
+        "excludeByName": {"Time": True},
+        "indexByName": {name: index for index, name in enumerate(order)},
+    }
+    return panel.transformations(
+        [
+            model.DataTransformerConfig("merge", options={}),
+            model.DataTransformerConfig("organize", options=columns),
+        ]
+    )
+
+
+def _value_settings(value: Value) -> list[model.DynamicConfigValue]:
+    coloured = value.steps != PLAIN or bool(value.words)
+    return _settings(
+        {
+            "displayName": value.title,
+            "unit": value.unit,
+            "decimals": _DECIMALS.get(value.unit),
+            "noValue": "-",
+            "custom.hidden": value.hidden or None,
+            "mappings": _mappings(value.words),
+            "thresholds": _thresholds(value.steps).build() if coloured else None,
+            "custom.cellOptions": {"type": "color-text"} if coloured else None,
+        }
+    )

@@ -1,0 +1,47 @@
+"""Pieces of queries that several dashboards use.
+
+Two controller exporters may publish the same figures, as during a takeover. So a controller's
+series are never summed before `max by` has taken `instance` away.
+"""
+
+from __future__ import annotations
+
+CLUSTER = 'cluster=~"$cluster"'
+SCOPE = f'{CLUSTER}, scheduler=~"$scheduler"'
+INSTANCE = 'instance=~"$instance"'
+# What tells one job from another. HTCondor's ids repeat across schedds.
+JOB = "cluster, scheduler, schedd, jobid"
+
+
+def select(metric: str, *matchers: str) -> str:
+    """A metric within the chosen clusters and schedulers."""
+    return f"{metric}{{{', '.join((SCOPE, *matchers))}}}"
+
+
+def of_jobs(suffix: str, *matchers: str) -> str:
+    """One of the controller's totals, once for each job."""
+    return f"max by ({JOB}) ({select(f'rusage_cluster_job_{suffix}', *matchers)})"
+
+
+def once(metric: str, labels: str, *matchers: str) -> str:
+    """One of the controller's other series, once for each cluster, scheduler and `labels`."""
+    kept = ", ".join(filter(None, ("cluster", "scheduler", labels)))
+    return f"max by ({kept}) ({select(metric, *matchers)})"
+
+
+def rate(series: str, window: str = "$__rate_interval") -> str:
+    """It ends with the series. rate() alone would tail off for one more window."""
+    return f"(rate({series}[{window}]) and {series})"
+
+
+def last(series: str, window: str = "$__range") -> str:
+    return f"last_over_time({series}[{window}])"
+
+
+def named(expr: str) -> str:
+    """Adds the label `host`: the node's name, or else its exporter's address."""
+    by_address = f'label_replace({expr}, "host", "$1", "instance", "(.+)")'
+    return f'label_replace({by_address}, "host", "$1", "node", "(.+)")'
+
+
+COVERAGE = f"avg({of_jobs('coverage_ratio')})"
