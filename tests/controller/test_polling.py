@@ -3,6 +3,7 @@
 import json
 import socket
 import threading
+import time
 from http import HTTPStatus
 
 import psutil
@@ -10,6 +11,8 @@ import pytest
 
 from rusage_exporter import report
 from rusage_exporter.demo.children import free_address
+from rusage_exporter.schedulers import command
+from rusage_exporter.schedulers.slurm import records
 from rusage_exporter.web.server import Reply
 from tests.support.commands import job, node
 from tests.support.exporters import COMMAND, Controller, eventually, scrape, serving
@@ -33,7 +36,7 @@ def with_usage(value):
     part = report.PartReport(
         "slurm", "2", "", True, False, None, "/", "1", 1, None, {"tasks": value}
     )
-    return report.encode(report.NodeReport("m", 1, 1, [part]))
+    return report.encode(report.NodeReport("m", time.time(), 1, [part]))
 
 
 @pytest.mark.parametrize(
@@ -46,18 +49,22 @@ def with_usage(value):
         (Reply(with_usage(float("nan"))), "malformed"),
         (Reply(with_usage(-1)), "malformed"),
         (Reply(with_usage("1")), "malformed"),
+        (Reply(with_usage(1).replace(b'"slurm"', b'"%s"' % (b"x" * 5000))), "malformed"),
         (Reply(b" " * 17 * MIB), "too_large"),
         (Reply(b"", status=HTTPStatus.SERVICE_UNAVAILABLE), "http_status"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_bad_node_costs_only_itself(healthy, answering, reply, reason):
-    bad = f"--node.target=n2={answering(lambda accept: reply)}"
-    page = Controller("--scheduler=none", *JOBS_ONLY, healthy, bad).poll()
+    replies = [Reply(with_usage(1)), reply]
+    bad = f"--node.target=n2={answering(lambda accept: replies.pop())}"
+    controller = Controller("--scheduler=none", *JOBS_ONLY, healthy, bad)
+    page = controller.poll()
     assert page.by("jobid", "cluster_job_memory_used_bytes") == {"1": 100 * MIB}
     assert page.by("reason", "source_errors_total") == {reason: 1}
     assert page.by("state", "cluster_nodes") == {"fresh": 1, "silent": 1}
     assert page.value("source_up", source="nodes") == 1
+    assert controller.poll().value("cluster_job_tasks", jobid="2") == 1
 
 
 def test_nodes_are_asked_at_the_same_time(answering):
@@ -131,13 +138,18 @@ def test_nodes_that_are_down_are_polled_only_while_they_run_jobs(commands, machi
     [
         ("echo 'Unable to contact slurm controller' >&2; exit 1", "exit_status"),
         ("trap '' TERM; sleep 600", "timeout"),
+        ("trap '' TERM PIPE; cat /dev/zero", "too_large"),
+        ("trap '' TERM PIPE; yes", "malformed"),
+        ("echo '1|1|N/A|PENDING||||||||'; exit 1", "exit_status"),
         ("echo 'Slurm is on holiday'", "malformed"),
         (r"printf '\377\376|\0|'", "malformed"),
     ],
 )
 def test_failed_listing_is_down_and_never_an_empty_queue(
-    commands, machine, served_node, script, reason
+    commands, machine, served_node, monkeypatch, script, reason
 ):
+    monkeypatch.setattr(command, "MOST_LINE_BYTES", MIB)
+    monkeypatch.setattr(records, "MOST_SKIPPED", 1000)
     machine.slurm_job(1)
     commands.slurm([job(1)], [node("n1")])
     port = f"--node.port={served_node(machine).port}"

@@ -269,3 +269,20 @@ def test_node_that_dies_just_before_the_end_does_not_look_idle():
     cluster.poll(a=part(480), b=[])
     cluster.listed = LISTED._replace(running=False, end_time=T0 + 110)
     check(cluster.poll(b=[]), cpu_efficiency_ratio=1)
+
+
+@pytest.mark.parametrize("inode", ["1", "2"], ids=["same inode", "new inode"])
+def test_cgroup_made_again_under_the_same_name(inode):
+    cluster = Cluster()
+    cluster.poll(a=part(50))
+    check(cluster.poll(a=part(20, start=90, cgroup=inode)), cpu_seconds_total=70)
+    check(cluster.poll(a=part(80, start=90, cgroup=inode)), cpu_seconds_total=130, peak_used_cpus=1)
+
+
+def test_chosen_jobs_do_not_change_with_usage_or_order():
+    cluster, chosen = Cluster(asked=False, limit=3), []
+    for poll in range(1, 5):
+        parts = [part(poll * n, 11 + n * poll % 7, jobid=str(n)) for n in range(10, 10 + 5 * poll)]
+        cluster.poll(a=parts[:: (-1) ** poll])
+        chosen.append(cluster.page.jobids())
+    assert chosen == [{"10", "11", "12"}] * 4

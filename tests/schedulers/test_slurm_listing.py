@@ -1,3 +1,5 @@
+import tracemalloc
+
 import pytest
 
 from rusage_exporter.health import SourceError
@@ -137,3 +139,25 @@ def test_node_states():
     nodes = client.parse_nodes(f"{state}|10.0.0.1|{state}|" for state in up + down).nodes
     assert {name for name, listed in nodes.items() if listed.up} == set(up)
     assert len(nodes) == len(up + down)
+
+
+def test_long_queue_is_read_in_little_memory(commands):
+    commands.shell(
+        "squeue", f"yes '1|1|N/A|PENDING|{'x' * 400}|a|p|cpu=1||N/A|N/A|' | head -n 50000"
+    )
+    tracemalloc.start()
+    try:
+        counts = client.SlurmClient(settings("controller"), 600).list_jobs().counts
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert counts == {"pending": 50_000}
+    assert peak < 50_000 * 400 / 10
+
+
+@pytest.mark.parametrize("task", ["N/A", "7", "1-9", "x"])
+@pytest.mark.parametrize("cells", [6, 7, 8])
+def test_short_cut_for_pending_jobs_changes_nothing(task, cells):
+    line = f"1|1|{task}|PENDING|{'x|' * cells}"
+    quick, slow = (client.parse_jobs(["2|2|N/A|PENDING||||||||", it]) for it in (line, f" {line}"))
+    assert (quick.counts, len(quick.skipped)) == (slow.counts, len(slow.skipped))

@@ -34,13 +34,20 @@ class Cluster:
         self.auditor, self.key = auditor, key
         self.ledger, self.asked, self.limit = Ledger(linger=300), asked, limit
         self.listed, self.elapsed, self.answered_at = LISTED, 0, {}
+        # By how much the controller's clock, and each node's, has been set forward.
+        self.ahead, self.nodes_ahead = 0, {}
 
     def poll(self, **parts):
         """A node that is not named is silent."""
         self.elapsed += 60
         now = T0 + self.elapsed
         reports = {
-            node: NodeReport(node, now, self.elapsed, found if isinstance(found, list) else [found])
+            node: NodeReport(
+                node,
+                now + self.nodes_ahead.get(node, 0),
+                self.elapsed,
+                found if isinstance(found, list) else [found],
+            )
             for node, found in parts.items()
         }
         self.answered_at.update(dict.fromkeys(reports, now))
@@ -51,7 +58,9 @@ class Cluster:
         listings = (
             {self.key.scheduler: None if self.listed is FAILED else listing} if self.asked else {}
         )
-        poll = self.ledger.update(Poll(now, self.elapsed, reports, fresh, listings))
+        now += self.ahead
+        skews = {node: it.time - now for node, it in reports.items() if it.time != now}
+        poll = self.ledger.update(Poll(now, self.elapsed, reports, fresh, listings, skews=skews))
         samples = self.auditor.review(self.ledger.jobs, poll) if self.auditor else []
         samples += self.ledger.groups.samples()
         late = self.ledger.lately_accounted(now)

@@ -1,0 +1,91 @@
+"""Jobs come and go, and what the controller keeps of them does not pile up."""
+
+import contextlib
+import gc
+import time
+import types
+import weakref
+
+from rusage_exporter.controller import heap
+from rusage_exporter.controller.job_collector import JobCollector
+from rusage_exporter.controller.state import records
+from rusage_exporter.controller.state.store import Store
+from rusage_exporter.health import Source, SourceError
+from tests.support.cluster import Cluster, part
+from tests.support.exporters import settings
+from tests.support.fake_nodes import FakeNode, http_reply
+
+
+def objects_held_by(root):
+    seen, waiting = {}, [root]
+    while waiting:
+        item = waiting.pop()
+        is_code = isinstance(item, (type, types.ModuleType, types.FunctionType))
+        if id(item) not in seen and not is_code:
+            seen[id(item)] = item
+            waiting += gc.get_referents(item)
+    return len(seen)
+
+
+def test_nothing_is_kept_of_jobs_that_are_long_over(tmp_path, monkeypatch):
+    minute, wall, steady = 0, time.time, time.monotonic
+    monkeypatch.setattr(time, "time", lambda: wall() + 60 * minute)
+    monkeypatch.setattr(time, "monotonic", lambda: steady() + 60 * minute)
+    (tmp_path / "reports").touch()
+
+    def reply():
+        jobids = (f"{minute}.{n}" for n in range(5))
+        return http_reply(*(part(1, jobid=it, start_time=time.time()) for it in jobids))
+
+    with FakeNode(reply) as node:
+        flags = [f"--node.target=n1={node.address}", f"--reports.file={tmp_path}/reports"]
+        chosen = settings("controller", "--scheduler=none", f"--state.dir={tmp_path}", *flags)
+        with contextlib.closing(JobCollector(chosen)) as collector:
+            sizes = []
+            for minute in range(1, 161):
+                collector.collect(patience=None)
+                if minute % 80 == 0:
+                    sizes.append(objects_held_by(collector))
+            assert collector.find("1.0", None, None)[0]["state"] == "ended"
+    # 400 jobs ended in between. Whether the hour's oldest five are still kept is chance.
+    assert sizes[1] < sizes[0] + 300
+
+
+def test_job_at_rest_is_not_stored_again(tmp_path, monkeypatch):
+    cluster, dumped, dump = Cluster(asked=False), [], records.dump
+    monkeypatch.setattr(records, "dump", lambda job: dumped.append(job.key.jobid) or dump(job))
+    with contextlib.closing(Store(str(tmp_path), 1e12)) as store:
+        store.restore()
+        for parts in ([part(60, end=30)], [], [], [], [part(61, end=30)]):
+            cluster.poll(a=parts)
+            store.save(cluster.ledger.jobs, {})
+        assert (len(dumped), store.find("7", is_prefix=False)[0].run.cpu) == (3, 61)
+
+
+def test_causes_of_errors_do_not_pile_up():
+    source, sizes = Source("reports"), []
+    for number in range(1, 4001):
+        source.count(SourceError("vanished", "", str(number)))
+        if number % 2000 == 0:
+            sizes.append(objects_held_by(source))
+    assert sizes[1] <= sizes[0] + 1
+
+
+def test_old_cycles_are_collected_only_when_jobs_do_not_explain_the_memory():
+    class Cycle:
+        pass
+
+    usual, tended, cycle = gc.get_threshold(), heap.Heap(), Cycle()
+    cycle.itself, alive = cycle, weakref.ref(cycle)
+    gc.collect()
+    tended.before_poll()
+    del cycle
+    try:
+        for _ in range(2):
+            tended.after_poll(2 * heap.MANY_JOBS)
+        assert alive()
+        tended.after_poll(heap.MANY_JOBS)
+        assert not alive()
+    finally:
+        tended.after_poll(0)
+    assert gc.get_threshold() == usual
