@@ -51,6 +51,8 @@ REFUSED = {
     "repeated": ("a: 1\n\na: 2", "f.yml:3: a is set twice"),
     "two documents": ("a: 1\n---\nb: 2", "f.yml:3: a second YAML document"),
     "tab": ("a:\n\tb: 1", "f.yml:2: not valid YAML: .*indent with spaces"),
+    "pasted": ("a:\xa01\nb: 2", "f.yml:2: .*line 1 has a no-break space"),
+    "fenced": ("```yaml\na: 1\n```", "f.yml:1: .*remove the lines with ```"),
     "latin-1": (b"a: 1\n# caf\xe9 noir\n", "f.yml:2: not valid YAML: .*save as UTF-8"),
     "escape": ('a: "\\UFFFFFFFF"', "not valid YAML"),
 }

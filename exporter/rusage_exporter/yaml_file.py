@@ -147,8 +147,7 @@ def parse(content: bytes, path: str) -> Value:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = re.sub(r" '!.*", "", error.problem or "")
-        if b"\t" in b"".join(content.splitlines()[line - 1 : line]):
-            problem += "; indent with spaces, not tabs"
+        problem += _advice(content.splitlines()[:line])
         # The library's own error quotes the line.
         raise YamlError(f"{path}:{line}: not valid YAML: {problem}") from None
     except yaml.reader.ReaderError as error:
@@ -156,6 +155,17 @@ def parse(content: bytes, path: str) -> Value:
         raise YamlError(f"{path}:{line}: not valid YAML: {error.reason}; save as UTF-8") from None
     except (UnicodeError, OverflowError):
         raise YamlError(f"{path}: not valid YAML: an escape names no character") from None
+
+
+def _advice(lines_so_far: list[bytes]) -> str:
+    """For causes that the parser's own words hide."""
+    for number, line in enumerate(lines_so_far, 1):
+        if ":\N{NO-BREAK SPACE}".encode() in line:
+            return f"; line {number} has a no-break space after its colon"
+    last = lines_so_far[-1] if lines_so_far else b""
+    if last.startswith(b"```"):
+        return "; remove the lines with ```"
+    return "; indent with spaces, not tabs" if b"\t" in last else ""
 
 
 class _Size(NamedTuple):

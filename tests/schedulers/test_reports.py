@@ -3,6 +3,7 @@ import os
 
 import pytest
 
+from rusage_exporter.health import SourceError
 from rusage_exporter.schedulers import reports
 from rusage_exporter.schedulers.books import Claim
 from tests.support.exporters import Controller, settings
@@ -16,7 +17,7 @@ def line(jobid="42", host="n1", **usages):
 
 def parse(*lines, flags=()):
     names = reports.vocabulary(settings("controller", *flags))
-    return reports.parse("\n".join(lines), "books", names)
+    return reports.parse(lines, "books", names)
 
 
 def claims(*lines, flags=()):
@@ -50,6 +51,8 @@ def test_configured_names_and_units():
         line(jobid=12.10),
         *(line(mem=value) for value in (-1, float("nan"), "lots", True, 10**400)),
         line(**{"x" * 70_000: 1}),
+        line(host="X", mem=1).replace("X", "é" * 40_000),
+        line(mem=1).replace('"value"', '"Value": 2, "value"'),
     ],
     ids=lambda text: text[-20:],
 )
@@ -57,6 +60,23 @@ def test_bad_line_is_skipped_with_its_number(bad):
     found = parse(line("1", mem=1), "", bad, line("2", mem=2))
     assert [key.jobid for key in found.lines] == ["1", "2"]
     assert [str(error).partition(":")[0] for error in found.skipped] == ["books line 3"]
+
+
+def test_limits_are_named(tmp_path, monkeypatch):
+    assert "line 1: longer than 65536 bytes" in str(parse("x" * 70_000).failures[0])
+    monkeypatch.setattr(reports, "MOST_BAD_LINES", 50)
+    with pytest.raises(SourceError, match="over 50 bad lines, such as books line 2: not JSON"):
+        parse(line(mem=1), *["x"] * 51)
+    with (tmp_path / "books").open("wb") as file:
+        file.truncate(reports.MOST_FILE_BYTES + 1)
+    with pytest.raises(SourceError, match="is over 268435456 bytes; rotate it"):
+        reports.ReportReader(settings("controller", f"--reports.file={file.name}"), 60).read()
+
+
+def test_no_message_quotes_a_lines_text():
+    found = parse('"alice"', line(host=["alice"]), line(mem="alice"), line(mem={"alice": 1}))
+    messages = [str(error) for error in (*found.skipped, *found.failures)]
+    assert (len(messages), "alice" in str(messages)) == (4, False)
 
 
 @pytest.fixture

@@ -61,7 +61,7 @@ def _read() -> str:
         raise CommandError(f"standard input: {error.strerror}") from error
     if len(raw) > MOST_BYTES:
         raise CommandError(f"standard input is over {MOST_BYTES} bytes; expected one job ad")
-    return raw.decode(errors="replace").strip()
+    return raw.decode("utf-8-sig", errors="replace").strip()
 
 
 def _parse(text: str) -> Ad:

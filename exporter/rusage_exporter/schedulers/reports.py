@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
+import io
 import json
 import math
 import os
 import stat
 from collections import Counter, defaultdict
+from collections.abc import Generator, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Optional
 
@@ -18,8 +21,11 @@ from rusage_exporter.settings import Settings
 from rusage_exporter.usage import REPORTED, JobKey, sum_known
 
 _AUDITED = ("cpu", "memory")
+_KEYS = ("scheduler", "jobid", "schedd", "host", "usages", "resname", "value")
+_KINDS = {str: "text", list: "a list", dict: "an object"}
 MOST_FILE_BYTES = 256 * 2**20
 MOST_LINE_BYTES = 2**16
+MOST_BAD_LINES = 100_000
 # Unknown names become labels, and bad lines become log lines.
 _MOST_UNKNOWN_NAMES, _MOST_NAME_LENGTH, _MOST_LINES_LOGGED = 50, 64, 20
 
@@ -60,19 +66,17 @@ def vocabulary(settings: Settings) -> Vocabulary:
     return {**names, **{n.lower(): (kind, unit) for n, kind, unit in settings.reports_resources}}
 
 
-def parse(text: str, origin: str, names: Vocabulary) -> Reports:
-    """The last line for a job and host wins."""
+def parse(text: Iterable[str], origin: str, names: Vocabulary) -> Reports:
+    """The last line for a job and host wins. Raises SourceError for a flood of bad lines."""
     reports = Reports()
     latest: dict[JobKey, dict[str, _Line]] = defaultdict(dict)
-    for number, raw in enumerate(text.split("\n"), 1):
+    for number, raw in enumerate(text, 1):
         if content := raw.strip().removeprefix("\ufeff"):
             try:
                 line = _parse_line(content, names)
                 latest[line.key][line.host] = line
             except (ValueError, RecursionError) as error:
-                subject = str(number) if len(reports.skipped) < _MOST_LINES_LOGGED else "more"
-                message = f"{origin} line {number}: {error}"
-                reports.skipped.append(SourceError("malformed", message, subject))
+                _skip(reports.skipped, f"{origin} line {number}: {error}", number)
     if reports.skipped and not latest:
         reports.failures.append(reports.skipped.pop(0))
     for key, hosts in latest.items():
@@ -82,6 +86,13 @@ def parse(text: str, origin: str, names: Vocabulary) -> Reports:
     reports.unknown = Counter(dict(reports.unknown.most_common(_MOST_UNKNOWN_NAMES)))
     reports.skipped += (_explain_unknown(*pair, names) for pair in reports.unknown)
     return reports
+
+
+def _skip(skipped: list[SourceError], message: str, number: int) -> None:
+    if len(skipped) >= MOST_BAD_LINES:
+        raise SourceError("malformed", f"over {MOST_BAD_LINES} bad lines, such as {skipped[0]}")
+    subject = str(number) if len(skipped) < _MOST_LINES_LOGGED else "more"
+    skipped.append(SourceError("malformed", message, subject))
 
 
 def _explain_unknown(scheduler: str, name: str, names: Vocabulary) -> SourceError:
@@ -94,10 +105,11 @@ def _explain_unknown(scheduler: str, name: str, names: Vocabulary) -> SourceErro
 
 
 def _parse_line(content: str, names: Vocabulary) -> _Line:
-    if len(content) > MOST_LINE_BYTES:
+    """No message quotes the line's text, which may name a user."""
+    if len(content.encode(errors="replace")) > MOST_LINE_BYTES:
         raise ValueError(f"longer than {MOST_LINE_BYTES} bytes")
     try:
-        record = _object(json.loads(content))
+        record = _object(json.loads(content, object_pairs_hook=_fields))
     except json.JSONDecodeError as error:
         raise ValueError(f"not JSON at column {error.colno}: {error.msg}") from error
     scheduler, jobid = _name(record, "scheduler").lower(), _name(record, "jobid")
@@ -118,17 +130,32 @@ def _parse_line(content: str, names: Vocabulary) -> _Line:
     return line
 
 
+def _fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for typed, value in pairs:
+        key = typed.strip().lower()
+        if key in fields and key in _KEYS:
+            raise ValueError(f"{key} is set twice")
+        fields[key] = value
+    return fields
+
+
+def _kind(value: object) -> str:
+    return _KINDS.get(type(value)) or json.dumps(value)[:40]
+
+
 def _object(value: object) -> dict[str, Any]:
     if not isinstance(value, dict):
-        raise ValueError(f"expected an object, found {value!r:.40}")
-    return {key.strip().lower(): item for key, item in value.items()}
+        raise ValueError(f"expected an object, found {_kind(value)}")
+    return value
 
 
 def _name(record: dict[str, Any], key: str) -> str:
     value = record.get(key)
     # No fractions: as a number, HTCondor's 12.10 would be 12.1.
     if type(value) not in (str, int) or not str(value).strip():
-        raise ValueError(f"{key} must be text, found {value!r:.40}")
+        found = "nothing" if value is None or isinstance(value, str) else _kind(value)
+        raise ValueError(f"{key} must be text in quotes, found {found}")
     return str(value).strip()
 
 
@@ -138,7 +165,7 @@ def _amount(name: str, value: Any) -> float:
     except (ValueError, OverflowError):
         amount = math.nan
     if not 0 <= amount < 2**64:
-        raise ValueError(f"{name} must be a number from 0 to 2^64, found {value!r:.40}")
+        raise ValueError(f"{name} must be a number from 0 to 2^64, found {_kind(value)}")
     return amount
 
 
@@ -151,22 +178,24 @@ class ReportReader:
     def read(self) -> Reports:
         if self._settings.reports_file is not None:
             path = self._settings.reports_file
-            return parse(_read_file(path), path, self._names)
+            with contextlib.closing(_file_lines(path)) as lines:
+                return parse(lines, path, self._names)
         # The site's own command, unlike a scheduler's, may need any of the environment.
         arguments = self._settings.reports_command
-        return parse(command.run(arguments, os.environ, self._timeout), arguments[0], self._names)
+        with command.stream(arguments, os.environ, self._timeout) as output:
+            return parse(output, arguments[0], self._names)
 
 
-def _read_file(path: str) -> str:
+def _file_lines(path: str) -> Generator[str, None, None]:
     try:
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        with open(path, "rb", opener=lambda *_: os.open(path, os.O_RDONLY | os.O_NONBLOCK)) as file:
             status = os.fstat(file.fileno())
             if not stat.S_ISREG(status.st_mode):
                 raise SourceError("unreadable", f"{path} is not a regular file")
             if status.st_size > MOST_FILE_BYTES:
                 raise SourceError("too_large", f"{path} is over {MOST_FILE_BYTES} bytes; rotate it")
-            content = file.read()
+            is_utf16 = file.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff")
+            with io.TextIOWrapper(file, "utf-16" if is_utf16 else "utf-8", "replace") as text:
+                yield from text
     except OSError as error:
         raise SourceError.from_os_error(error, path) from error
-    is_utf16 = content[:2] in (b"\xff\xfe", b"\xfe\xff")
-    return content.decode("utf-16" if is_utf16 else "utf-8", errors="replace")
