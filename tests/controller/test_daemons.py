@@ -6,6 +6,8 @@ import time
 
 import pytest
 
+from rusage_exporter.kernel import procfs
+from rusage_exporter.kernel.procfs import Procfs
 from tests.support.exporters import Controller
 from tests.support.machine import BOOT_TIME, GIB, MIB, Machine
 
@@ -190,3 +192,84 @@ def test_restart_that_overlaps_the_old_process_keeps_the_label(machine):
     machine.kill(10)
     page = controller.poll()
     assert (anon(page), page.by("daemon", "daemon_up")) == ({"slurmctld": 2}, {"slurmctld": 1})
+
+
+def test_reconfigure_that_keeps_the_pid_moves_the_start_time(machine):
+    machine.process(10, "slurmctld", started=1)
+    controller = watch(machine)
+
+    def started(exporter=controller):
+        return exporter.poll().value("daemon_start_time_seconds") - BOOT_TIME
+
+    assert started() == 1
+    machine.process(11, "slurmscriptd", parent=10, started=2)
+    machine.process(12, "slurmscriptd", parent=11, started=400)
+    assert started() == 1
+    machine.kill(11, 12)
+    machine.process(13, "slurmscriptd", parent=10, started=500)
+    assert (started(), started(watch(machine))) == (500, 500)
+    machine.kill(13)
+    assert started() == 500
+
+
+def test_reused_pid_is_another_process(machine):
+    machine.process(10, "slurmctld", started=1)
+    controller = watch(machine)
+    controller.poll()
+    machine.process(10, "slurmctld", started=9)
+    assert controller.poll().value("daemon_start_time_seconds") == BOOT_TIME + 9
+    machine.process(10, "bash", started=20)
+    page = controller.poll()
+    assert (page.value("daemon_up"), anon(page)) == (0, {})
+
+
+def test_pid_that_is_reused_during_a_sample(machine, monkeypatch):
+    machine.process(10, "slurmctld", started=1)
+    read = Procfs.memory
+
+    def replace_and_read(reader, pid):
+        machine.process(10, "bash", started=20, anon=GIB)
+        return read(reader, pid)
+
+    monkeypatch.setattr(Procfs, "memory", replace_and_read)
+    page = watch(machine).poll()
+    assert (page.value("daemon_up"), anon(page)) == (0, {})
+
+
+def test_clock_step_is_no_restart(machine, monkeypatch):
+    monkeypatch.setattr(procfs, "_BOOT_TIME_MAX_AGE", -1)
+    machine.process(10, "slurmctld", started=1)
+    controller = watch(machine)
+    controller.poll()
+    machine.write({"proc/stat": f"btime {BOOT_TIME + 3600}\n"})
+    machine.process(20, "slurmdbd", started=1)
+    assert controller.poll().by("daemon", "daemon_start_time_seconds") == {
+        "slurmctld": BOOT_TIME + 1,
+        "slurmdbd": BOOT_TIME + 3601,
+    }
+
+
+def test_version_is_asked_again_after_a_failure(machine, commands):
+    machine.write({"proc/stat": f"btime {int(time.time()) + 1000}\n"})
+    machine.process(10, "slurmctld")
+    controller = watch(machine)
+    assert controller.poll().find("daemon_info") == []
+    commands.prints("slurmctld", "slurm 26.05.5")
+    pages = [controller.poll() for _ in range(45)]
+    assert pages[-1].by("version", "daemon_info") == {"26.05.5": 1}
+    assert commands.calls("slurmctld") == ["-V"]
+
+
+def test_restarts_and_forks_leave_nothing_behind(machine):
+    controller = watch(machine, "--daemon=xcecd")
+
+    def kept_after(pids):
+        for pid in pids:
+            machine.process(pid, "xcecd", started=pid)
+            machine.process(pid + 1, "xcecd", parent=pid, session=pid, fork=True, started=pid)
+            controller.exporter.collect_once()
+            machine.kill(pid, pid + 1)
+        collector = controller.exporter._daemons
+        return len(collector._finder._workers), [list(v) for v in collector._lives.values()]
+
+    assert kept_after(range(10, 14, 2)) == kept_after(range(14, 114, 2)) == (1, [["xcecd"]])

@@ -1,0 +1,87 @@
+import json
+
+from rusage_exporter.controller.discovery import Discovery
+from rusage_exporter.schedulers.listing import ListedNode, NodeListing
+from rusage_exporter.web.server import Reply, Request
+from tests.support.commands import node
+from tests.support.exporters import Controller, eventually, get, serving, settings
+
+
+def targets(route):
+    """By node, or the status if there is no list."""
+    reply = route(Request("", {}))
+    if reply.status != 200:
+        return reply.status
+    return {group["labels"]["node"]: group["targets"] for group in json.loads(reply.body)}
+
+
+def listing(**hosts):
+    return NodeListing(nodes={name: ListedNode(host, up=True) for name, host in hosts.items()})
+
+
+def test_given_targets_are_served_at_once_and_one_for_each_address():
+    given = ("n2=one:1", "n1=one:1", "n3=[::1]:2")
+    discovery = Discovery(settings("controller", *(f"--node.target={each}" for each in given)))
+    expected = {"n1": ["one:1"], "n3": ["[::1]:2"]}
+    assert targets(discovery.serve) == expected
+    discovery.update({"sinfo": listing(other="other")})
+    assert targets(discovery.serve) == expected
+
+
+def test_unknown_nodes_are_never_an_empty_list():
+    discovery = Discovery(settings("controller"))
+    assert targets(discovery.serve) == 503
+    for listings in ({}, {"sinfo": None}, {"sinfo": listing()}):
+        discovery.update(listings)
+        assert targets(discovery.serve) == 503
+
+
+def test_nodes_outlast_a_dead_scheduler_and_a_collector_that_restarts():
+    now = 0
+    discovery = Discovery(settings("controller"), lambda: now)
+    steps = [
+        (0, listing(a="a", b="b"), "ab"),
+        (60, listing(), "ab"),
+        (120, listing(a="a"), "ab"),
+        (700, listing(a="a"), "a"),
+        (9000, None, "a"),
+    ]
+    for now, answer, expected in steps:  # noqa: B007 (it is the clock)
+        discovery.update({"condor_status": answer})
+        assert list(targets(discovery.serve)) == list(expected)
+
+
+def test_machine_in_two_schedulers_is_one_target():
+    discovery = Discovery(settings("controller"))
+    pool = listing(**{"n1.example.org": "192.0.2.1", "n2.example.org": "192.0.2.2"})
+    discovery.update({"sinfo": listing(n1="n1"), "condor_status": pool})
+    assert targets(discovery.serve) == {"n1": ["n1:10117"], "n2.example.org": ["192.0.2.2:10117"]}
+
+
+def test_prometheus_scrapes_every_node_and_keeps_them_through_a_503(
+    commands, children, cleanup, tmp_path
+):
+    exporter = cleanup.enter_context(serving({"/metrics": lambda request: Reply(b"")}))
+    drained = {**node("n3", "drained"), "NodeAddr": "127.0.0.3"}
+    commands.slurm([], [node("n1"), node("n2"), drained])
+    flags = ("--scheduler=slurm", "--collect=jobs", f"--node.port={exporter.port}")
+    controller = Controller(*flags)
+    assert controller.poll().by("node", "scheduler_node_up") == {"n1": 1, "n2": 1, "n3": 0}
+    routes = controller.exporter.routes()
+    url = f"http://{cleanup.enter_context(serving(routes))}/sd"
+    job = {"job_name": "rusage-node", "http_sd_configs": [{"url": url, "refresh_interval": "1s"}]}
+    configuration = tmp_path / "prometheus.yml"
+    configuration.write_text(
+        json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]})
+    )
+    arguments = [f"--config.file={configuration}", f"--storage.tsdb.path={tmp_path}/data"]
+    prometheus = children.serve("prometheus", ["prometheus", *arguments], "/-/ready")
+
+    def health():
+        active = get(prometheus, "/api/v1/targets").json()["data"]["activeTargets"]
+        return {target["labels"]["node"]: target["health"] for target in active}
+
+    eventually(lambda: health() == {"n1": "up", "n3": "down"})
+    routes.update(Controller(*flags).exporter.routes())  # as after a restart
+    eventually(lambda: "status 503" in (tmp_path / "prometheus.log").read_text())
+    assert health() == {"n1": "up", "n3": "down"}
