@@ -8,6 +8,7 @@ from pathlib import Path
 
 from rusage_exporter.cli import configure, options
 from rusage_exporter.controller import metrics as controller
+from rusage_exporter.controller import role, rpc_metrics
 from rusage_exporter.metric import Metric
 from rusage_exporter.node import metrics as node
 from rusage_exporter.web import exposition
@@ -46,7 +47,8 @@ _TABLES = {
     "node": _metrics(node.PER_NODE),
     "totals": _metrics(column.metric for column in (controller.INFO, *controller.TOTALS)),
     "groups": _metrics(controller.GROUPS.values()),
-    "cluster": _metrics(controller.CLUSTER),
+    "cluster": _metrics((*controller.CLUSTER, role.ACTIVE)),
+    "rpcs": _metrics(rpc_metrics.RPCS),
     "audit": _metrics(controller.AUDIT),
     "daemons": _metrics(controller.DAEMONS),
     "health": _metrics(exposition.METRICS),

@@ -68,8 +68,10 @@ def test_prometheus_scrapes_every_node_and_keeps_them_through_a_503(
     controller = Controller(*flags)
     assert controller.poll().by("node", "scheduler_node_up") == {"n1": 1, "n2": 1, "n3": 0}
     routes = controller.exporter.routes()
-    url = f"http://{cleanup.enter_context(serving(routes))}/sd"
-    job = {"job_name": "rusage-node", "http_sd_configs": [{"url": url, "refresh_interval": "1s"}]}
+    # As from a primary and a backup.
+    urls = [f"http://{cleanup.enter_context(serving(routes))}/sd" for _ in range(2)]
+    sources = [{"url": url, "refresh_interval": "1s"} for url in urls]
+    job = {"job_name": "rusage-node", "http_sd_configs": sources}
     configuration = tmp_path / "prometheus.yml"
     configuration.write_text(
         json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]})
@@ -79,9 +81,9 @@ def test_prometheus_scrapes_every_node_and_keeps_them_through_a_503(
 
     def health():
         active = get(prometheus, "/api/v1/targets").json()["data"]["activeTargets"]
-        return {target["labels"]["node"]: target["health"] for target in active}
+        return sorted((target["labels"]["node"], target["health"]) for target in active)
 
-    eventually(lambda: health() == {"n1": "up", "n3": "down"})
+    eventually(lambda: health() == [("n1", "up"), ("n3", "down")])
     routes.update(Controller(*flags).exporter.routes())  # as after a restart
     eventually(lambda: "status 503" in (tmp_path / "prometheus.log").read_text())
-    assert health() == {"n1": "up", "n3": "down"}
+    assert health() == [("n1", "up"), ("n3", "down")]

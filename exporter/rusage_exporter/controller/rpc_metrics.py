@@ -11,9 +11,13 @@ RPCS = (
     CALLS := _scheduler(
         "rpcs_total", "Requests handled since this exporter began to count.", "schedd", "type"
     ),
-    SECONDS := _scheduler("rpc_seconds_total", "Time spent handling them.", "schedd", "type"),
+    SECONDS := _scheduler(
+        "rpc_seconds_total", "Time spent on requests of that type.", "schedd", "type"
+    ),
     USER_CALLS := _scheduler("user_rpcs_total", "Slurm's requests by who sent them.", "user"),
-    USER_SECONDS := _scheduler("user_rpc_seconds_total", "Time spent handling them.", "user"),
+    USER_SECONDS := _scheduler(
+        "user_rpc_seconds_total", "Time spent on that user's requests.", "user"
+    ),
     FILL := _scheduler(
         "rpc_table_fill_ratio",
         "How full slurmctld's table of types or users is. At 1, newcomers are not recorded.",
