@@ -84,6 +84,63 @@ def test_a_reload_moves_the_server_and_turns_tls_on(start, secure):
     assert node.log.endswith('"msg": "reloaded the configuration"}\n')
 
 
+def test_a_node_takes_up_new_keys_and_keeps_lingering_jobs(start, machine):
+    ended = machine.slurm_job(1, cpu=42)
+    machine.slurm_job(2)
+    machine.usage("system.slice/work-3.service")
+    machine.members("system.slice/work-3.service", 30)
+    machine.process(30, "work", uid=42002)
+    node = start("node")
+    assert node.scrape().jobids() == {"1", "2"}
+    descriptors = []
+    machine.remove(ended)
+    machine.kill(10, 11)
+    for minutes in (6, 7, 8):
+        assert node.reload(f"unit: 'mine=work-{{jobid}}.service'\nlinger: {minutes}m")
+        page = node.scrape()
+        assert page.jobids() == {"1", "2", "3"}
+        assert page.value("job_cpu_seconds_total", jobid="1", mode="user") == 42
+        descriptors.append(len(psutil.Process(node.process.pid).open_files()))
+    assert descriptors[0] >= descriptors[-1]
+
+
+@pytest.mark.parametrize("stores", [(False, False), (True, True), (False, True), (True, False)])
+def test_a_controller_takes_up_new_keys_and_keeps_its_totals(start, machine, tmp_path, stores):
+    ended = machine.slurm_job(1, cpu=42)
+    machine.slurm_job(2, cpu=8)
+    node = start("node", "linger: 0")
+    before, after = (polling(node) + f"state.dir: {tmp_path}/state\n" * on for on in stores)
+    controller = start("controller", before)
+    total = eventually(lambda: controller.scrape().value("user_cpu_seconds_total"))
+    machine.remove(ended)
+    machine.kill(10, 11)
+    assert node.scrape().jobids() == {"2"}
+
+    assert controller.reload(after + "jobs.limit: 0")
+    assert controller.scrape().value("user_cpu_seconds_total") == total == 50
+    machine.slurm_job(2, cpu=9)
+    eventually(lambda: controller.scrape().value("user_cpu_seconds_total") != total)
+    page = controller.scrape()
+    assert (page.value("user_cpu_seconds_total"), page.jobids()) == (51, set())
+    assert page.value("source_up", source="state") == (1 if stores[1] else None)
+
+
+def test_a_reload_keeps_a_dead_daemon_down_and_leaves_no_threads(start, machine):
+    machine.process(5, "slurmctld")
+    text = "collect: daemons,jobs\nscheduler: none\npoll.interval: {}ms"
+    controller = start("controller", text.format(100))
+    eventually(lambda: controller.scrape().value("daemon_up"))
+    machine.kill(5)
+    eventually(lambda: controller.scrape().value("daemon_up") == 0)
+    for interval in range(101, 111):
+        assert controller.reload(text.format(interval))
+    eventually(lambda: controller.scrape().value("source_up", source="procfs"))
+    assert controller.scrape().value("daemon_up") == 0
+    assert psutil.Process(controller.process.pid).num_threads() < 10
+    assert controller.reload("collect: daemons")
+    assert controller.get("/api/v1/job?id=1").status_code == 404
+
+
 def test_tls_and_passwords_from_the_node_to_the_job_command(start, machine, secure):
     web, client = secure
     machine.slurm_job(1)

@@ -23,9 +23,6 @@ def run(arguments: argparse.Namespace) -> None:
         sys.stdout.buffer.write(controller.metrics(Format()))
         return
     exporter = serving.Exporter(
-        controller.start,
-        controller.metrics,
-        controller.routes,
-        lambda new: controller.reconfigure(new),
+        controller.start, controller.metrics, controller.routes, controller.reconfigure
     )
     serving.serve(arguments, configuration, exporter)

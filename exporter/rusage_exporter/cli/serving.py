@@ -81,6 +81,7 @@ class _Service:
 
     def start(self) -> None:
         self._announce()
+        self._warn_if_open()
         self._exporter.start()
         self._accept()
 
@@ -88,14 +89,15 @@ class _Service:
         try:
             self._apply(configure.load(self._arguments))
         except (UsageError, CommandError) as error:
+            self._reload_succeeded = False
             log.error("reload failed, keeping the previous configuration: %s", error)
-            self._reload_succeeded = False
         except Exception:
-            log.exception("reload failed")
             self._reload_succeeded = False
+            log.exception("reload failed")
         else:
-            log.info("reloaded the configuration")
             self._reload_succeeded, self._loaded_at = True, time.time()
+            self._warn_if_open()
+            log.info("reloaded the configuration")
 
     def _apply(self, new: Configuration) -> None:
         """What can be refused comes first, so that a refusal changes nothing."""
@@ -149,6 +151,11 @@ class _Service:
         manner = "listening" if self._policy().context is None else "listening with TLS"
         command, address = self._arguments.command, self._server.address
         log.info("rusage-exporter %s %s %s on %s", command, __version__, manner, address)
+
+    def _warn_if_open(self) -> None:
+        path, policy = self._configuration.settings.web_config_file, self._policy()
+        if path is not None and policy.context is None and policy.passwords is None:
+            log.warning("%s sets neither TLS nor passwords, so anyone may connect", path)
 
     def _policy(self) -> Policy:
         web = self._configuration.web

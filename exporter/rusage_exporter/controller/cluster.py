@@ -35,6 +35,17 @@ class ClusterCollector:
     def is_publishing(self) -> bool:
         return all(role.may_publish for role in self._roles.values())
 
+    def take_over(self, previous: ClusterCollector) -> None:
+        """After a reload. `previous` has stopped, and this one has not begun."""
+        self.jobs.take_over(previous.jobs)
+        self._has_totals = previous._has_totals
+        for name in self._roles.keys() & previous._roles.keys():
+            self._roles[name].take_over(previous._roles[name])
+        before = {rpcs.source.name: rpcs for rpcs in previous.rpcs}
+        for rpcs in self.rpcs:
+            if rpcs.source.name in before:
+                rpcs.take_over(before[rpcs.source.name])
+
     def check_roles(self) -> None:
         for role in self._roles.values():
             role.check()

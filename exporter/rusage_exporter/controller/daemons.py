@@ -91,6 +91,13 @@ class DaemonCollector:
             kind: {kind[1]: None} if settings.daemons else {} for kind in self._kinds
         }
 
+    def take_over(self, previous: DaemonCollector) -> None:
+        """After a reload, a daemon keeps its label and start time, and a dead one stays down."""
+        if self._procfs.root == previous._procfs.root:
+            self.samples, self._has_sampled = previous.samples, previous._has_sampled
+            for kind, lives in self._lives.items():
+                self._lives[kind] = previous._lives.get(kind) or lives
+
     def collect(self, *, wait_for_versions: bool = False) -> None:
         samples: list[Sample] = []
         with self.source.attempt():

@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 import json
-import logging
-import threading
-import time
-from collections.abc import Callable
 from functools import partial
 from http import HTTPStatus
 
 from rusage_exporter.controller import discovery, summary
 from rusage_exporter.controller.cluster import ClusterCollector
 from rusage_exporter.controller.daemons import DaemonCollector
+from rusage_exporter.controller.loops import Loops
 from rusage_exporter.health import SourceError
 from rusage_exporter.settings import Settings
 from rusage_exporter.web.exposition import Format, own_samples
 from rusage_exporter.web.server import Reply, Request, Route
-
-log = logging.getLogger(__name__)
 
 # Reading /proc costs the scheduler nothing, and a runaway daemon should not wait for a poll.
 _LONGEST_DAEMON_INTERVAL = 15.0
@@ -29,17 +24,36 @@ _RPC_TICK = 1.0
 class ControllerExporter:
     def __init__(self, settings: Settings) -> None:
         self._interval = settings.poll_interval
-        self._daemons = DaemonCollector(settings) if "daemons" in settings.collect else None
-        self._cluster = ClusterCollector(settings) if "jobs" in settings.collect else None
+        self._daemons, self._cluster = _collectors(settings)
+        self._daemon_loops, self._cluster_loops = Loops(), Loops()
 
     def start(self) -> None:
         if self._daemons is not None:
-            _repeat(self._daemons.collect, min(self._interval, _LONGEST_DAEMON_INTERVAL))
+            interval = min(self._interval, _LONGEST_DAEMON_INTERVAL)
+            self._daemon_loops.repeat(self._daemons.collect, interval)
         if (cluster := self._cluster) is not None:
-            role_checked = _repeat(cluster.check_roles, self._interval)
-            _repeat(partial(cluster.poll, self._interval / 3), self._interval, role_checked)
+            repeat = self._cluster_loops.repeat
+            role_checked = repeat(cluster.check_roles, self._interval)
+            repeat(partial(cluster.poll, self._interval / 3), self._interval, role_checked)
             for rpcs in cluster.rpcs:
-                _repeat(partial(cluster.count_rpcs, rpcs), _RPC_TICK, role_checked)
+                repeat(partial(cluster.count_rpcs, rpcs), _RPC_TICK, role_checked)
+
+    def reconfigure(self, settings: Settings) -> None:
+        """Waits for the poll that is under way. Scrapes are served all the while."""
+        daemons, cluster = _collectors(settings)
+        # In this order, so that daemons are still sampled while a hung command times out.
+        self._cluster_loops.stop()
+        self._daemon_loops.stop()
+        try:
+            if daemons is not None and self._daemons is not None:
+                daemons.take_over(self._daemons)
+            if cluster is not None and self._cluster is not None:
+                cluster.take_over(self._cluster)
+            else:
+                self.close()
+            self._interval, self._daemons, self._cluster = settings.poll_interval, daemons, cluster
+        finally:
+            self.start()
 
     def collect_once(self) -> None:
         if (cluster := self._cluster) is not None:
@@ -63,12 +77,19 @@ class ControllerExporter:
         }
 
     def metrics(self, page_format: Format) -> bytes:
-        cluster = self._cluster
+        cluster, daemons = self._cluster, self._daemons
         written, samples, sources = cluster.publish(page_format) if cluster else ([], [], [])
-        if self._daemons is not None:
-            samples += self._daemons.samples
-            sources.append(self._daemons.source)
+        if daemons is not None:
+            samples += daemons.samples
+            sources.append(daemons.source)
         return page_format.page(written, [*samples, *own_samples("controller", sources)])
+
+
+def _collectors(settings: Settings) -> tuple[DaemonCollector | None, ClusterCollector | None]:
+    return (
+        DaemonCollector(settings) if "daemons" in settings.collect else None,
+        ClusterCollector(settings) if "jobs" in settings.collect else None,
+    )
 
 
 def _find_job(cluster: ClusterCollector, request: Request) -> Reply:
@@ -83,25 +104,3 @@ def _find_job(cluster: ClusterCollector, request: Request) -> Reply:
     except SourceError as error:
         return Reply(f"{error}\n".encode(), status=HTTPStatus.SERVICE_UNAVAILABLE)
     return Reply(json.dumps({"jobs": found}).encode(), "application/json")
-
-
-def _repeat(
-    action: Callable[[], None], interval: float, after: threading.Event | None = None
-) -> threading.Event:
-    """The event is set once the action has run."""
-    has_run = threading.Event()
-
-    def loop() -> None:
-        if after is not None:
-            after.wait()
-        while True:
-            started = time.monotonic()
-            try:
-                action()
-            except Exception:
-                log.exception("a poll failed")
-            has_run.set()
-            time.sleep(max(interval / 10, started + interval - time.monotonic()))
-
-    threading.Thread(target=loop, daemon=True).start()
-    return has_run

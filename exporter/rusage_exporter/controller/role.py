@@ -39,6 +39,11 @@ class Role:
         self._leader: str | None = None
         self._was_chosen = False
 
+    def take_over(self, previous: Role) -> None:
+        """So that a reload while nobody is in charge does not change who publishes."""
+        self.active, self.may_publish = previous.active, previous.may_publish
+        self._leader, self._was_chosen = previous._leader, previous._was_chosen
+
     def check(self) -> None:
         with self.source.attempt():
             try:

@@ -59,6 +59,15 @@ class RpcCollector:
             if statistics.failures:
                 raise statistics.failures[0]
 
+    def take_over(self, previous: RpcCollector) -> None:
+        """A reload neither clears the counters nor buys an earlier asking."""
+        hide_users = self._settings.hide_users
+        self.source, self._due, self._latest = previous.source, previous._due, previous._latest
+        self.source.hide_users = hide_users
+        for key, counters in previous._counters.items():
+            if not (hide_users and key[1] == BY_USER):
+                self._counters[key], self._answered_at[key] = counters, previous._answered_at[key]
+
     def stand_by(self) -> None:
         """What is asked meanwhile is for the exporter that is in charge to count."""
         with self._lock:

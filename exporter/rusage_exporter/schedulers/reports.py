@@ -22,7 +22,7 @@ from rusage_exporter.usage import REPORTED, JobKey, sum_known
 
 _AUDITED = ("cpu", "memory")
 _KEYS = ("scheduler", "jobid", "schedd", "host", "usages", "resname", "value")
-_KINDS = {str: "text", list: "a list", dict: "an object"}
+_KINDS: dict[type, str] = {str: "text", list: "a list", dict: "an object"}
 MOST_FILE_BYTES = 256 * 2**20
 MOST_LINE_BYTES = 2**16
 MOST_BAD_LINES = 100_000
