@@ -2,11 +2,13 @@ import json
 
 import pytest
 
-from rusage_exporter.controller import summary
+from rusage_exporter.controller import rpcs, summary
+from rusage_exporter.web.exposition import Format
 from rusage_exporter.web.server import Request
 from tests.support.commands import job, node
 from tests.support.exporters import COMMAND, Controller, eventually, get, scrape
 from tests.support.machine import Machine
+from tests.support.page import Page
 
 OWN_SERIES = ("rusage_daemon_", "rusage_source_", "rusage_exporter_", "rusage_controller_active")
 
@@ -148,3 +150,22 @@ def test_running_exporter_follows_a_failover(machine, commands, children):
     commands.ping(ctl1=True, ctl2=True)
     eventually(lambda: scrape(address).value("controller_active") == 0)
     assert all(sample.name.startswith(OWN_SERIES) for sample in scrape(address).samples)
+
+
+def test_failback_between_two_pings_counts_none_of_the_primarys_calls(host, commands, monkeypatch):
+    monkeypatch.setattr(rpcs, "BUDGET_SECONDS", 0)
+    commands.ping(ctl1=False, ctl2=True)
+    backup = host("ctl2")
+    assert role(backup) == ACTIVE
+    cluster, pings = backup.exporter._cluster, len(commands.calls("scontrol"))
+
+    def calls_after(calls, since):
+        commands.sdiag({"A": calls}, {"ana": calls}, since=since)
+        cluster.count_rpcs(*cluster.rpcs)
+        return Page(backup.exporter.metrics(Format())).value("scheduler_rpcs_total")
+
+    midnight, failback = 1_700_006_400, 1_700_009_000
+    assert [calls_after(5, midnight), calls_after(9, midnight)] == [4, 8]
+    assert len(commands.calls("scontrol")) == pings + 1
+    commands.ping(ctl1=True, ctl2=True)
+    assert calls_after(500, failback) is None

@@ -71,9 +71,13 @@ class ClusterCollector:
 
     def count_rpcs(self, rpcs: RpcCollector) -> None:
         if self.is_publishing:
-            rpcs.collect()
-        else:
+            rpcs.collect(self._is_still_in_charge)
+        if not self.is_publishing:
             rpcs.stand_by()
+
+    def _is_still_in_charge(self) -> bool:
+        self.check_roles()
+        return self.is_publishing
 
     def publish(self, page_format: Format) -> tuple[list[bytes], list[Sample], list[Source]]:
         """Series that are written already, other samples, and the sources in use."""

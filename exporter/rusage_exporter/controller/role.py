@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import threading
 from collections.abc import Callable, Sequence
 
 from rusage_exporter.controller.daemon_finder import DaemonFinder
@@ -38,6 +39,7 @@ class Role:
         self._finder = DaemonFinder(Procfs(settings.procfs, Source("procfs")), settings)
         self._leader: str | None = None
         self._was_chosen = False
+        self._lock = threading.Lock()
 
     def take_over(self, previous: Role) -> None:
         """So that a reload while nobody is in charge does not change who publishes."""
@@ -45,7 +47,7 @@ class Role:
         self._leader, self._was_chosen = previous._leader, previous._was_chosen
 
     def check(self) -> None:
-        with self.source.attempt():
+        with self._lock, self.source.attempt():
             try:
                 self._take(self._is_chosen(self._ping()))
             finally:

@@ -37,6 +37,10 @@ class RpcCounters:
         self._since: float | None = None
         self._read_at: float | None = None
 
+    def may_be_anothers(self, table: RpcTable) -> bool:
+        """Whether another process may have sent it than sent the last."""
+        return self._read_at is not None and table.since != self._since
+
     def update(self, table: RpcTable, now: float) -> None:
         """`now` is on the monotonic clock."""
         for series in self._series.values():

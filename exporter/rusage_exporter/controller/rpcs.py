@@ -44,14 +44,18 @@ class RpcCollector:
         self._answered_at: dict[tuple[str, str], float] = {}
         self._lock = threading.Lock()
 
-    def collect(self) -> None:
+    def collect(self, is_still_in_charge: Callable[[], bool] = lambda: True) -> None:
+        """After a failover the same command answers from another host, before any poll shows it."""
         if self._clock() < self._due:
             return
         self._due = self._clock() + BUDGET_SECONDS
         with self.source.attempt():
             statistics = Statistics()
             try:
-                statistics = self._read()
+                answer = self._read()
+                if self._may_be_anothers(answer) and not is_still_in_charge():
+                    return
+                statistics = answer
             finally:
                 self._take(statistics)
             for error in (*statistics.skipped, *statistics.failures[1:]):
@@ -87,6 +91,12 @@ class RpcCollector:
             for schedd, jobs in self._latest.local_jobs.items():
                 samples.append((rpc_metrics.LOCAL_JOBS, {**own, "schedd": schedd}, jobs))
         return samples
+
+    def _may_be_anothers(self, statistics: Statistics) -> bool:
+        return any(
+            key in self._counters and self._counters[key].may_be_anothers(table)
+            for key, table in statistics.tables.items()
+        )
 
     def _take(self, statistics: Statistics) -> None:
         now = self._clock()
