@@ -117,6 +117,17 @@ def test_old_job_comes_from_the_store(tmp_path, machine, served_node, ask, monke
     assert (figures["state"], figures["totals"]["cpu_seconds_total"]) == ("ended", 42)
 
 
+@pytest.mark.parametrize("form", [[], ["--json"]], ids=["text", "json"])
+@pytest.mark.parametrize("hidden", [False, True])
+def test_user_is_shown_unless_the_controller_hides_users(machine, served_node, ask, form, hidden):
+    machine.slurm_job(5)
+    flags = [f"--node.target=n1={served_node(machine)}", *["--hide-users"] * hidden]
+    controller = Controller("--scheduler=none", "--collect=jobs", *flags)
+    controller.poll()
+    output = ask(controller)("5", *form)
+    assert ("slurm" in output, "alice" in output) == (True, not hidden)
+
+
 def test_no_controller(capsys, ask):
     assert main(["job", "1", f"--controller.url=http://{free_address()}"]) == 1
     assert "is --controller.url right?" in capsys.readouterr().err

@@ -1,6 +1,7 @@
 """Nodes and commands that hang, fail or talk nonsense."""
 
 import json
+import os
 import socket
 import threading
 import time
@@ -178,6 +179,41 @@ def test_hung_command_holds_up_no_scrape_and_dies_with_the_exporter(commands, he
         written = commands.directory / "pid"
         hung = psutil.Process(int(eventually(lambda: written.exists() and written.read_text())))
     eventually(lambda: not hung.is_running() or hung.status() == psutil.STATUS_ZOMBIE)
+
+
+def test_daemon_that_is_stopped_and_continued(commands, machine, served_node, children):
+    # Each command waits for a word from the daemon, and then prints what it was given.
+    fifo = commands.directory / "requests"
+    os.mkfifo(fifo)
+    commands.shell("stand-in-ctld", f"exec 3<>{fifo}; while read p <&3; do kill -USR1 $p; done")
+    daemon = psutil.Process(children.start("daemon", ["stand-in-ctld"]))
+    commands.slurm([job(1)], [node("n1")])
+    for name in ("squeue", "sinfo"):
+        (commands.directory / name).rename(commands.directory / f"real-{name}")
+        (commands.directory / f"{name}.json").rename(commands.directory / f"real-{name}.json")
+        answer = f"trap 'exec real-{name} \"$@\"' USR1; echo $$ > {fifo}"
+        commands.shell(name, f"{answer}; while sleep 0.05; do :; done")
+    path = machine.slurm_job(1, cpu=10)
+    flags = ["--scheduler=slurm", "--scheduler.timeout=5s", "--daemon=stand-in-ctld"]
+    controller = Controller(
+        *flags, "--collect=daemons,jobs", f"--node.port={served_node(machine).port}"
+    )
+
+    def is_listed():
+        return controller.poll().value("scheduler_jobs", state="running") == 1
+
+    eventually(is_listed)
+    daemon.suspend()
+    machine.usage(path, cpu=25)
+    page = controller.poll()
+    daemon.resume()
+    assert page.by("source", "source_up").items() >= {"squeue": 0, "sinfo": 0, "nodes": 1}.items()
+    assert page.value("source_errors_total", source="squeue", reason="timeout") >= 1
+    assert page.value("daemon_up") == 1
+    assert page.value("daemon_resident_bytes") > 0
+    assert page.value("account_cpu_seconds_total", account="physics") == 25
+    assert page.find("cluster_job_end_time_seconds") == []
+    eventually(is_listed)
 
 
 def test_busy_node_that_leaves_the_listing_is_still_polled(commands, machine, served_node):

@@ -9,6 +9,7 @@ import pytest
 from rusage_exporter.health import SourceError
 from rusage_exporter.schedulers.slurm.client import SlurmClient
 from tests.support.commands import job, node
+from tests.support.fake_nodes import FakeNode
 from tests.support.machine import FIXTURES, Machine
 
 SLEEP = shutil.which("sleep")
@@ -149,6 +150,13 @@ def test_unreachable_nodes(head, commands, cleanup):
     assert checks.trouble == {"nodes.reachable": "fail"}
     assert "n4 and 3 more" in checks["nodes.reachable"]["message"]
     assert "refused" in checks["nodes.reachable"]["message"]
+
+
+def test_nodes_are_asked_with_the_controllers_credentials(head, cleanup, tmp_path):
+    server = cleanup.enter_context(FakeNode())
+    (tmp_path / "client.yml").write_text("basic_auth: {username: a, password: hunter2}\n")
+    head(f"--node.target=n1={server.address}", f"--node.http.config.file={tmp_path}/client.yml")
+    assert b"Authorization: Basic YTpodW50ZXIy" in server.requests[0]
 
 
 def test_a_dead_slurmctld_does_not_pass_for_a_database_host(doctor, machine, commands, tmp_path):

@@ -11,7 +11,7 @@ from rusage_exporter.controller import feed, metrics, summary
 from rusage_exporter.controller.audit.auditor import Auditor
 from rusage_exporter.controller.heap import Heap
 from rusage_exporter.controller.ledger import Ledger
-from rusage_exporter.controller.listings import Listings
+from rusage_exporter.controller.listings import Listings, busy_nodes
 from rusage_exporter.controller.poll import Poll
 from rusage_exporter.controller.poller import NodePoller
 from rusage_exporter.controller.publisher import Snapshot
@@ -119,10 +119,8 @@ class JobCollector:
     def _targets(self) -> dict[str, Address] | None:
         if self._settings.node_targets:
             return dict(self._settings.node_targets)
-        busy = self._ledger.busy_nodes()
-        for listing in filter(None, self.listings.jobs().values()):
-            busy.update(node for job in listing.jobs.values() if job.running for node in job.nodes)
-        return self.listings.targets(busy)
+        listed = busy_nodes(filter(None, self.listings.jobs().values()))
+        return self.listings.targets(listed | self._ledger.busy_nodes())
 
     def _poll(self, patience: float | None) -> SourceError | None:
         """The source is down only when no node answers. One dead node is an error and no more."""

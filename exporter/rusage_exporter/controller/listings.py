@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from rusage_exporter.controller import metrics
@@ -10,6 +10,23 @@ from rusage_exporter.controller.feed import Feed
 from rusage_exporter.schedulers.listing import STATES, Client, JobListing, NodeListing
 from rusage_exporter.settings import Address
 from rusage_exporter.web.exposition import Sample
+
+
+def busy_nodes(listings: Iterable[JobListing]) -> set[str]:
+    jobs = (job for listing in listings for job in listing.jobs.values())
+    return {node for job in jobs if job.running for node in job.nodes}
+
+
+def worth_polling(
+    listings: Iterable[NodeListing], busy: Collection[str], port: int
+) -> dict[str, Address]:
+    """A node that is drained or down may still run jobs."""
+    return {
+        name: Address(node.host, port)
+        for listing in listings
+        for name, node in listing.nodes.items()
+        if node.host and (node.up or name in busy)
+    }
 
 
 class Listings:
@@ -39,10 +56,7 @@ class Listings:
             return None
         # A collector that has just restarted lists no machine, while the jobs on them run on.
         self._targets = {name: self._targets[name] for name in busy & self._targets.keys()}
-        for listing in self._last_nodes.values():
-            for name, node in listing.nodes.items():
-                if node.host and (node.up or name in busy):
-                    self._targets[name] = Address(node.host, self._port)
+        self._targets.update(worth_polling(self._last_nodes.values(), busy, self._port))
         return self._targets if self._targets or not busy else None
 
     def samples(self) -> Iterator[Sample]:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
+from rusage_exporter.controller.listings import busy_nodes, worth_polling
 from rusage_exporter.controller.poller import NodePoller
 from rusage_exporter.doctor.finding import FAIL, OK, SKIP, WARN, Finding, counted, some
 from rusage_exporter.fanout import fan_out
@@ -14,6 +15,7 @@ from rusage_exporter.schedulers import SCHEDULERS
 from rusage_exporter.schedulers.books import Answer, Books
 from rusage_exporter.schedulers.listing import RUNNING, JobListing, NodeListing
 from rusage_exporter.settings import Address, Settings
+from rusage_exporter.web.client import Credentials
 
 # An answer may take several commands, each with its own timeout, and each says why it failed.
 _TIMEOUTS_PER_ANSWER = 4
@@ -78,15 +80,9 @@ def _fix(name: str, error: SourceError, settings: Settings) -> str:
 def _targets(settings: Settings, answers: Sequence[object]) -> Mapping[str, Address]:
     if settings.node_targets:
         return dict(settings.node_targets)
-    jobs = (job for a in answers if isinstance(a, JobListing) for job in a.jobs.values())
-    busy = {node for job in jobs if job.running for node in job.nodes}
-    return {
-        name: Address(node.host, settings.node_port)
-        for answer in answers
-        if isinstance(answer, NodeListing)
-        for name, node in answer.nodes.items()
-        if node.host and (node.up or name in busy)
-    }
+    busy = busy_nodes(answer for answer in answers if isinstance(answer, JobListing))
+    nodes = (answer for answer in answers if isinstance(answer, NodeListing))
+    return worth_polling(nodes, busy, settings.node_port)
 
 
 def _nodes(settings: Settings, answers: Sequence[object]) -> Finding:
@@ -99,7 +95,11 @@ def _nodes(settings: Settings, answers: Sequence[object]) -> Finding:
             return Finding(name, SKIP, "no scheduler has listed its nodes")
         fix = "put the scheduler's commands on PATH, or give --node.target or --collect daemons"
         return Finding(name, FAIL, "there is no scheduler to ask for the nodes", fix)
-    reports, errors = NodePoller(settings.nodes_timeout).poll(targets)
+    try:
+        credentials = Credentials.load(settings.node_http_config_file)
+    except ValueError as error:
+        return Finding(name, FAIL, str(error), "correct --node.http.config.file")
+    reports, errors = NodePoller(settings.nodes_timeout, credentials).poll(targets)
     total = counted(len(targets), "node")
     if silent := sorted(targets.keys() - reports.keys()):
         return Finding(
