@@ -73,6 +73,8 @@ class SimulatedCluster:
         self._write("sinfo.out", (f"n{n}|{host(n)}|allocated|\n" for n in range(nodes)))
         commands = Commands(directory)
         commands.shell("sinfo", f"cat {directory}/sinfo.out")
+        commands.ping(controller=True)
+        commands.sdiag({"REQUEST_JOB_INFO": 1}, {f"user{n}": n for n in range(100)})
         commands.shell("sacct", f"cat {directory}/now/sacct")
         commands.shell(
             "squeue",

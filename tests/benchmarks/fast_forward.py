@@ -1,0 +1,53 @@
+"""A controller exporter in this process, on a simulated cluster whose hours pass in seconds."""
+
+import contextlib
+import os
+import time
+from unittest import mock
+
+from rusage_exporter.demo.children import Children
+from rusage_exporter.web.exposition import Format
+from tests.benchmarks.simulated_cluster import SimulatedCluster, Turn, Wave
+from tests.support.exporters import Controller
+
+POLL_SECONDS, POLLS_PER_WAVE = 400, 2
+
+
+class FastForward:
+    """Every job runs for two polls, and then another takes its place."""
+
+    def __init__(self, cluster, controller):
+        self._cluster, self._controller = cluster, controller
+        self._start, self._polls = int(time.time()) - POLL_SECONDS // 2, 0
+        self.ahead = 0
+
+    def _wave(self, number):
+        length = POLL_SECONDS * POLLS_PER_WAVE
+        start = self._start + number * length
+        return Wave(number, start, start + length) if number >= 0 else None
+
+    def poll(self):
+        """The page after the next poll."""
+        number, within = divmod(self._polls, POLLS_PER_WAVE)
+        self.ahead += self._start + (self._polls + 0.5) * POLL_SECONDS - time.time()
+        self._polls += 1
+        ended = self._wave(number - 1)
+        self._cluster.add(Turn(self._wave(number), None if within else ended, ended, self.ahead))
+        self._controller.exporter.collect_once()
+        return self._controller.exporter.metrics(Format())
+
+
+@contextlib.contextmanager
+def fast_forward(directory, nodes, *flags):
+    cluster, wall, steady = SimulatedCluster(directory, nodes), time.time, time.monotonic
+    flags += ("--scheduler=slurm", f"--node.port={cluster.port}", f"--state.dir={directory}/state")
+    with Children(directory) as children, mock.patch.dict(os.environ, PATH=cluster.path):
+        cluster.start_nodes(children)
+        with Controller(*flags) as controller:
+            running = FastForward(cluster, controller)
+            with mock.patch.multiple(
+                time,
+                time=lambda: wall() + running.ahead,
+                monotonic=lambda: steady() + running.ahead,
+            ):
+                yield running
