@@ -21,8 +21,11 @@ lint: $(VENV)/.development
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: $(VENV)/.development
+bench: $(VENV)/.development servers
 	$(BIN)/python -m tests.benchmarks.node_scrape
+	$(BIN)/python -m tests.benchmarks.controller_scale
+	$(BIN)/python -m tests.benchmarks.controller_churn
+	$(BIN)/python -m tests.benchmarks.prometheus_cost
 
 reference: $(VENV)/.development
 	$(BIN)/python scripts/write_reference.py
