@@ -30,6 +30,12 @@ PRESSURE = {resource: f"pressure_{resource}" for resource in ("cpu", "memory", "
 
 # What a job must have for the `resource` label's value to count as measured.
 ESSENTIAL = {"cpu": CPU_USER, "memory": RSS}
+# What comes from /proc for each value of that label, where the job's cgroup does not have it.
+FROM_PROCESSES = {
+    "cpu": (CPU_USER, CPU_SYSTEM),
+    "memory": (RSS, SHMEM, SWAP),
+    "io": (IO_READ, IO_WRITTEN),
+}
 
 
 class JobKey(NamedTuple):
@@ -63,8 +69,8 @@ RESOURCES = (
     Column(LIMIT, _metric("memory_limit_bytes", "The job's memory limit. Absent if unlimited.")),
     Column(OOM_KILLS, _metric("oom_kills_total", "Processes killed for want of memory.")),
     Column(TASKS, _metric("tasks", "Threads, step daemons included. May be a minute old.")),
-    Column(IO_READ, _metric("io_read_bytes_total", "Bytes read from block devices.")),
-    Column(IO_WRITTEN, _metric("io_written_bytes_total", "Bytes written to block devices.")),
+    Column(IO_READ, _metric("io_read_bytes_total", "Bytes read from storage.")),
+    Column(IO_WRITTEN, _metric("io_written_bytes_total", "Bytes written to storage.")),
     *(Column(key, _PRESSURE, (("resource", name),)) for name, key in PRESSURE.items()),
 )
 

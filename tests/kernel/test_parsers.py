@@ -39,7 +39,7 @@ def test_bad_cpu_list(raw):
 
 def test_process_name_may_imitate_the_fields_after_it():
     process = procfs.parse_stat(b"7 (a) S 9 (b) R 1 7 7 0 -1 64" + b" 0" * 10 + b" 1 0 500 0 0\n")
-    assert process == procfs.Process(7, "a) S 9 (b", 1, 7, 500, False, True)
+    assert process == procfs.Process(7, "a) S 9 (b", 1, 7, 500, False, True, 1)
 
 
 WORDS = [

@@ -11,7 +11,7 @@ import pytest
 
 from rusage_exporter import report
 from rusage_exporter.kernel import inotify
-from rusage_exporter.node import exporter as node_exporter
+from rusage_exporter.node import reader
 from rusage_exporter.node.cgroup_finder import CgroupFinder
 from rusage_exporter.node.cgroup_watch import CgroupWatch
 from tests.support.exporters import eventually, run
@@ -34,7 +34,7 @@ class Watcher:
     def __exit__(self, *exception):
         self.exporter._lock.release()
         # Either the thread has taken the events by now, or this does.
-        self.exporter._between_scrapes()
+        self.exporter._reader._between_scrapes()
 
     def knows(self, jobid):
         with self.exporter._lock:
@@ -44,7 +44,7 @@ class Watcher:
         return report.decode(self.exporter.jobs_report().body).parts
 
     def kernel_watches(self):
-        descriptor = self.exporter._events._notifier.fileno()
+        descriptor = self.exporter._reader._events._notifier.fileno()
         return Path(f"/proc/self/fdinfo/{descriptor}").read_text().count("inotify wd:")
 
 
@@ -225,18 +225,18 @@ def test_what_was_seen_at_launch_does_not_stick(machine, watch):
 
 def test_no_timer_runs_on_an_idle_node_or_for_known_jobs(machine, watch):
     watcher = watch()
-    assert watcher.exporter._between_scrapes() is None
+    assert watcher.exporter._reader._between_scrapes() is None
     with watcher:
         start_slurm(machine)
     watcher.scrape(after=1)
-    eventually(lambda: watcher.exporter._between_scrapes() is None, seconds=20)
+    eventually(lambda: watcher.exporter._reader._between_scrapes() is None, seconds=20)
 
 
 def test_burst_reads_one_job_once_and_searches_nothing(machine, watch, monkeypatch):
     paths = [start_slurm(machine, jobid) for jobid in range(1, 6)]
     watcher = watch()
     watcher.scrape()
-    eventually(lambda: watcher.exporter._between_scrapes() is None)
+    eventually(lambda: watcher.exporter._reader._between_scrapes() is None)
     calls = []
     monkeypatch.setattr(CgroupFinder, "scan", lambda self: calls.append("scan"))
     monkeypatch.setattr(CgroupWatch, "look", lambda self, *_, **__: calls.append(self.part.place))
@@ -314,7 +314,7 @@ def test_without_inotify_scrapes_go_on(machine, watch, monkeypatch, caplog):
     def refuse():
         raise OSError(errno.EMFILE, "Too many open files")
 
-    monkeypatch.setattr(node_exporter, "Inotify", refuse)
+    monkeypatch.setattr(reader, "Inotify", refuse)
     watcher = watch()
     start_unit(machine)
     assert [watcher.scrape().jobids() for _ in range(2)] == [{"7"}] * 2

@@ -101,6 +101,31 @@ class Machine:
         }
         self.write(files, f"proc/{pid}")
 
+    def io(self, pid, read, written):
+        """Without this, a process's I/O is as unreadable as another user's."""
+        counts = f"rchar: 9\nread_bytes: {read}\nwrite_bytes: {written}\ncancelled_write_bytes: 1\n"
+        self.write({f"proc/{pid}/io": counts})
+
+    def reuse_pid(self, pid, name, **details):
+        """In /proc the new process has another inode, which a disk's file system may not give."""
+        (self.root / f"proc/{pid}").rename(self.root / f"was-{pid}")
+        self.process(pid, name, **details)
+        shutil.rmtree(self.root / f"was-{pid}")
+
+    def as_v1(self):
+        (self.cgroups / "cgroup.controllers").unlink()
+        return self
+
+    def v1_job(self, path, *pids, cpu=10, anon=100 * MIB, cpus=None):
+        self.cgroup(f"cpu,cpuacct/{path}", {"cpuacct.stat": f"user {cpu * 100}\nsystem 0\n"})
+        self.cgroup(f"memory/{path}", {"memory.stat": f"total_rss {anon}\n"})
+        self.cgroup(f"memory/{path}", {"memory.oom_control": "under_oom 0\noom_kill 0\n"})
+        if cpus:
+            self.cgroup(f"cpuset/{path}", {"cpuset.cpus": cpus})
+        for hierarchy in ("cpu,cpuacct", "memory"):
+            listing = "".join(f"{pid}\n" for pid in pids)
+            self.cgroup(f"{hierarchy}/{path}", {"cgroup.procs": listing, "tasks": listing})
+
     def slurm_job(self, jobid, *, name=None, scope=SCOPE, uid=42001, started=50, **usage):
         """A batch job. Its step daemon's pid is 10 times its id, and its task's is the next."""
         path, daemon = f"{scope}/{name or f'job_{jobid}'}", jobid * 10

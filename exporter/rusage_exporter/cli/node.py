@@ -9,7 +9,8 @@ import sys
 from rusage_exporter import report
 from rusage_exporter.cli import configure, logs, serving
 from rusage_exporter.kernel.files import DescriptorBudget
-from rusage_exporter.node.exporter import SCRAPES_ONLY, NodeExporter
+from rusage_exporter.node.exporter import NodeExporter
+from rusage_exporter.node.reader import SCRAPES_ONLY
 from rusage_exporter.web import pages
 from rusage_exporter.web.exposition import Format
 

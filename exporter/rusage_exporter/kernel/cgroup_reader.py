@@ -19,7 +19,7 @@ from rusage_exporter.kernel.parsers import CgroupFile
 from rusage_exporter.usage import LASTING, Usage
 
 # On a hybrid mount a v1 controller comes first, and the unified tree fills the gaps.
-_FILES = sorted((*cgroup_v1.FILES, *cgroup_v2.FILES), key=lambda file: not file.held)
+FILES = sorted((*cgroup_v1.FILES, *cgroup_v2.FILES), key=lambda file: not file.held)
 _NOTHING: Usage = {}
 _Reading = Union[bytes, OSError]
 
@@ -30,8 +30,13 @@ class CgroupGoneError(Exception):
 
 class CgroupReader:
     def __init__(
-        self, directories: Mapping[str, str], budget: DescriptorBudget, source: Source
+        self,
+        directories: Mapping[str, str],
+        budget: DescriptorBudget,
+        source: Source,
+        files: Sequence[CgroupFile] = FILES,
     ) -> None:
+        """Of `files`, those that are held open must come first."""
         self._budget = budget
         self._source = source
         self._files: list[CgroupFile] = []
@@ -40,7 +45,7 @@ class CgroupReader:
         self.provides: set[str] = set()
         # Set when a file has gone and the cgroup has not: its controller was turned off.
         self.has_lost_files = False
-        for file in _FILES:
+        for file in files:
             if file.controller in directories and file.provides not in self.provides:
                 self._consider(file, f"{directories[file.controller]}/{file.name}")
         self._holdable = self._paths[: sum(file.held for file in self._files)]
@@ -80,6 +85,11 @@ class CgroupReader:
         self._not_held = self._paths
         while self._descriptors:
             os.close(self._descriptors.pop())
+
+    @property
+    def has_errors(self) -> bool:
+        """Whether the last reading lacks a file's values."""
+        return bool(self._errors)
 
     def could_improve(self) -> bool:
         """Whether a new reader would find more files, or descriptors to hold them with."""

@@ -2,114 +2,80 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
 
 from rusage_exporter import usage
-from rusage_exporter.kernel.procfs import PSUTIL_ERRORS, Process, Procfs
+from rusage_exporter.kernel.process_tally import NOTHING, Pair, ProcessTally
+from rusage_exporter.kernel.procfs import PSUTIL_ERRORS, Procfs
 from rusage_exporter.usage import Usage
-
-_MODES = (usage.CPU_USER, usage.CPU_SYSTEM)
-
-
-class _Sample(NamedTuple):
-    process: Process
-    threads: int
-    # Both in the order of _MODES.
-    own: tuple[float, float]
-    reaped: tuple[float, float]
 
 
 class ProcessMeter:
-    """CPU time outlives the process that used it.
-
-    When a member reaps a child, the kernel adds the child's time to the member's. When nobody
-    here does (an orphan, or a parent that ignores SIGCHLD), the last time seen is kept instead.
-    """
+    """CPU time, memory and threads."""
 
     def __init__(self, procfs: Procfs) -> None:
         self._procfs = procfs
-        self._samples: dict[int, _Sample] = {}
-        self._unreaped = [0.0, 0.0]
-        self._highest = [0.0, 0.0]
+        self._tally = ProcessTally(procfs, self._cpu_times)
 
     @property
-    def pids(self) -> Iterable[int]:
-        return self._samples.keys()
+    def known(self) -> dict[int, int]:
+        """The pid and start of each process last measured."""
+        return {pid: member.start_ticks for pid, member in self._tally.members.items()}
 
     def measure(self, pids: Iterable[int]) -> Usage:
-        listed = set(pids)
-        # Known processes are followed after they leave the list: a cgroup omits zombies, whose
-        # time no parent has yet. Parents come first, or a child reaped meanwhile counts twice.
-        samples, unread = {}, listed | self._samples.keys()
-        for process in self._procfs.oldest_first(unread):
-            if process.pid not in listed and not self._is_known(process):
-                unread.remove(process.pid)  # a stranger has the pid now
-            elif (sample := self._sample(process)) is not None:
-                samples[process.pid] = sample
-                unread.remove(process.pid)
-        # One that is there and cannot be read has not departed, and the sums would lack it.
-        if any(map(self._procfs.exists, unread)):
+        tallied = self._tally.update(pids)
+        if tallied is None:
             return {}
-        self._keep_time_of_departed(samples)
-        self._samples = samples
-        if not samples:
-            return {}
-        values = self._memory()
-        values[usage.TASKS] = sum(s.threads for s in samples.values() if not s.process.is_zombie)
-        for mode, key in enumerate(_MODES):
-            total = sum(sample.own[mode] + sample.reaped[mode] for sample in samples.values())
-            self._highest[mode] = max(self._highest[mode], total + self._unreaped[mode])
-            values[key] = round(self._highest[mode], 6)
-        return values
-
-    def _is_known(self, process: Process) -> bool:
-        known = self._samples.get(process.pid)
-        return known is not None and known.process.start_ticks == process.start_ticks
-
-    def _sample(self, process: Process) -> _Sample | None:
-        try:
-            handle = self._procfs.handle(process.pid)
-            times, threads = handle.cpu_times(), handle.num_threads()
-        except PSUTIL_ERRORS:
-            return None
-        reaped = (times.children_user, times.children_system)
-        return _Sample(process, threads, (times.user, times.system), reaped)
-
-    def _keep_time_of_departed(self, samples: dict[int, _Sample]) -> None:
-        survivors = {pid for pid, sample in samples.items() if self._is_known(sample.process)}
-        # Any ancestor may be the one that reaps: supervisors adopt their jobs' orphans.
-        heirs = {
-            pid: [ancestor for ancestor in self._ancestors(pid) if ancestor in survivors]
-            for pid in self._samples.keys() - survivors
-        }
-        every_heir = set().union(*heirs.values())
-        for heir in every_heir:
-            # It may have been read just before it reaped them.
-            samples[heir] = self._sample(samples[heir].process) or samples[heir]
-        for mode in range(len(_MODES)):
-            gains = {h: samples[h].reaped[mode] - self._samples[h].reaped[mode] for h in every_heir}
-            for pid, candidates in heirs.items():
-                missing = self._samples[pid].own[mode] + self._samples[pid].reaped[mode]
-                for heir in candidates:
-                    inherited = min(missing, max(0.0, gains[heir]))
-                    gains[heir] -= inherited
-                    missing -= inherited
-                self._unreaped[mode] += missing
-
-    def _ancestors(self, pid: int) -> Iterator[int]:
-        for _ in self._samples:  # bounded, because reused pids could form a loop
-            pid = self._samples[pid].process.parent
-            if pid not in self._samples:
-                return
-            yield pid
-
-    def _memory(self) -> dict[str, float]:
-        memories = [self._procfs.memory(pid) for pid in self._samples]
+        processes, (user, system) = tallied
+        memories = [self._procfs.memory(process.pid) for process in processes]
         values = {
+            usage.CPU_USER: user,
+            usage.CPU_SYSTEM: system,
+            usage.TASKS: sum(process.threads for process in processes if not process.is_zombie),
             usage.RSS: usage.sum_known(memory.anon for memory in memories),
             usage.SWAP: usage.sum_known(memory.swap for memory in memories),
             # Ranks map the same segments, so a sum would count each segment once per rank.
-            usage.SHMEM: max((m.shmem for m in memories if m.shmem is not None), default=None),
+            usage.SHMEM: usage.highest(*(memory.shmem for memory in memories)),
         }
         return {key: value for key, value in values.items() if value is not None}
+
+    def _cpu_times(self, pid: int) -> tuple[Pair, Pair] | None:
+        try:
+            times = self._procfs.handle(pid).cpu_times()
+        except PSUTIL_ERRORS:
+            return None
+        return (times.user, times.system), (times.children_user, times.children_system)
+
+
+class IoMeter:
+    """Bytes read from and written to storage.
+
+    The kernel keeps a process's own bytes and its reaped children's in one figure. What a parent
+    does itself can so be taken for a lost child's, and the totals err low.
+    """
+
+    __slots__ = ("_procfs", "_refused", "_tally")
+
+    def __init__(self, procfs: Procfs) -> None:
+        self._procfs = procfs
+        self._tally: ProcessTally | None = None
+        self._refused: int | None = None
+
+    def measure(self, list_pids: Callable[[], Iterable[int]]) -> Usage:
+        """Without privilege this is refused every time, which then costs one read."""
+        if self._refused is not None and self._is_refused(self._refused):
+            return {}
+        pids = list(list_pids())
+        self._refused = next(filter(self._is_refused, pids[:1]), None)
+        if self._refused is not None or not pids:
+            return {}
+        self._tally = self._tally or ProcessTally(self._procfs, self._bytes)
+        tallied = self._tally.update(pids)
+        return {} if tallied is None else dict(zip((usage.IO_READ, usage.IO_WRITTEN), tallied[1]))
+
+    def _is_refused(self, pid: int) -> bool:
+        return self._procfs.storage_bytes(pid) is None and self._procfs.exists(pid)
+
+    def _bytes(self, pid: int) -> tuple[Pair, Pair] | None:
+        counts = self._procfs.storage_bytes(pid)
+        return None if counts is None else (NOTHING, counts)

@@ -12,6 +12,7 @@ import psutil
 
 from rusage_exporter.health import Source, SourceError
 from rusage_exporter.kernel.cgroup_v2 import UNIFIED
+from rusage_exporter.kernel.clock import StepDetector
 from rusage_exporter.kernel.files import read_bytes, read_optional
 
 # The kernel keeps this many bytes of a process's name.
@@ -32,6 +33,7 @@ class Process(NamedTuple):
     start_ticks: int
     is_zombie: bool
     is_bare_fork: bool
+    threads: int
 
 
 def parse_stat(raw: bytes) -> Process:
@@ -49,6 +51,7 @@ def parse_stat(raw: bytes) -> Process:
         start_ticks=int(fields[19]),
         is_zombie=fields[0] in (b"Z", b"X") and int(fields[17]) <= 1,
         is_bare_fork=bool(int(fields[6]) & _FORKED_WITHOUT_EXEC),
+        threads=int(fields[17]),
     )
 
 
@@ -76,6 +79,7 @@ class Procfs:
         self.source = source
         self._boot_time: int | None = None
         self._boot_time_read = -float("inf")
+        self._clock = StepDetector()
 
     def _read(self, pid: int, name: str) -> bytes | None:
         path = f"{self.root}/{pid}/{name}"
@@ -90,6 +94,14 @@ class Procfs:
     def entries(self) -> list[str]:
         try:
             return os.listdir(self.root)
+        except OSError as error:
+            raise SourceError.from_os_error(error, self.root) from error
+
+    def inodes(self) -> dict[str, int]:
+        """Each entry's inode, which tells a process from an earlier holder of its pid."""
+        try:
+            with os.scandir(self.root) as entries:
+                return {entry.name: entry.inode() for entry in entries}
         except OSError as error:
             raise SourceError.from_os_error(error, self.root) from error
 
@@ -127,6 +139,12 @@ class Procfs:
         _, found, rest = raw.partition(f"\0{name}=".encode())
         return rest.partition(b"\0")[0].decode(errors="replace") if found else None
 
+    def storage_bytes(self, pid: int) -> tuple[int, int] | None:
+        """Read and written. Only for root and the owner, so a refusal is no error."""
+        raw = read_optional(f"{self.root}/{pid}/io") or b""
+        read, written = first_number(raw, b"read_bytes:"), first_number(raw, b"write_bytes:")
+        return None if read is None or written is None else (read, written)
+
     def cgroups(self, pid: int) -> dict[str, str]:
         """Each controller's name, and UNIFIED, to the process's path in that hierarchy."""
         paths = {}
@@ -147,7 +165,8 @@ class Procfs:
 
     def start_time(self, process: Process) -> float | None:
         # /proc/stat is costly on a machine with many CPUs, and btime moves only with the clock.
-        if time.monotonic() - self._boot_time_read > _BOOT_TIME_MAX_AGE:
+        is_old = time.monotonic() - self._boot_time_read > _BOOT_TIME_MAX_AGE
+        if self._clock.step() or is_old or self._boot_time is None:
             self._boot_time = first_number(read_optional(f"{self.root}/stat") or b"", b"btime ")
             self._boot_time_read = time.monotonic()
         if self._boot_time is None:

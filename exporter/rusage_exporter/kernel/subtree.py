@@ -32,11 +32,16 @@ class Subtree:
         self.root = root
         # Each directory's path below the root ("" or "/a/b") and its link count.
         self._links: dict[str, int] = {}
+        # Why some directories are not among those, as OSError's arguments.
+        self._gap: tuple[int | None, str | None] | None = None
         self._witness = ""
 
-    def directories(self) -> list[str]:
+    def _directories(self) -> list[str]:
         """A listing is some 50 names a directory, so it is repeated only if the tree changed."""
-        if not self._links or not self._unchanged():
+        # Only a count that is too high cannot pass without a change in the links.
+        may_have_passed = self._gap is not None and self._gap[0] != errno.E2BIG
+        if not self._links or may_have_passed or not self._unchanged():
+            self._links, self._gap = {}, None
             self._links = self._walk()
         return list(self._links)
 
@@ -51,44 +56,51 @@ class Subtree:
             return False
 
     def _walk(self) -> dict[str, int]:
-        found, pending = {}, [""]
-        while pending:
-            path = pending.pop()
+        """From the top down, so that what a job makes cannot crowd out the scheduler's own."""
+        found, paths = {}, [""]
+        for path in paths:
             try:
                 found[path] = os.stat(self.root + path).st_nlink
                 if found[path] != 2:
-                    with os.scandir(self.root + path) as entries:
-                        pending += [
-                            f"{path}/{entry.name}"
-                            for entry in entries
-                            if entry.is_dir(follow_symlinks=False)
-                        ]
+                    paths += self._below(path, _MOST_DIRECTORIES - len(paths))
             except OSError as error:
-                if not path or error.errno not in _GONE:
+                if not path and error.errno != errno.E2BIG:
                     raise
-            if len(found) + len(pending) > _MOST_DIRECTORIES:
-                raise OSError(errno.E2BIG, f"more than {_MOST_DIRECTORIES} child cgroups")
+                if error.errno not in _GONE:
+                    self._gap = (error.errno, error.strerror)
         return dict(sorted(found.items()))
 
-    def read_everywhere(self, name: str) -> dict[str, bytes]:
+    def _below(self, path: str, most: int) -> list[str]:
+        with os.scandir(self.root + path) as entries:
+            names = (entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
+            paths = [f"{path}/{name}" for name in islice(names, most + 1)]
+        if len(paths) > most:
+            raise OSError(errno.E2BIG, f"more than {_MOST_DIRECTORIES} child cgroups")
+        return paths
+
+    def read_everywhere(self, name: str, *, whole: bool = True) -> dict[str, bytes]:
         """One file of every directory. Steps come and go, so one that lacks it is passed over."""
+        directories = self._directories()
+        if whole and self._gap is not None:
+            raise OSError(*self._gap)
         contents = {}
-        for path in self.directories():
+        for path in directories:
             try:
                 contents[path] = read_bytes(f"{self.root}{path}/{name}")
             except OSError as error:
                 # A threaded cgroup refuses cgroup.procs; its parent lists the processes.
-                if error.errno not in (*_GONE, errno.EOPNOTSUPP):
+                is_jobs_doing = path and error.errno in (errno.EACCES, errno.ENAMETOOLONG)
+                if error.errno not in (*_GONE, errno.EOPNOTSUPP) and (whole or not is_jobs_doing):
                     raise
         if not contents:
             raise FileNotFoundError(errno.ENOENT, f"no {name}")
         return contents
 
-    def processes(self) -> dict[str, list[int]]:
-        """The pids in each directory that has any."""
+    def processes(self, *, whole: bool = True) -> dict[str, list[int]]:
+        """The pids in each directory that has any. Unless `whole`, of those within reach."""
         found = {
             path: [number(word) for word in raw.split()]
-            for path, raw in self.read_everywhere("cgroup.procs").items()
+            for path, raw in self.read_everywhere("cgroup.procs", whole=whole).items()
             if raw.strip()
         }
         self._witness = next(iter(found), "")
@@ -100,7 +112,8 @@ class Subtree:
             raw = read_bytes(f"{self.root}{self._witness}/cgroup.procs")
         except OSError:
             raw = b""
-        return [number(word) for word in raw.split()] or next(iter(self.processes().values()), [])
+        pids = [number(word) for word in raw.split()]
+        return pids or next(iter((self.processes(whole=False) or self.processes()).values()), [])
 
     def count_lines(self, name: str) -> int:
         return sum(len(raw.split()) for raw in self.read_everywhere(name).values())

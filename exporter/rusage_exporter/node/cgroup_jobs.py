@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections.abc import KeysView
 
+from rusage_exporter.health import SourceError
 from rusage_exporter.kernel.cgroup_v2 import UNIFIED, is_populated
 from rusage_exporter.node.cgroup_finder import Stamp
 from rusage_exporter.node.cgroup_watch import CgroupWatch, Tools
 from rusage_exporter.node.part import Part
+
+# How long no file is held open after descriptors have run out.
+_THRIFT_SECONDS = 600
 
 
 class CgroupJobs:
@@ -16,6 +20,7 @@ class CgroupJobs:
         self._watches: dict[str, CgroupWatch] = {}
         # Parts that had ended when they were first seen.
         self._missed: list[Part] = []
+        self._withheld, self._withheld_until = 0, 0.0
 
     @property
     def paths(self) -> KeysView[str]:
@@ -23,7 +28,7 @@ class CgroupJobs:
 
     def sample(self, now: float) -> list[Part]:
         """The parts that run now. Raises SourceError if the tree cannot be searched."""
-        stamps = self._tools.finder.scan()
+        stamps = self._scan(now)
         watches = self._watches
         # First, so that new cgroups can have these descriptors.
         for path in watches.keys() - stamps.keys():
@@ -84,6 +89,32 @@ class CgroupJobs:
     def close(self) -> None:
         while self._watches:
             self._watches.popitem()[1].close()
+        self._end_thrift()
+
+    def shed_descriptors(self, now: float) -> None:
+        for watch in self._watches.values():
+            watch.release_descriptors()
+        budget = self._tools.budget
+        self._withheld += budget.available
+        self._withheld_until = now + _THRIFT_SECONDS
+        budget.take(budget.available)
+
+    def _end_thrift(self) -> None:
+        self._tools.budget.give_back(self._withheld)
+        self._withheld = 0
+
+    def _scan(self, now: float) -> dict[str, Stamp]:
+        """Files that are held open only save time, and must not be why nothing else opens."""
+        if now >= self._withheld_until:
+            self._end_thrift()
+        try:
+            return self._tools.finder.scan()
+        except SourceError as error:
+            if error.reason != "descriptors":
+                raise
+            self._tools.source.count(error)
+        self.shed_descriptors(now)
+        return self._tools.finder.scan()
 
     def _renew(self, path: str, stamp: Stamp) -> CgroupWatch:
         watch = self._watches.get(path)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import time
 from collections.abc import Callable
@@ -12,20 +13,16 @@ from rusage_exporter.health import Source, SourceError
 from rusage_exporter.kernel.cgroup_reader import CgroupGoneError, CgroupReader
 from rusage_exporter.kernel.cgroup_v2 import POPULATED, UNIFIED
 from rusage_exporter.kernel.files import DescriptorBudget
-from rusage_exporter.kernel.process_meter import ProcessMeter
 from rusage_exporter.kernel.procfs import Procfs
 from rusage_exporter.kernel.subtree import LegacyOomKills, Subtree
 from rusage_exporter.node import self_check
 from rusage_exporter.node.cgroup_finder import SEARCHED, CgroupFinder, Stamp
-from rusage_exporter.node.part import NO_FALLBACK, REFRESH_SECONDS, Part
+from rusage_exporter.node.fallback import Fallback
+from rusage_exporter.node.part import REFRESH_SECONDS, Part
 from rusage_exporter.schedulers.layout import JobLayout, Place
 from rusage_exporter.usage import Usage
 
 _T = TypeVar("_T")
-_FROM_PROCESSES = {
-    "cpu": (resources.CPU_USER, resources.CPU_SYSTEM),
-    "memory": (resources.RSS, resources.SHMEM, resources.SWAP),
-}
 # A job's first process is its launcher's copy for a moment, with the launcher's user.
 _LAUNCH_SECONDS = 0.1
 
@@ -46,14 +43,12 @@ class CgroupWatch:
         self.part: Part | None = None
         # Whether only supervisors were left at the last reading, which is then the job's final one.
         self.tasks_ended = False
-        self._meter = ProcessMeter(tools.procfs)
+        self._fallback = Fallback(tools.procfs)
         self._reading: Usage = {}
         # A part of the final reading, for the case that the whole one comes too late.
         self._rescued: Usage | None = None
         # In a slot's cgroup that was not made anew: what the jobs before this one used.
         self._inherited: Usage = {}
-        # A controller that is attached late starts from zero, and the counter must not fall.
-        self._cpu_from_processes: Usage = {}
         self._leader: int | None = None
         self._supervisor: int | None = None
         self._tasks: int | None = None
@@ -62,12 +57,14 @@ class CgroupWatch:
         # When a look last named the job. None once a scrape has.
         self._named_at: float | None = None
         self._oom_kills: LegacyOomKills | None = None
-        self._lacks = frozenset(_FROM_PROCESSES)
+        self._lacks = frozenset(resources.ESSENTIAL)
         self._open()
 
     def _open(self) -> None:
         candidates = {n: root + self._path for n, root in self._tools.finder.hierarchies.items()}
         self._directories = {n: path for n, path in candidates.items() if os.path.isdir(path)}
+        if self.part is not None:
+            self.part.directories = self._directories
         self._reader = CgroupReader(self._directories, self._tools.budget, self._tools.source)
         holder = next((name for name in SEARCHED if name in self._directories), UNIFIED)
         self._subtree = Subtree(self._directories.get(holder) or next(iter(candidates.values())))
@@ -87,6 +84,10 @@ class CgroupWatch:
         self._reader.close()
         self._open()
         self.stamp, self._refresh_due, self._cpu_at_count = stamp, 0.0, None
+
+    def release_descriptors(self) -> None:
+        """From now on each read opens its file anew, until the budget has room again."""
+        self._reader.close()
 
     def close(self) -> None:
         self._reader.close()
@@ -113,7 +114,7 @@ class CgroupWatch:
         if reading is not previous or part.changed or self._lacks or self._oom_kills:
             self._record(part)
         if part.misread or reading.get(resources.RSS) == 0 or reading.get(resources.CPU_USER) == 0:
-            self._check_zeros(part)
+            self._check_zeros(part, now)
         return part
 
     def rescue(self) -> None:
@@ -171,12 +172,13 @@ class CgroupWatch:
         self._reading, self._rescued = reading, None
         return True
 
-    def _check_zeros(self, part: Part) -> None:
+    def _check_zeros(self, part: Part, now: float) -> None:
         zeros = self_check.zeros(self._reading)
         part.misread = frozenset()
-        if zeros and time.time() - part.start_time >= self_check.LEAST_AGE:
-            members = self._try("cgroup.procs", self._subtree.processes) or {}
-            pids = (pid for pids in members.values() for pid in pids)
+        # By both clocks, since the wall clock may have been set back.
+        age = max(time.time() - part.start_time, now - self._first_seen)
+        if zeros and age >= self_check.LEAST_AGE:
+            pids = self._pids() or ()
             used = self_check.in_use(self._tools.procfs, pids, self._layout.supervisor)
             part.misread = zeros & used
 
@@ -214,13 +216,13 @@ class CgroupWatch:
         device, inode, _ = self.stamp[0]
         name = self._path.rpartition("/")[2]
         self.part = Part(self._layout, name, self._path, f"{device}:{inode}")
-        self._meter = ProcessMeter(self._tools.procfs)
+        self.part.directories = self._directories
+        self._fallback = Fallback(self._tools.procfs)
         self._first_seen, self._refresh_due = now, 0.0
         self._leader = self._supervisor = self._named_at = None
         before, current = resources.cpu_seconds(previous), resources.cpu_seconds(self._reading)
         carried_on = before and current and current >= before and self._layout.reuses_cgroups
         self._inherited = previous if carried_on else {}
-        self._cpu_from_processes = {}
         if carried_on and self._oom_kills is not None:
             self._inherited = {**previous, resources.OOM_KILLS: self._oom_kills.total}
         return self.part
@@ -241,12 +243,14 @@ class CgroupWatch:
             self._named_at = None
         else:
             part.resize(self._layout.cpus(self._directories, part.identity.cpus))
-        # No thread starts or ends without using CPU time, which v2 counts in microseconds.
+        # No thread starts, ends or does I/O without CPU time, which v2 counts in microseconds.
         cpu = resources.cpu_seconds(self._reading) if POPULATED in self._reading else None
-        idle = cpu is not None and cpu == self._cpu_at_count and self._tasks is not None
-        if resources.TASKS not in self._reader.provides and not idle:
+        idle, self._cpu_at_count = cpu is not None and cpu == self._cpu_at_count, cpu
+        if resources.TASKS not in self._reader.provides and not (idle and self._tasks):
             self._tasks = self._try(self._threads_file, self._count_tasks) or None
-            self._cpu_at_count, part.changed = cpu, True
+            part.changed = True
+        has_io = resources.IO_READ in self._reader.provides
+        part.changed |= self._fallback.refresh_io(self._pids, in_cgroup=has_io, idle=idle)
         self._refresh_due = now + REFRESH_SECONDS
 
     def _count_tasks(self) -> int:
@@ -255,8 +259,13 @@ class CgroupWatch:
         except FileNotFoundError:  # cgroup.threads dates from Linux 4.14
             return self._subtree.count_lines("cgroup.procs")
 
+    def _pids(self) -> list[int] | None:
+        members = self._try("cgroup.procs", self._subtree.processes)
+        return None if members is None else [pid for pids in members.values() for pid in pids]
+
     def _place(self) -> Place:
-        members = self._try("cgroup.procs", self._subtree.processes) or {}
+        # Some of the processes will do, or a job could hide who it is behind its own cgroups.
+        members = self._try("cgroup.procs", lambda: self._subtree.processes(whole=False)) or {}
         processes = self._tools.procfs.oldest_first(p for pids in members.values() for p in pids)
         return Place(self._path, self._directories, members, processes)
 
@@ -267,9 +276,7 @@ class CgroupWatch:
             kills = self._try("memory.oom_control", self._oom_kills.read)
             if kills is not None:
                 usage[resources.OOM_KILLS] = kills
-        for key, floor in self._cpu_from_processes.items():
-            if key in usage:
-                usage[key] = max(floor, usage[key])
+        self._fallback.correct(usage)
         for key, before in self._inherited.items():
             if key in usage and key in resources.COUNTERS:
                 usage[key] = max(0, round(usage[key] - before, 6))
@@ -278,25 +285,19 @@ class CgroupWatch:
         return usage
 
     def _record(self, part: Part) -> None:
-        usage, fallback = self._own_usage(), NO_FALLBACK
+        usage = self._own_usage()
         if self._tasks is not None:
             usage.setdefault(resources.TASKS, self._tasks)
-        if self._lacks:
-            members = self._try("cgroup.procs", self._subtree.processes) or {}
-            measured = self._meter.measure(pid for pids in members.values() for pid in pids)
-            fallback = frozenset(n for n in self._lacks if resources.ESSENTIAL[n] in measured)
-            for name in fallback:
-                usage.update({k: measured[k] for k in _FROM_PROCESSES[name] if k in measured})
-            if "cpu" in fallback:
-                self._cpu_from_processes = {key: measured[key] for key in _FROM_PROCESSES["cpu"]}
-        part.record(usage, fallback)
+        part.record(usage, self._fallback.fill(usage, self._lacks, self._pids))
 
     def _try(self, file: str, read: Callable[[], _T]) -> _T | None:
         path = f"{self._subtree.root}/{file}"
         try:
             return read()
         except OSError as error:
-            if os.path.isdir(self._subtree.root):
+            if error.errno == errno.E2BIG:
+                self._tools.source.count(SourceError("limit", f"{path}: {error.strerror}"))
+            elif os.path.isdir(self._subtree.root):
                 self._tools.source.count(SourceError.from_os_error(error, path, file))
         except ValueError as error:
             self._tools.source.count(SourceError("malformed", f"{path}: {error}", file))

@@ -18,13 +18,15 @@ class Job:
         self.parts: dict[str, Part] = {}
         self.usage: Usage = {}
         self.user: str | None = None
+        self.uid: int | None = None
         self.start_time = 0.0
         self.end_time: float | None = None
         self.final = False
         self.fallback = NO_FALLBACK
         # Goes up whenever the above may have changed.
         self.revision = 0
-        self.forget_at = float("inf")
+        # By the monotonic clock.
+        self.retired_at = float("inf")
         # The counters of parts whose place a later part has taken.
         self._carried: dict[str, float] = {}
 
@@ -46,8 +48,9 @@ class Job:
             )
             self.fallback = NO_FALLBACK.union(*(part.fallback for part in parts))
         # The latest word counts: a job that is seen as it starts may not have its user yet.
-        self.user = next(filter(None, (part.identity.user for part in parts)), self.user)
-        for part in parts:
+        for part in reversed(parts):
+            if part.identity.user:
+                self.user, self.uid = part.identity.user, part.identity.uid
             part.changed = False
         self.end_time = None if running else max(part.end_time or 0 for part in parts)
         self.final = not running and all(part.final for part in parts)
@@ -56,8 +59,9 @@ class Job:
     def _adopt(self, part: Part) -> None:
         replaced = self.parts.get(part.place, part)
         if replaced is not part:
-            for key in COUNTERS.intersection(replaced.usage):
-                self._carried[key] = self._carried.get(key, 0) + replaced.usage[key]
+            counted = replaced.counted
+            for key in COUNTERS.intersection(counted):
+                self._carried[key] = self._carried.get(key, 0) + counted[key]
         self.parts[part.place] = part
 
     def _sum(self, parts: list[Part]) -> Usage:
@@ -65,13 +69,13 @@ class Job:
         keys = set(LASTING) & set().union(*(part.usage for part in parts))
         if self.running:
             keys = set(self.running[0].usage).intersection(*(part.usage for part in self.running))
-        records = [self._carried, *(part.usage for part in parts)]
+        records = [self._carried, *(part.counted for part in parts)]
         return {key: round(sum(record.get(key, 0) for record in records), 6) for key in keys}
 
 
 class JobTable:
     def __init__(self, linger: float) -> None:
-        self._linger = linger
+        self.linger = linger
         self.jobs: dict[JobKey, Job] = {}
 
     def update(self, running: Iterable[Part], now: float) -> None:
@@ -85,6 +89,9 @@ class JobTable:
                 job.update(parts)
         for key in jobs.keys() - groups.keys():
             self._retire(jobs[key], now)
+
+    def forget_running(self) -> None:
+        self.jobs = {key: job for key, job in self.jobs.items() if not job.running}
 
     def had_cgroup(self, processes: Part) -> bool:
         """Whether these are only what outlived the cgroup of a job that has ended."""
@@ -121,6 +128,6 @@ class JobTable:
                 del self.jobs[job.key]
                 return
             job.update([])
-            job.forget_at = now + self._linger
-        if now >= job.forget_at:
+            job.retired_at = now
+        if now >= job.retired_at + self.linger:
             del self.jobs[job.key]

@@ -1,14 +1,14 @@
 """The node's metrics, apart from the table of resources."""
 
 from rusage_exporter.metric import Column, Metric
-from rusage_exporter.usage import ESSENTIAL, RESOURCES
+from rusage_exporter.usage import FROM_PROCESSES, RESOURCES
 
 INFO = Column(
     "info", Metric("rusage_job_info", "Always 1. The user is a uid if it has no name.", ("user",))
 )
 _FALLBACK = Metric(
     "rusage_job_fallback_info",
-    "1 where cpu or memory comes from /proc for want of a cgroup.",
+    "1 where cpu, memory or io comes from /proc for want of a cgroup.",
     ("resource",),
 )
 START = Column("start", Metric("rusage_job_start_time_seconds", "When the job started here."))
@@ -20,7 +20,7 @@ FINAL = Column(
         "For an ended job: 1 if its figures were read at its end, 0 if they are an earlier sample.",
     ),
 )
-FACTS = (START, END, FINAL, *(Column(n, _FALLBACK, (("resource", n),)) for n in ESSENTIAL))
+FACTS = (START, END, FINAL, *(Column(n, _FALLBACK, (("resource", n),)) for n in FROM_PROCESSES))
 
 JOBS = Metric("rusage_node_jobs", "Running jobs.", ("scheduler",))
 UNMEASURED = Metric(

@@ -4,14 +4,27 @@ from __future__ import annotations
 
 import time
 
+from rusage_exporter.kernel.limits import Directories
 from rusage_exporter.kernel.procfs import Procfs
 from rusage_exporter.report import PartReport
 from rusage_exporter.schedulers.layout import Identity, JobLayout, Place
-from rusage_exporter.usage import CPU_USER, CPUS, LASTING, PRESSURE, JobKey, Usage
+from rusage_exporter.usage import (
+    COUNTERS,
+    CPU_USER,
+    CPUS,
+    FROM_PROCESSES,
+    IO_READ,
+    LASTING,
+    PRESSURE,
+    JobKey,
+    Usage,
+)
+from rusage_exporter.web.exposition import valid_text
 
 # How long slowly changing facts are remembered: tasks, CPUs, and which files exist.
 REFRESH_SECONDS = 60
 NO_FALLBACK: frozenset[str] = frozenset()
+ONLY_IO = frozenset({"io"})
 # Pressure files are not held open, so a last reading in a hurry goes without them.
 _VITAL = LASTING - set(PRESSURE.values())
 
@@ -19,11 +32,13 @@ _VITAL = LASTING - set(PRESSURE.values())
 class Part:
     def __init__(self, layout: JobLayout, name: str, place: str, incarnation: str) -> None:
         self.layout = layout
-        self.place = place
+        self.place = valid_text(place)
+        # Empty without a cgroup. Replaced, never changed, when the cgroup's directories change.
+        self.directories: Directories = {}
         self.incarnation = incarnation
         self.identity = Identity()
         # Its name in series until its id is known, or if it claims another job's id.
-        self.unnamed_key = JobKey(layout.scheduler, name)
+        self.unnamed_key = JobKey(layout.scheduler, valid_text(name))
         self.key = self.unnamed_key
         self.start_time = time.time()
         self.end_time: float | None = None
@@ -37,6 +52,7 @@ class Part:
         # Set whenever anything above changes, and cleared by its job.
         self.changed = True
         self._last_known: dict[str, float] = {}
+        self._io_fell_back = False
         self._process_start: float | None = None
         self._directory_time: float | None = None
 
@@ -47,18 +63,17 @@ class Part:
             self.identity.settled and not found.settled
         ):
             found = self.identity
-        self.identity = found._replace(user=found.user or self._user_if_same_job(found))
+        if found.user is None and found.jobid == self.identity.jobid:
+            found = found._replace(user=self.identity.user, uid=self.identity.uid)
+        self.identity = found
         if found.jobid:
-            self.key = JobKey(self.layout.scheduler, found.jobid, found.schedd)
+            self.key = JobKey(self.layout.scheduler, valid_text(found.jobid), found.schedd)
         if self._process_start is None and place.processes:
             self._process_start = procfs.start_time(place.processes[0])
         self._directory_time = self._directory_time or directory_time
         observed = self._process_start or self._directory_time or self.start_time
         self.start_time = found.start_time or observed
         self.changed = True
-
-    def _user_if_same_job(self, found: Identity) -> str | None:
-        return self.identity.user if self.identity.jobid == found.jobid else None
 
     def resize(self, cpus: float | None) -> None:
         """A running job can be given other CPUs."""
@@ -71,15 +86,27 @@ class Part:
         self._last_known.update(usage)
         self.usage, self.fallback, self.end_time, self.changed = usage, fallback, None, True
         self.final = False
+        self._io_fell_back |= "io" in fallback
 
     def end(self, final_usage: Usage | None = None) -> None:
         if self.end_time is None:
             read = final_usage or {}
             # An earlier sample of one figure must not pass as final along with the others.
-            self.final = CPU_USER in read and self._last_known.keys() & _VITAL <= read.keys()
+            # I/O from /proc is gone with the processes, so final figures go without it too.
+            vital = _VITAL.difference(FROM_PROCESSES["io"]) if self._io_fell_back else _VITAL
+            self.final = CPU_USER in read and self._last_known.keys() & vital <= read.keys()
             known = read if self.final else {**self._last_known, **read}
             self.usage = {key: value for key, value in known.items() if key in LASTING}
-            self.end_time, self.changed = time.time(), True
+            if self._io_fell_back:
+                others = self.fallback - ONLY_IO
+                self.fallback = others | ONLY_IO if IO_READ in self.usage else others
+            # The clock may have been set back.
+            self.end_time, self.changed = max(time.time(), self.start_time), True
+
+    @property
+    def counted(self) -> Usage:
+        """Its share in a sum, which must not fall when a final reading lacks a counter."""
+        return {**{k: v for k, v in self._last_known.items() if k in COUNTERS}, **self.usage}
 
     def report(self, key: JobKey) -> PartReport:
         return PartReport(

@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
-from rusage_exporter.kernel.process_meter import ProcessMeter
+from rusage_exporter.kernel.process_meter import IoMeter, ProcessMeter
 from rusage_exporter.kernel.procfs import Process, Procfs
 from rusage_exporter.node.part import Part
 from rusage_exporter.node.process_table import ProcessTable
 from rusage_exporter.schedulers.layout import JobLayout, Place
-from rusage_exporter.usage import ESSENTIAL
+from rusage_exporter.usage import FROM_PROCESSES
 
 _Name = tuple[JobLayout, str]
 
@@ -20,7 +20,9 @@ class _Family:
     def __init__(self, part: Part, procfs: Procfs) -> None:
         self.part = part
         self.meter = ProcessMeter(procfs)
-        self.supervisors: set[int] = set()
+        self.io_meter = IoMeter(procfs)
+        # By pid and start.
+        self.supervisors: set[tuple[int, int]] = set()
 
 
 class ProcessJobs:
@@ -49,20 +51,20 @@ class ProcessJobs:
         earlier, self._families = self._families, {}
         for name, supervisors in self._supervisors_without_cgroup().items():
             family = earlier.get(name)
-            pids = {process.pid for process in supervisors}
-            if family is None or family.supervisors.isdisjoint(pids):
+            present = {(process.pid, process.start_ticks) for process in supervisors}
+            if family is None or family.supervisors.isdisjoint(present):
                 if not self._has_started(supervisors):
                     continue  # it may still make a cgroup
                 layout, job = name
                 family = _Family(Part(layout, job, f"processes/{job}", ""), self._procfs)
             else:
                 del earlier[name]
-            family.supervisors = pids
+            family.supervisors = present
             self._measure(family)
             self._families[name] = family
         for family in earlier.values():
             # If it has moved into a cgroup, it has not ended, and the job table drops this part.
-            if family.supervisors.isdisjoint(pid for pid, _ in self._with_cgroup):
+            if family.supervisors.isdisjoint(self._with_cgroup):
                 family.part.end()
         return [family.part for family in self._families.values()]
 
@@ -99,9 +101,12 @@ class ProcessJobs:
     def _measure(self, family: _Family) -> None:
         part = family.part
         # With the known ones, so that an orphan's later children are found too.
-        pids = self._table.family({*family.supervisors, *family.meter.pids})
+        known = self._table.still_held({**family.meter.known, **dict(family.supervisors)})
+        pids = self._table.family(known)
         processes = self._procfs.oldest_first(pids)
         if not part.identity.settled:
             part.identify(Place("", {}, {"": sorted(pids)}, processes), self._procfs)
-        usage = dict(family.meter.measure(pids)) if part.layout.is_measurable(processes) else {}
-        part.record(usage, frozenset(name for name, key in ESSENTIAL.items() if key in usage))
+        usage: dict[str, float] = {}
+        if part.layout.is_measurable(processes):
+            usage = {**family.meter.measure(pids), **family.io_meter.measure(lambda: pids)}
+        part.record(usage, frozenset(n for n, keys in FROM_PROCESSES.items() if keys[0] in usage))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Protocol
 
 from rusage_exporter.node import metrics
 from rusage_exporter.node.jobs import Job
@@ -26,11 +27,12 @@ class _Rows:
         self.revision = -1
         self._facts_shown: object = None
 
-    def update(self, job: Job) -> None:
+    def update(self, job: Job, *, hide_users: bool) -> None:
         self.revision = job.revision
         self.usage.update(job.usage)
-        if self.info is None and job.user is not None:
-            self.info = _INFO.row(job.key, user=job.user).update({metrics.INFO.key: 1})
+        if self.info is None and (hide_users or job.user is not None):
+            user = None if hide_users else job.user
+            self.info = _INFO.row(job.key, user=user).update({metrics.INFO.key: 1})
         facts = (job.start_time, job.end_time, job.final, job.fallback)
         if facts != self._facts_shown:
             self._facts_shown = facts
@@ -40,8 +42,14 @@ class _Rows:
             self.facts.update(values)
 
 
+class Publisher(Protocol):
+    def write(self, jobs: Sequence[Job], page_format: Format) -> list[bytes]:
+        """Whole families of series, for these jobs and no others."""
+
+
 class JobPublisher:
-    def __init__(self) -> None:
+    def __init__(self, *, hide_users: bool) -> None:
+        self._hide_users = hide_users
         self._rows: dict[Job, _Rows] = {}
 
     def write(self, jobs: Iterable[Job], page_format: Format) -> list[bytes]:
@@ -49,7 +57,7 @@ class JobPublisher:
         self._rows = {job: known.get(job) or _Rows(job) for job in jobs}
         for job, rows in self._rows.items():
             if rows.revision != job.revision:
-                rows.update(job)
+                rows.update(job, hide_users=self._hide_users)
         every = self._rows.values()
         return [
             *_INFO.write([rows.info for rows in every if rows.info], page_format),

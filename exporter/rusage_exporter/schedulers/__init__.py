@@ -1,11 +1,20 @@
 """One place per scheduler: how its jobs look on a node, and how to ask its controller."""
 
 from rusage_exporter.schedulers.htcondor import HTCONDOR
+from rusage_exporter.schedulers.layout import Host, JobLayout
 from rusage_exporter.schedulers.listing import Client
 from rusage_exporter.schedulers.slurm import SLURM
+from rusage_exporter.schedulers.units import UnitLayout
 from rusage_exporter.settings import Settings
 
 SCHEDULERS = {scheduler.name: scheduler for scheduler in (SLURM, HTCONDOR)}
+
+
+def layouts_for(host: Host, settings: Settings) -> list[JobLayout]:
+    return [
+        *(scheduler.layout(host, settings) for scheduler in SCHEDULERS.values()),
+        *(UnitLayout(name, pattern, host, settings.rootfs) for name, pattern in settings.units),
+    ]
 
 
 def schedulers_asked(settings: Settings) -> list[str]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from rusage_exporter.health import Source
@@ -16,10 +17,18 @@ class Host(NamedTuple):
     procfs: Procfs
     users: Users
 
-    def first_ordinary_user(self, processes: Iterable[Process]) -> str | None:
+    def first_ordinary_uid(self, processes: Iterable[Process]) -> int | None:
         """The owner of the first process that is not root's."""
-        uid = next(filter(None, (self.procfs.uid(process.pid) for process in processes)), None)
-        return None if uid is None else self.users.name(uid)
+        return next(filter(None, (self.procfs.uid(process.pid) for process in processes)), None)
+
+    def environment_values(self, processes: Iterable[Process], name: str) -> Iterator[str]:
+        """The job's owner can set these, so they never say who a job is."""
+        return filter(None, (self.procfs.environment_value(p.pid, name) for p in processes))
+
+
+def whole_number(text: str) -> int | None:
+    """A plausible count, above zero."""
+    return int(text) if re.fullmatch("[1-9][0-9]{0,6}", text) else None
 
 
 class Place(NamedTuple):
@@ -52,6 +61,8 @@ class Identity(NamedTuple):
     start_time: float | None = None
     # Taken from a file that the job's owner can write.
     forgeable: bool = False
+    # The user's, where the name was found by it.
+    uid: int | None = None
 
     @property
     def settled(self) -> bool:
@@ -69,6 +80,8 @@ class JobLayout(ABC):
     # Where supervisors are inside the job's cgroup: the name, in each of its children, of the
     # cgroup that holds the job's own processes.
     tasks_cgroup: str | None = None
+    # What begins the name of each of a job's children that is one of its steps.
+    step_prefix: str | None = None
     # What to change so that jobs get cgroups that measure them.
     remedy: str
     sources: Sequence[Source] = ()
@@ -86,7 +99,7 @@ class JobLayout(ABC):
         return False
 
     def is_wanted(self, path: str) -> bool:
-        """False for a job that belongs to another exporter on this machine."""
+        """False for a job that is over, or belongs to another exporter on this machine."""
         return True
 
     def cpus(self, directories: Directories, before: float | None) -> float | None:

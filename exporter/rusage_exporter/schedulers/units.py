@@ -23,7 +23,7 @@ class UnitLayout(JobLayout):
     def __init__(self, scheduler: str, pattern: str, host: Host, rootfs: str) -> None:
         self.scheduler = scheduler
         before, _, after = pattern.partition(JOBID)
-        self._pattern = re.compile(f"{_literal(before)}(.+?){_literal(after)}")
+        self._pattern = re.compile(f"{_literal(before)}(.+?){_literal(after)}", re.DOTALL)
         self._host = host
         self._rootfs = rootfs
 
@@ -32,9 +32,15 @@ class UnitLayout(JobLayout):
 
     def identify(self, place: Place) -> Identity:
         match = self._pattern.fullmatch(place.name)
+        configured = self._configured_user(place.name)
+        if configured is None:
+            uid = self._running_uid(place)
+        else:
+            uid = int(configured) if configured.isascii() and configured.isdigit() else None
         return Identity(
             jobid=match[1] if match else None,
-            user=self._configured_user(place.name) or self._running_user(place),
+            user=configured if uid is None else self._host.users.known_name(uid),
+            uid=uid,
             cpus=self.cpus(place.directories, None),
         )
 
@@ -49,12 +55,12 @@ class UnitLayout(JobLayout):
         if not users or b"%" in users[-1]:
             return None
         user: bytes = users[-1]
-        return self._host.users.name(int(user)) if user.isdigit() else user.decode(errors="replace")
+        return user.decode(errors="replace")
 
-    def _running_user(self, place: Place) -> str | None:
+    def _running_uid(self, place: Place) -> int | None:
         # Until it has set the user and run the command, systemd's child is root's "(name)".
         started = [p for p in place.processes if not p.name.startswith(("(", "systemd"))]
-        user = self._host.first_ordinary_user(started)
-        if user is None and any(self._host.procfs.uid(process.pid) == 0 for process in started):
-            return self._host.users.name(0)
-        return user
+        uid = self._host.first_ordinary_uid(started)
+        if uid is None and any(self._host.procfs.uid(process.pid) == 0 for process in started):
+            return 0
+        return uid

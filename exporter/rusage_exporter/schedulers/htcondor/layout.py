@@ -42,7 +42,7 @@ class HTCondorLayout(JobLayout):
         self._host = host
         self._rootfs = settings.rootfs
         self._execute_dir = settings.htcondor_execute_dir
-        self._slots = SlotDirectory()
+        self._slots = SlotDirectory(host.procfs)
         self._ad_files = Source("job_ads")
         self.sources = (self._slots.source, self._ad_files)
 
@@ -94,7 +94,7 @@ class HTCondorLayout(JobLayout):
         claimed = claimed and claimed.partition("@")[0]
         if claimed and not forgeable:
             return claimed
-        actual = self._host.first_ordinary_user(tasks)
+        actual = self._host.users.known_name(self._host.first_ordinary_uid(tasks))
         return actual if claimed in (None, actual) else None
 
     def supervisor_of(self, place: Place) -> int | None:

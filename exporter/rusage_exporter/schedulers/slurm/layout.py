@@ -6,7 +6,7 @@ import re
 
 from rusage_exporter.kernel import limits
 from rusage_exporter.kernel.procfs import Process
-from rusage_exporter.schedulers.layout import Host, Identity, JobLayout, Place
+from rusage_exporter.schedulers.layout import Host, Identity, JobLayout, Place, whole_number
 from rusage_exporter.settings import Settings
 
 # A build for multiple slurmd puts the node's name in the path. In a container the scope lies
@@ -27,6 +27,7 @@ class SlurmLayout(JobLayout):
     supervisor = "slurmstepd"
     launcher = "slurmd"
     tasks_cgroup = "user"
+    step_prefix = "step_"
     remedy = (
         "set ProctrackType=proctrack/cgroup and JobAcctGatherType=jobacct_gather/cgroup "
         "in slurm.conf"
@@ -60,11 +61,12 @@ class SlurmLayout(JobLayout):
     def identify(self, place: Place) -> Identity:
         match = _JOB.search(place.path)
         in_path = match.groupdict() if match else {}
-        uid = in_path.get("uid")
         tasks = [process for process in place.processes if not self._is_step_daemon(process)]
+        uid = int(in_path["uid"]) if in_path.get("uid") else self._owner(place, tasks)
         return Identity(
             jobid=in_path.get("jobid") or self._jobid_from_title(place),
-            user=self._host.users.name(int(uid)) if uid else self._owner(place, tasks),
+            user=self._host.users.known_name(uid),
+            uid=uid,
             cpus=limits.cpuset_size(place.directories) or self._cpus_from_environment(tasks),
         )
 
@@ -77,28 +79,25 @@ class SlurmLayout(JobLayout):
         titles = (self.supervised_job(p) for p in place.processes if p.pid in pids)
         return next(filter(None, titles), None)
 
-    def _owner(self, place: Place, tasks: list[Process]) -> str | None:
+    def _owner(self, place: Place, tasks: list[Process]) -> int | None:
         helpers = _pids_in(place, _STEP_DAEMON_CGROUP)
         tasks = [task for task in tasks if task.pid not in helpers]
-        user = self._host.first_ordinary_user(tasks)
-        if user is not None:
-            return user
+        uid = self._host.first_ordinary_uid(tasks)
+        if uid is not None:
+            return uid
         # Root's processes prove that the job is root's, except for the `sleep` that Slurm
         # runs in any job's extern step.
         extern = _pids_in(place, _EXTERN_CGROUP)
         for task in tasks:
             is_slurms = task.pid in extern or (not place.path and task.name == "sleep")
             if not is_slurms and self._host.procfs.uid(task.pid) == 0:
-                return self._host.users.name(0)
+                return 0
         return None
 
     def _cpus_from_environment(self, tasks: list[Process]) -> int | None:
         """Where cores are not constrained, this is the only trace of the allocation."""
-        for task in tasks:
-            value = self._host.procfs.environment_value(task.pid, "SLURM_CPUS_ON_NODE")
-            if value and re.fullmatch("[1-9][0-9]{0,4}", value):
-                return int(value)
-        return None
+        values = self._host.environment_values(tasks, "SLURM_CPUS_ON_NODE")
+        return next(filter(None, map(whole_number, values)), None)
 
 
 def _pids_in(place: Place, cgroup: re.Pattern[str]) -> set[int]:
