@@ -3,16 +3,21 @@
 from rusage_exporter.schedulers.htcondor import HTCONDOR
 from rusage_exporter.schedulers.layout import Host, JobLayout
 from rusage_exporter.schedulers.listing import Client
+from rusage_exporter.schedulers.lsf import LsfLayout
+from rusage_exporter.schedulers.pbs import PbsLayout
 from rusage_exporter.schedulers.slurm import SLURM
 from rusage_exporter.schedulers.units import UnitLayout
 from rusage_exporter.settings import Settings
 
 SCHEDULERS = {scheduler.name: scheduler for scheduler in (SLURM, HTCONDOR)}
+# Those that have no client. Their jobs are the ones that the nodes report.
+_LAYOUTS_ALONE = (PbsLayout, LsfLayout)
 
 
 def layouts_for(host: Host, settings: Settings) -> list[JobLayout]:
     return [
         *(scheduler.layout(host, settings) for scheduler in SCHEDULERS.values()),
+        *(layout(host, settings) for layout in _LAYOUTS_ALONE),
         *(UnitLayout(name, pattern, host, settings.rootfs) for name, pattern in settings.units),
     ]
 

@@ -1,0 +1,67 @@
+"""How the jobs of OpenPBS and PBS Professional look on a node."""
+
+from __future__ import annotations
+
+import re
+
+from rusage_exporter.kernel import limits
+from rusage_exporter.schedulers.layout import Host, Identity, JobLayout, Place, whole_number
+from rusage_exporter.settings import Settings
+
+# From version 20 the first is PREFIX.service, with the hook's cgroup_prefix. The last two are
+# version 19's, with and without systemd.
+_HOME = r"(?:/[^/]+\.service/jobid|/pbs_jobs\.service/(?P<v2>jobs)|/pbspro\.slice|^/pbspro)"
+_AT_HOME = re.compile(rf"{_HOME}$")
+# Version 19 escapes the brackets of a subjob's index for systemd.
+_JOB = re.compile(
+    rf"{_HOME}/(?:pbspro-)?(?P<number>[0-9]+)(?:(?:\[|\\x5b)(?P<index>[0-9]+)(?:\]|\\x5d))?"
+    r"(?:\.(?P<rest>[^/]+))?$"
+)
+_ORPHAN = (".orphan", ".orphan.slice")
+_SHARES_PER_CPU = 1000
+
+
+class PbsLayout(JobLayout):
+    scheduler = "pbs"
+    remedy = "enable the cpuacct and memory subsystems in the pbs_cgroups hook's configuration"
+
+    def __init__(self, host: Host, settings: Settings) -> None:
+        self._host = host
+
+    def is_home(self, path: str) -> bool:
+        return _AT_HOME.search(path) is not None
+
+    def is_job(self, path: str) -> bool:
+        return _JOB.search(path) is not None
+
+    def is_wanted(self, path: str) -> bool:
+        # The hook renames the cgroup of a job that has ended, if it cannot remove it.
+        return not path.endswith(_ORPHAN)
+
+    def identify(self, place: Place) -> Identity:
+        # Root's processes prove nothing: the MoM's children and prologues run in any job.
+        uid = self._host.first_ordinary_uid(place.processes)
+        asked = map(whole_number, self._host.environment_values(place.processes, "NCPUS"))
+        return Identity(
+            jobid=_jobid(place.path),
+            user=self._host.users.known_name(uid),
+            uid=uid,
+            cpus=self.cpus(place.directories, None) or next(filter(None, asked), None),
+        )
+
+    def cpus(self, directories: limits.Directories, before: float | None) -> float | None:
+        shares = limits.cpu_weight(directories) if "cpu" in directories else None
+        by_shares, remainder = divmod(shares or 0, _SHARES_PER_CPU)
+        return limits.cpuset_size(directories) or (0 if remainder else by_shares) or before
+
+
+def _jobid(path: str) -> str | None:
+    """As qstat has it, less the server."""
+    match = _JOB.search(path)
+    if match is None:
+        return None
+    index = match["index"]
+    # On v2 the name has no brackets: 123.1 is job 123, and 123.2 is 123[1].
+    if match["v2"] and index is None and (ordinal := whole_number(match["rest"] or "") or 0) > 1:
+        index = ordinal - 1
+    return match["number"] if index is None else f"{match['number']}[{index}]"
