@@ -11,6 +11,7 @@ from rusage_exporter.controller import metrics as controller
 from rusage_exporter.controller import role, rpc_metrics
 from rusage_exporter.metric import Metric
 from rusage_exporter.node import metrics as node
+from rusage_exporter.node import step_series
 from rusage_exporter.web import exposition
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
@@ -44,6 +45,7 @@ _TABLES = {
     "node flags": _flags(options.NODE),
     "controller flags": _flags(options.CONTROLLER),
     "node jobs": _metrics(node.PER_JOB),
+    "node steps": _metrics(step_series.PER_STEP),
     "node": _metrics(node.PER_NODE),
     "totals": _metrics(column.metric for column in (controller.INFO, *controller.TOTALS)),
     "groups": _metrics(controller.GROUPS.values()),

@@ -22,6 +22,11 @@ from rusage_exporter.web.server import Reply, Request
 
 def _publishers(settings: Settings, source: Source) -> Iterator[Publisher]:
     yield JobPublisher(hide_users=settings.hide_users)
+    # Imported here, so that they take no memory on the nodes that do without.
+    if settings.slurm_steps:
+        from rusage_exporter.node.step_series import StepPublisher
+
+        yield StepPublisher(source)
 
 
 def _for_reading(settings: Settings) -> Settings:

@@ -1,0 +1,99 @@
+"""`--slurm.steps`: each running step of a job, under names that no sum over jobs takes in."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+
+from rusage_exporter import usage as resources
+from rusage_exporter.health import Source, SourceError
+from rusage_exporter.kernel import cgroup_reader
+from rusage_exporter.kernel.cgroup_reader import CgroupGoneError, CgroupReader
+from rusage_exporter.kernel.cgroup_v2 import POPULATED
+from rusage_exporter.kernel.files import DescriptorBudget
+from rusage_exporter.kernel.subtree import children
+from rusage_exporter.metric import Column, Metric
+from rusage_exporter.node.jobs import Job
+from rusage_exporter.node.part import Part
+from rusage_exporter.usage import Usage
+from rusage_exporter.web.exposition import Format, valid_text
+from rusage_exporter.web.table import Row, SeriesTable
+
+_MOST_STEPS = 256
+_KEYS = {
+    *resources.FROM_PROCESSES["cpu"],
+    *resources.FROM_PROCESSES["memory"],
+    *resources.FROM_PROCESSES["io"],
+    *(resources.CACHE, resources.CURRENT, resources.PEAK, resources.LIMIT, resources.OOM_KILLS),
+}
+_FILES = [file for file in cgroup_reader.FILES if file.provides in {*_KEYS, POPULATED}]
+_METRICS = {
+    metric: Metric(
+        metric.name.replace("rusage_job_", "rusage_step_"),
+        metric.help.replace("job's", "step's"),
+        ("step", *metric.labels),
+    )
+    for key, metric, _ in resources.RESOURCES
+    if key in _KEYS
+}
+PER_STEP = tuple(_METRICS.values())
+_TABLE = SeriesTable(
+    [Column(c.key, _METRICS[c.metric], c.labels) for c in resources.RESOURCES if c.key in _KEYS]
+)
+
+
+class _Step:
+    """A step has a cgroup for each slurmd of this machine that it runs on."""
+
+    def __init__(self, row: Row) -> None:
+        self.row = row
+        self._counters: dict[Part, Usage] = {}
+
+    def update(self, readings: dict[Part, Usage]) -> None:
+        """The counters keep the share of a cgroup that has ended before the others."""
+        for part, reading in readings.items():
+            counters = {key: reading[key] for key in resources.COUNTERS.intersection(reading)}
+            self._counters[part] = {**self._counters.get(part, {}), **counters}
+        records = {**self._counters, **readings}.values()
+        keys = _KEYS.intersection(*readings.values())
+        self.row.update({k: round(sum(record.get(k, 0) for record in records), 6) for k in keys})
+
+
+class StepPublisher:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._steps: dict[tuple[Job, str], _Step] = {}
+
+    def write(self, jobs: Sequence[Job], page_format: Format) -> list[bytes]:
+        known, self._steps = self._steps, {}
+        for job in jobs:
+            found: dict[str, dict[Part, Usage]] = {}
+            for part in job.running:
+                for name, reading in self._read_steps(part):
+                    found.setdefault(valid_text(name), {})[part] = reading
+            for name, readings in found.items():
+                step = known.get((job, name)) or _Step(_TABLE.row(job.key, step=name))
+                step.update(readings)
+                self._steps[job, name] = step
+        return _TABLE.write([step.row for step in self._steps.values()], page_format)
+
+    def _read_steps(self, part: Part) -> Iterator[tuple[str, Usage]]:
+        prefix = part.layout.step_prefix
+        if prefix is None:
+            return
+        roots = set(part.directories.values())
+        listed = {name for root in roots for name in children(root, _MOST_STEPS + 1)}
+        if len(listed) > _MOST_STEPS:
+            message = f"{part.place} has more than {_MOST_STEPS} steps, so none has series"
+            self._source.count(SourceError("limit", message, "steps"))
+            return
+        for name in sorted(name for name in listed if name.startswith(prefix) and name != prefix):
+            candidates = {n: f"{path}/{name}" for n, path in part.directories.items()}
+            directories = {n: path for n, path in candidates.items() if os.path.isdir(path)}
+            # Steps come and go in seconds, so their files are not held open.
+            reader = CgroupReader(directories, DescriptorBudget(0), self._source, _FILES)
+            with contextlib.suppress(CgroupGoneError):
+                reading = reader.read()
+                if reading.get(POPULATED) != 0:
+                    yield name.removeprefix(prefix), reading
