@@ -27,6 +27,10 @@ def _publishers(settings: Settings, source: Source) -> Iterator[Publisher]:
         from rusage_exporter.node.step_series import StepPublisher
 
         yield StepPublisher(source)
+    if settings.compat != "none":
+        from rusage_exporter.node import compat
+
+        yield compat.publisher(settings.compat, source, hide_users=settings.hide_users)
 
 
 def _for_reading(settings: Settings) -> Settings:
