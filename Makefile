@@ -26,6 +26,7 @@ bench: $(VENV)/.development servers
 	$(BIN)/python -m tests.benchmarks.controller_scale
 	$(BIN)/python -m tests.benchmarks.controller_churn
 	$(BIN)/python -m tests.benchmarks.prometheus_cost
+	$(BIN)/python -m tests.benchmarks.node_churn
 
 reference: $(VENV)/.development
 	$(BIN)/python scripts/write_reference.py
