@@ -62,6 +62,25 @@ def test_bad_line_is_skipped_with_its_number(bad):
     assert [str(error).partition(":")[0] for error in found.skipped] == ["books line 3"]
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (line(mem=1).replace("value", "valeu"), "unknown key 'valeu'; did you mean value?"),
+        (line(mem=1).replace("jobid", "job_id"), "unknown key 'job_id'; did you mean jobid?"),
+        ('{"shedd": "s", ' + line(mem=1)[1:], "did you mean schedd?"),
+        (line(mem=1).replace("xce", "xc\u00e9"), "scheduler must be a name"),
+        ("[", "on a line of its own"),
+    ],
+)
+def test_a_slip_is_named(text, cause):
+    assert cause in str(parse(text).failures[0])
+
+
+def test_a_sites_own_keys_are_passed_over():
+    text = '{"scheduled": 5, "user": "al", "hosts": 2, ' + line(mem=1)[1:]
+    assert parse(text) == parse(line(mem=1))
+
+
 def test_limits_are_named(tmp_path, monkeypatch):
     assert "line 1: longer than 65536 bytes" in str(parse("x" * 70_000).failures[0])
     monkeypatch.setattr(reports, "MOST_BAD_LINES", 50)

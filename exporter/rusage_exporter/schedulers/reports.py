@@ -8,10 +8,12 @@ import io
 import json
 import math
 import os
+import re
 import stat
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple, Optional
 
 from rusage_exporter.health import SourceError
@@ -21,7 +23,10 @@ from rusage_exporter.settings import Settings
 from rusage_exporter.usage import REPORTED, JobKey, sum_known
 
 _AUDITED = ("cpu", "memory")
-_KEYS = ("scheduler", "jobid", "schedd", "host", "usages", "resname", "value")
+_LINE_KEYS = frozenset(("scheduler", "jobid", "schedd", "host", "usages"))
+_USAGE_KEYS = frozenset(("resname", "value"))
+# As --unit takes it. No job has any other.
+_SCHEDULER = re.compile(r"[a-z0-9_][a-z0-9_.-]*")
 _KINDS: dict[type, str] = {str: "text", list: "a list", dict: "an object"}
 MOST_FILE_BYTES = 256 * 2**20
 MOST_LINE_BYTES = 2**16
@@ -109,15 +114,18 @@ def _parse_line(content: str, names: Vocabulary) -> _Line:
     if len(content.encode(errors="replace")) > MOST_LINE_BYTES:
         raise ValueError(f"longer than {MOST_LINE_BYTES} bytes")
     try:
-        record = _object(json.loads(content, object_pairs_hook=_fields))
+        record = _object(json.loads(content, object_pairs_hook=_fields), _LINE_KEYS)
     except json.JSONDecodeError as error:
-        raise ValueError(f"not JSON at column {error.colno}: {error.msg}") from error
+        advice = "; write each object whole on a line of its own" if content[0] in "[{" else ""
+        raise ValueError(f"not JSON at column {error.colno}: {error.msg}{advice}") from error
     scheduler, jobid = _name(record, "scheduler").lower(), _name(record, "jobid")
+    if not _SCHEDULER.fullmatch(scheduler):
+        raise ValueError("scheduler must be a name of ASCII letters, digits, '_', '.' and '-'")
     schedd = _name(record, "schedd") if record.get("schedd") else ""
     line = _Line(JobKey(scheduler, jobid, schedd), _name(record, "host"), {}, set())
     if not isinstance(record.get("usages"), list):
         raise ValueError("usages must be a list")
-    for entry in map(_object, record["usages"]):
+    for entry in (_object(item, _USAGE_KEYS) for item in record["usages"]):
         name = _name(entry, "resname")
         if name.lower() not in names:
             line.unknown.add(name[:_MOST_NAME_LENGTH])
@@ -134,7 +142,7 @@ def _fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for typed, value in pairs:
         key = typed.strip().lower()
-        if key in fields and key in _KEYS:
+        if key in fields and key in _LINE_KEYS | _USAGE_KEYS:
             raise ValueError(f"{key} is set twice")
         fields[key] = value
     return fields
@@ -144,10 +152,19 @@ def _kind(value: object) -> str:
     return _KINDS.get(type(value)) or json.dumps(value)[:40]
 
 
-def _object(value: object) -> dict[str, Any]:
+def _object(value: object, known: frozenset[str]) -> dict[str, Any]:
+    """Further keys are the site's own business, unless one looks like a missing one misspelt."""
     if not isinstance(value, dict):
         raise ValueError(f"expected an object, found {_kind(value)}")
+    for key in sorted(value.keys() - known):
+        if (meant := _meant(key[:_MOST_NAME_LENGTH], known)) and meant not in value:
+            raise ValueError(f"unknown key {key!r}; did you mean {meant}?")
     return value
+
+
+@lru_cache(maxsize=256)
+def _meant(key: str, known: frozenset[str]) -> str | None:
+    return next(iter(difflib.get_close_matches(key, known, n=1, cutoff=0.8)), None)
 
 
 def _name(record: dict[str, Any], key: str) -> str:
