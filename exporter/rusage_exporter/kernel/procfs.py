@@ -14,6 +14,7 @@ from rusage_exporter.health import Source, SourceError
 from rusage_exporter.kernel.cgroup_v2 import UNIFIED
 from rusage_exporter.kernel.clock import StepDetector
 from rusage_exporter.kernel.files import read_bytes, read_optional
+from rusage_exporter.kernel.parsers import number
 
 # The kernel keeps this many bytes of a process's name.
 NAME_LENGTH = 15
@@ -48,7 +49,7 @@ def parse_stat(raw: bytes) -> Process:
         name=name.decode(errors="replace"),
         parent=int(fields[1]),
         session=int(fields[3]),
-        start_ticks=int(fields[19]),
+        start_ticks=number(fields[19]),
         is_zombie=fields[0] in (b"Z", b"X") and int(fields[17]) <= 1,
         is_bare_fork=bool(int(fields[6]) & _FORKED_WITHOUT_EXEC),
         threads=int(fields[17]),

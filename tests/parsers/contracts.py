@@ -1,0 +1,260 @@
+"""What every parser promises for any bytes at all: sane values, or its own kind of refusal.
+
+The property tests and the fuzzer both run these, starting from the same samples.
+"""
+
+import contextlib
+import json
+import math
+import tempfile
+from collections.abc import Callable
+from dataclasses import is_dataclass
+from typing import NamedTuple, Union
+
+from rusage_exporter import report, yaml_file
+from rusage_exporter.cli import condor_ad, config_file
+from rusage_exporter.cli.errors import CommandError, UsageError
+from rusage_exporter.cli.options import BY_COMMAND
+from rusage_exporter.doctor import configuration
+from rusage_exporter.health import SourceError
+from rusage_exporter.kernel import cgroup_v1, cgroup_v2, parsers, procfs
+from rusage_exporter.schedulers import reports
+from rusage_exporter.schedulers.books import Books
+from rusage_exporter.schedulers.htcondor import ads, history
+from rusage_exporter.schedulers.htcondor import client as condor
+from rusage_exporter.schedulers.listing import JobListing, NodeListing
+from rusage_exporter.schedulers.slurm import (
+    claims,
+    diag,
+    ping,
+    rest_records,
+    rest_values,
+    rows,
+    sacct,
+    values,
+)
+from rusage_exporter.schedulers.slurm import client as slurm
+from tests.support.machine import FIXTURES
+
+SLURM, CONDOR = FIXTURES / "slurm-26.05-v2", FIXTURES / "htcondor-25.14-v2"
+
+
+class Contract(NamedTuple):
+    parsers: list[Callable[[bytes], object]]
+    refusal: Union[type[Exception], tuple[()]]
+    samples: list[bytes]
+
+    def check(self, raw):
+        """How many of the parsers accepted it."""
+        accepted = 0
+        for parse in self.parsers:
+            with contextlib.suppress(self.refusal):
+                assert_sane(parse(raw))
+                accepted += 1
+        return accepted
+
+
+def assert_sane(value):
+    """Every number in it could be a sample: finite, and not below zero."""
+    if isinstance(value, (int, float)):
+        assert 0 <= value < 2**200, value
+        assert math.isfinite(value)
+    elif is_dataclass(value):
+        assert_sane(vars(value))
+    elif isinstance(value, (dict, list, tuple)):
+        for item in value.values() if isinstance(value, dict) else value:
+            assert_sane(item)
+
+
+def text(*functions):
+    return [lambda raw, f=function: f(raw.decode(errors="replace")) for function in functions]
+
+
+def lines(*functions):
+    return text(*(lambda whole, f=function: f(whole.split("\n")) for function in functions))
+
+
+def document(*functions):
+    return text(*(lambda whole, f=function: f(rest_values.decode(whole)) for function in functions))
+
+
+def first(path, key=None, only=None):
+    """A recording's first record. With `only`, its attributes that start so."""
+    whole = json.loads(path.read_text())
+    record = (whole[key] if key else whole)[0]
+    if only:
+        record = [{name: item for name, item in record.items() if name.startswith(only)}]
+    return json.dumps(record).encode()
+
+
+def use_ads(found):
+    listing, books = JobListing(), Books()
+    condor.add_jobs(listing, "schedd", found)
+    history.add_claims(books, "schedd", found)
+    with contextlib.suppress(SourceError):
+        assert_sane(condor.parse_nodes(found))
+    return listing, books
+
+
+def rest_job(record):
+    listing = JobListing()
+    rows.add_job(listing, rest_records.job_row(record))
+    return listing
+
+
+def rest_node(record):
+    rows.add_node(NodeListing(), rest_records.node_row(record))
+
+
+def hosts(raw):
+    names = values.hosts(raw)
+    assert all(0 < len(name) <= 255 for name in names)
+    return names
+
+
+def walk(value):
+    for inner in (inner for _, inner in value.entries()) if value.is_mapping else value.items():
+        if inner is not value:
+            walk(inner)
+
+
+def node_reply(raw):
+    decoded = report.decode(raw)
+    report.encode(decoded).decode()
+    return decoded
+
+
+def start_ticks(raw):
+    """The other numbers are ids, and the kernel gives -1 for a dying process's."""
+    return procfs.parse_stat(raw).start_ticks
+
+
+def hook_ad(raw):
+    ad = condor_ad._parse(raw.strip())
+    return condor_ad._job(ad), condor_ad._usages(ad)
+
+
+def configuration_file(raw):
+    with tempfile.NamedTemporaryFile(buffering=0) as file:
+        file.write(raw)
+        return config_file.read(file.name, "controller")
+
+
+PART = report.PartReport("slurm", "7", "", True, False, "al", "/7", "1", 5, None, {"cpu_user": 1})
+ATTRIBUTES = ("Global", "Job", "Own", "Remote", "Res", "Request", "Exit", "Machine", "MyA", "State")
+NAMES = {"cputime": ("cpu", 1), "mem": ("memory", 1024)}
+
+CONTRACTS = {
+    "cgroup": Contract(
+        [
+            *(file.parse for file in (*cgroup_v1.FILES, *cgroup_v2.FILES)),
+            *(cgroup_v1.parse_oom_control, cgroup_v2.parse_cpu_max, parsers.cpu_list_size),
+        ],
+        ValueError,
+        [
+            b"user_usec 5\nsystem_usec 6\nthrottled_usec 1\nanon 1\nfile 9\nshmem 2\noom_kill 0\n",
+            b"user 5\nsystem 6\ntotal_rss 1\ntotal_cache 9\ntotal_shmem 2\nunder_oom 0\n",
+            b"8:0 rbytes=1 wbytes=2\n",
+            b"8:0 Read 1\n8:0 Write 2\nTotal 3\n",
+            b"some avg10=0.00 total=12\n",
+            b"max 100000\n",
+            b"0-3,8\n",
+        ],
+    ),
+    "proc": Contract(
+        [start_ticks, lambda raw: procfs.first_number(raw, b"Uid:")],
+        ValueError,
+        [b"7 (a b) S 1 7 7 0 -1 64" + b" 0" * 10 + b" 1 0 500 0 0\n", b"Name:\ta\nUid:\t10\t10\n"],
+    ),
+    "slurm values": Contract(
+        text(
+            *(values.duration, values.size, values.used_size, values.epoch),
+            *(values.allocation, values.array_size),
+        ),
+        ValueError,
+        [b"1-02:03:04", b"03:04.500", b"1.50G", b"1700000000", b"cpu=2,mem=400M", b"[1,4-9:2%5]"],
+    ),
+    "host lists": Contract(text(hosts), ValueError, [b"gpu1,rack[1-2]n[01-03,07]"]),
+    "slurm listings": Contract(
+        lines(slurm.parse_jobs, slurm.parse_nodes, lambda found: sacct.parse(found, 0)),
+        SourceError,
+        [
+            b"8|7|1|RUNNING|al|physics|batch|cpu=2,mem=4G|n[1-2]|1700000000|1700000900|\n",
+            b"n1|10.0.0.1|mixed*|\n",
+            b"7|COMPLETED|0:0|1700000000|1700000100|1|n1|00:09.500|||\n"
+            b"7.batch|COMPLETED|0:0|1700000000|1700000100|1|n1|00:09.500|9K|mem=9K|\n",
+        ],
+    ),
+    "slurmrestd": Contract(
+        document(rest_job, rest_node, lambda record: claims.books([rest_records.run(record)], 0)),
+        ValueError,
+        [
+            first(SLURM / "rest-jobs.json", "jobs"),
+            first(SLURM / "rest-nodes.json", "nodes"),
+            first(SLURM / "rest-slurmdb-job.json", "jobs"),
+        ],
+    ),
+    "sdiag": Contract(
+        [
+            *text(diag.parse_text),
+            *document(diag.parse_json, lambda record: ping.parse_json([record])),
+        ],
+        SourceError,
+        [
+            b"Data since Mon (1700000000)\nRemote Procedure Call statistics by user\n"
+            b"\troot (   0) count:12  ave_time:100  total_time:1200\n",
+            b'{"req_time_start": 5, "rpcs_by_user": '
+            b'[{"user_id": 0, "user": "root", "count": 12, "total_time": 1200}]}',
+            first(SLURM / "rest-ping.json", "pings"),
+        ],
+    ),
+    "ads": Contract(
+        text(lambda raw: use_ads([ads.parse_long(raw)]), lambda raw: use_ads(ads.parse_json(raw))),
+        ValueError,
+        [
+            b'GlobalJobId = "s#1.0#5"\nJobStatus = 2\nOwner = "a\\"b"\nRemoteHost = "slot1@n1"\n'
+            b"RemoteUserCpu = 1.5\nResidentSetSize_RAW = 900\nRequestMemory = 128\n",
+            *(
+                first(CONDOR / f"condor_{n}.json", only=ATTRIBUTES)
+                for n in ("q", "history", "status")
+            ),
+        ],
+    ),
+    "condor-ad": Contract(
+        text(hook_ad),
+        CommandError,
+        [
+            b"ClusterId = 5\nJobPid = 9\nRemoteUserCpu = 1.5\nResidentSetSize = 1000\n",
+            b'{"GlobalJobId": "s#1.0#5", "RemoteSysCpu": 2, "ResidentSetSize_RAW": 900}',
+        ],
+    ),
+    "schedulers' settings": Contract(
+        text(configuration.parse), (), [b"PrivateData = jobs\nSTARTER.BASE_CGROUP=x\n"]
+    ),
+    "configuration": Contract(
+        [configuration_file],
+        UsageError,
+        [b"poll: {interval: 5s}\nnode.target:\n  - a=b:1\ncollect: [jobs]\nonce: no\n"],
+    ),
+    "reports": Contract(
+        lines(lambda found: reports.parse(found, "file", NAMES)),
+        SourceError,
+        [
+            b'{"scheduler": "xce", "jobid": 42, "host": "n1", "usages": '
+            b'[{"resname": "mem", "value": "20"}, {"resname": "other", "value": 1.5}]}\n'
+        ],
+    ),
+    "node replies": Contract(
+        [node_reply], ValueError, [report.encode(report.NodeReport("m", 9, 3, [PART]))]
+    ),
+    "yaml": Contract(
+        [lambda raw: walk(yaml_file.parse(raw, "file"))],
+        yaml_file.YamlError,
+        [b'a: &x {b: [1, "\\u00e9"]}\nc:\n  <<: *x\n  d: !!str |\n    text\n'],
+    ),
+    "flags": Contract(
+        text(*(option.parse for option in BY_COMMAND["doctor"])),
+        ValueError,
+        [b"1h30m", b"n1=[::1]:80", b"x=a-{jobid}", b"https://a:1/b", b"rss=memory:KiB", b"a 'b c'"],
+    ),
+}

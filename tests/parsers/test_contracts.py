@@ -1,0 +1,36 @@
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.parsers.contracts import CONTRACTS
+
+AWKWARD = [
+    *(b"", b"-1", b"0", b"9" * 400, b"1e999", b"NaN", b"1_0", "²".encode(), "٣".encode()),
+    *(b"null", b"true", b"[]", b"{}", b'""', b'"\\ud800"'),
+    *(b"\n", b"|", b"\0", b"\xff", b"[" * 2000),
+]
+EDITS = st.lists(
+    st.tuples(st.floats(0, 1, exclude_max=True), st.sampled_from(AWKWARD) | st.binary(max_size=3)),
+    min_size=1,
+    max_size=4,
+)
+
+
+def tokens(sample):
+    return re.findall(rb'(?s)"[^"\n]*"|[0-9]+|\w+|.', sample)
+
+
+@pytest.mark.parametrize("name", CONTRACTS)
+def test_the_samples_are_accepted(name):
+    assert all(map(CONTRACTS[name].check, CONTRACTS[name].samples))
+
+
+@pytest.mark.parametrize("name", CONTRACTS)
+@given(data=st.data(), edits=EDITS)
+def test_any_damage_gives_sane_values_or_a_refusal(name, data, edits):
+    pieces = tokens(data.draw(st.sampled_from(CONTRACTS[name].samples)))
+    for place, replacement in edits:
+        pieces[int(place * len(pieces))] = replacement
+    CONTRACTS[name].check(b"".join(pieces))
