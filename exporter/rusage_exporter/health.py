@@ -44,6 +44,9 @@ class SourceError(Exception):
         self.without_excerpt = message
         self.excerpt = excerpt
 
+    def shown(self, *, hide_users: bool) -> str:
+        return self.without_excerpt if hide_users else str(self)
+
     def stripped(self) -> SourceError:
         """A copy that is fit to be kept: a traceback holds on to all that was being read."""
         return SourceError(self.reason, self.without_excerpt, self.subject, self.excerpt)
@@ -56,7 +59,7 @@ class SourceError(Exception):
     @classmethod
     def from_fault(cls, error: Exception) -> SourceError:
         """For an exception that nothing expected, which is a fault of the exporter's own."""
-        return cls("internal", repr(error), type(error).__name__)
+        return cls("internal", type(error).__name__, type(error).__name__, excerpt=str(error))
 
 
 class SourceState(NamedTuple):
@@ -91,7 +94,7 @@ class Source:
         if previous is None or now - previous > _QUIET_SECONDS:
             # Jobs end all the time, also while they are being read.
             level = logging.DEBUG if error.reason == VANISHED else logging.WARNING
-            message = error.without_excerpt if self.hide_users else str(error)
+            message = error.shown(hide_users=self.hide_users)
             log.log(level, "%s: %s: %s", self.name, error.reason, _printable(message))
 
     @contextmanager

@@ -141,7 +141,7 @@ def test_a_reload_keeps_a_dead_daemon_down_and_leaves_no_threads(start, machine)
     assert controller.get("/api/v1/job?id=1").status_code == 404
 
 
-def test_tls_and_passwords_from_the_node_to_the_job_command(start, machine, secure):
+def test_tls_and_passwords_from_the_node_to_the_commands(start, machine, secure):
     web, client = secure
     machine.slurm_job(1)
     common = f"web.config.file: {web}\nlog.level: debug\n"
@@ -157,6 +157,9 @@ def test_tls_and_passwords_from_the_node_to_the_job_command(start, machine, secu
     status, printed = job(f"--http.config.file={client}")
     assert (status, "alice" in printed) == (0, True)
     assert "TLS failed: certificate verify failed" in job()[1]
+    doctor = ["doctor", *machine.flags, "--scheduler=none", f"--node.target=n1={node.address}"]
+    assert b"1 node answered" in run(*doctor, f"--node.http.config.file={client}").stdout
+    assert b"--node.http.config.file" in run(*doctor).stdout
     client.write_text(client.read_text().replace("s3cret", "s3cret-not"))
     assert "refused access" in job(f"--http.config.file={client}")[1]
     eventually(lambda: "401" in controller.log)

@@ -23,7 +23,7 @@ def doctor(commands, monkeypatch, capsys):
     """Runs the command on a machine, with nothing on PATH but the test's own commands."""
     monkeypatch.setenv("PATH", str(commands.directory))
     # It would replace pytest's handlers for the tests that follow.
-    monkeypatch.setattr(logs, "set_up", lambda level, style: None)
+    monkeypatch.setattr(logs, "set_up", lambda *arguments, **options: None)
     # The clients' own tests cover how the books are read.
     for client in (SlurmClient, HTCondorClient):
         monkeypatch.setattr(client, "read_books", lambda self, since: Books(), raising=False)

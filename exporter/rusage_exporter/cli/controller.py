@@ -16,7 +16,7 @@ def run(arguments: argparse.Namespace) -> None:
         print(configure.checked(arguments, configuration.settings))
         return
     settings = configuration.settings
-    logs.set_up(settings.log_level, settings.log_format)
+    logs.set_up(settings.log_level, settings.log_format, hide_users=settings.hide_users)
     controller = ControllerExporter(settings)
     if settings.once:
         controller.collect_once()

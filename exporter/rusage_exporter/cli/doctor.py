@@ -16,7 +16,11 @@ from rusage_exporter.doctor.finding import FAIL, Finding
 def run(arguments: argparse.Namespace) -> None:
     settings = configure.settings_from(arguments)
     # The exporters' warnings would say again what the checks say.
-    logs.set_up("debug" if settings.log_level == "debug" else "error", settings.log_format)
+    logs.set_up(
+        "debug" if settings.log_level == "debug" else "error",
+        settings.log_format,
+        hide_users=settings.hide_users,
+    )
     findings = list(examine(settings))
     failed = [finding.name for finding in findings if finding.status == FAIL]
     print(_as_json(findings, ok=not failed) if arguments.json else _as_text(findings), flush=True)

@@ -23,7 +23,7 @@ def run(arguments: argparse.Namespace) -> None:
         print(configure.checked(arguments, configuration.settings))
         return
     settings = configuration.settings
-    logs.set_up(settings.log_level, settings.log_format)
+    logs.set_up(settings.log_level, settings.log_format, hide_users=settings.hide_users)
     node = NodeExporter(settings, DescriptorBudget.from_process_limit())
     if settings.once:
         # No warning: cron mails whatever a command writes to stderr.

@@ -107,7 +107,7 @@ class _Service:
         if settings.listen_address != old.settings.listen_address:
             self._move(new)
         self._configuration = new
-        logs.set_up(settings.log_level, settings.log_format)
+        logs.set_up(settings.log_level, settings.log_format, hide_users=settings.hide_users)
         if _collection(new) != _collection(old):
             try:
                 self._exporter.reconfigure(settings)

@@ -29,6 +29,7 @@ class Role:
     ) -> None:
         """`ask_cluster` is any question that only a controller in charge answers."""
         self.source = Source(pinger.source)
+        self.source.hide_users = settings.hide_users
         # None until it is known. A ping that fails leaves it as it was.
         self.active: bool | None = None
         self.may_publish = False

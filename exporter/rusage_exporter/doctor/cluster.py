@@ -42,12 +42,14 @@ def check(settings: Settings, schedulers: Sequence[str]) -> Iterator[Finding]:
 def _judge(name: str, source: str, answer: Answer | SourceError, settings: Settings) -> Finding:
     if isinstance(answer, SourceError):
         answer = Answer(failures=[answer])
+    shown = partial(SourceError.shown, hide_users=settings.hide_users)
     if answer.failures:
-        causes = some(map(str, answer.failures), "; ")
+        causes = some(map(shown, answer.failures), "; ")
         message = causes if causes.startswith(source) else f"{source}: {causes}"
         return Finding(name, FAIL, message, _fix(name, answer.failures[0], settings))
     if answer.skipped:
-        message = f"{source}: {counted(len(answer.skipped), 'record')} skipped: {answer.skipped[0]}"
+        first = shown(answer.skipped[0])
+        message = f"{source}: {counted(len(answer.skipped), 'record')} skipped: {first}"
         return Finding(name, WARN, message, "check that no wrapper script changes the output")
     return Finding(name, OK, f"{source} answers: {_summary(answer)}")
 
@@ -108,6 +110,7 @@ def _nodes(settings: Settings, answers: Sequence[object]) -> Finding:
             f"{len(silent)} of {total} gave no report: {some(silent)} "
             f"({some(map(str, errors), '; ')})",
             "run `rusage-exporter node` there and open its port to this machine, or correct "
-            "--node.port or --node.target; where it runs, `rusage-exporter doctor` there says more",
+            "--node.port or --node.target; for TLS or a password, --node.http.config.file; "
+            "where it runs, `rusage-exporter doctor` there says more",
         )
     return Finding(name, OK, f"{total} answered")

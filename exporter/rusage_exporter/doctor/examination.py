@@ -15,7 +15,7 @@ def examine(settings: Settings) -> Iterator[Finding]:
     survey = take(settings)
     machine = roles.work_out(settings, survey)
     timeout = settings.command_timeout
-    yield roles.describe(machine, survey)
+    yield roles.describe(machine, survey, hide_users=settings.hide_users)
     # A node whose jobs are units shows nothing of itself while it is idle.
     is_node = machine.is_node or not (machine.keeps_totals or machine.watches_daemons)
     if is_node or machine.watches_daemons:
@@ -34,7 +34,7 @@ def examine(settings: Settings) -> Iterator[Finding]:
             yield from slurm.check(settings, survey, timeout)
     runs_jobs = "htcondor" in machine.node_of
     if runs_jobs or any(scheduler == "htcondor" for scheduler, _ in survey.daemons):
-        yield from htcondor.check(timeout, runs_jobs=runs_jobs)
+        yield from htcondor.check(timeout, runs_jobs=runs_jobs, hide_users=settings.hide_users)
     yield from files.check(settings)
 
 

@@ -10,7 +10,7 @@ from rusage_exporter.health import SourceError
 from rusage_exporter.schedulers.htcondor import ads
 
 
-def check(timeout: float, *, runs_jobs: bool) -> Iterator[Finding]:
+def check(timeout: float, *, runs_jobs: bool, hide_users: bool) -> Iterator[Finding]:
     try:
         # This reads the local files and asks no daemon. Unlike a plain name, -dump does not fail
         # for a setting that is empty.
@@ -20,7 +20,8 @@ def check(timeout: float, *, runs_jobs: bool) -> Iterator[Finding]:
         }
     except SourceError as error:
         fix = "put condor_config_val on PATH, and set CONDOR_CONFIG if the files are elsewhere"
-        yield Finding("htcondor.config", WARN, f"HTCondor's settings are unchecked: {error}", fix)
+        cause = error.shown(hide_users=hide_users)
+        yield Finding("htcondor.config", WARN, f"HTCondor's settings are unchecked: {cause}", fix)
         return
     yield Finding("htcondor.config", OK, "read from condor_config_val")
     if runs_jobs:

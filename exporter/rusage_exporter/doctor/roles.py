@@ -54,14 +54,16 @@ def _asks_for_jobs(settings: Settings) -> bool:
     )
 
 
-def describe(roles: Roles, survey: Survey) -> Finding:
+def describe(roles: Roles, survey: Survey, *, hide_users: bool) -> Finding:
     kinds = []
     if roles.is_node:
         schedulers = ", ".join(sorted(roles.node_of))
         kinds.append(f"a compute node ({schedulers})" if schedulers else "a compute node")
     if roles.keeps_totals or roles.watches_daemons:
         kinds.append("a controller" if roles.keeps_totals else "a host of daemons")
-    account = f"checked as {survey.host.users.name(os.geteuid())}"
+    uid = os.geteuid()
+    who = "an ordinary user" if uid and hide_users else survey.host.users.name(uid)
+    account = f"checked as {who}"
     if kinds:
         return Finding("machine", OK, f"{' and '.join(kinds)}; {account}")
     return Finding(

@@ -28,7 +28,8 @@ def check(settings: Settings, survey: Survey, timeout: float) -> Iterator[Findin
     except SourceError as error:
         # The exporter does without scontrol, and the listings fail if slurmctld is down.
         fix = "run doctor where `scontrol show config` works"
-        yield Finding("slurm.config", WARN, f"Slurm's settings are unchecked: {error}", fix)
+        cause = error.shown(hide_users=settings.hide_users)
+        yield Finding("slurm.config", WARN, f"Slurm's settings are unchecked: {cause}", fix)
         return
     yield Finding("slurm.config", OK, "read from scontrol")
     yield _cgroups(config, survey)
@@ -123,10 +124,11 @@ def _private_data(
     if user is None:
         message = "PrivateData=jobs hides other users' jobs, unless the token is an operator's"
         return Finding(name, WARN, message, f"{fix}, and name its user with --slurm.rest.user")
+    who = "this account" if settings.hide_users else user
     if user in ("root", slurm_user) or _is_operator(user, timeout):
-        return Finding(name, OK, f"PrivateData=jobs is set, and {user} sees all jobs")
-    message = f"PrivateData=jobs hides other users' jobs from {user}, with no error"
-    return Finding(name, FAIL, message, f"{fix}, or give {user} AdminLevel=Operator with sacctmgr")
+        return Finding(name, OK, f"PrivateData=jobs is set, and {who} sees all jobs")
+    message = f"PrivateData=jobs hides other users' jobs from {who}, with no error"
+    return Finding(name, FAIL, message, f"{fix}, or give {who} AdminLevel=Operator with sacctmgr")
 
 
 def _is_operator(user: str, timeout: float) -> bool:
