@@ -24,8 +24,7 @@ def take_each(
             take(record)
         except ValueError as error:
             if len(skipped) < _MOST_EXPLAINED:
-                # The error quotes a cell too, which in a shifted row may be the user's.
-                message, excerpt = f"{name} {number}", f"{error}: {record!r:.200}"
+                message, excerpt = f"{name} {number}: {error}", f"{record!r:.200}"
                 skipped.append(SourceError("malformed", message, excerpt=excerpt))
             elif len(skipped) < MOST_SKIPPED:
                 skipped.append(skipped[-1])
