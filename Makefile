@@ -8,6 +8,7 @@ demo: $(VENV)/.product servers
 	$(BIN)/rusage-exporter demo
 
 test: lint servers
+	@scripts/install-test-tools
 	$(BIN)/pytest
 
 test-py39:
@@ -27,6 +28,7 @@ bench: $(VENV)/.development servers
 	$(BIN)/python -m tests.benchmarks.controller_churn
 	$(BIN)/python -m tests.benchmarks.prometheus_cost
 	$(BIN)/python -m tests.benchmarks.node_churn
+	$(BIN)/python -m tests.benchmarks.leak_rules
 
 reference: $(VENV)/.development
 	$(BIN)/python scripts/write_reference.py
