@@ -1,4 +1,4 @@
-"""The daemon rules on histories that are too long to write out. The messages are in alerts/tests."""
+"""The daemon rules on histories too long to write out. The messages are in alerts/tests."""
 
 import math
 
