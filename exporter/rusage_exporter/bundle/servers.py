@@ -79,6 +79,7 @@ RENDERERS: dict[str, Callable[[str, Site], str]] = {
     "deploy/controller.yml": _as_shipped,
     "deploy/systemd/rusage-node.service": _unit,
     "deploy/systemd/rusage-controller.service": _unit,
+    "deploy/systemd/read-all.conf": _as_shipped,
     "deploy/Containerfile": _as_shipped,
     "deploy/compose.yml": _dashboards_at("services", "grafana", "volumes", 0, "target"),
     "grafana/provisioning/dashboards/rusage.yml": _dashboards_at("providers", 0, "options", "path"),
