@@ -15,9 +15,10 @@
 ## Where Grafana finds Prometheus.
 # prometheus_url: http://localhost:9090
 
-## For the links in alerts: Grafana, and the address at which you publish the folder alerts/.
+## For the links in alerts: Grafana, and the address at which you publish alerts/runbooks/.
+## If its pages are not NAME.md there, write the whole address with {name} in it.
 # grafana_url: https://grafana.example.org
-# runbook_url: https://wiki.example.org/rusage
+# runbook_url: https://docs.example.org/rusage/runbooks
 
 ## If the exporters have a web.config.file. With tls_config, scrapes use HTTPS.
 # scrape:

@@ -74,14 +74,22 @@ class Update:
             self._write(path, file.content, present)
         elif not file.editable:
             self._conflicts.append(path)
-        elif self._before.get(name) == self._after[name]:
-            self.notes.append(f"kept your {path}")
         else:
-            new = path.with_name(f"{path.name}.new")
-            if (earlier := _read(new)) is not None and not self._is_untouched(name, earlier):
-                self._save(new, earlier)
-            self._changes.append(Change(new, file.content))
-            self.notes.append(f"kept your {path}, which lacks the changes in {new}: merge them")
+            self._keep(name, file.content)
+
+    def _keep(self, name: str, content: bytes) -> None:
+        """The user's version stays. What is new since the last run waits beside it."""
+        path = self._directory / name
+        new = path.with_name(f"{path.name}.new")
+        waiting = _read(new)
+        if self._before.get(name) != self._after[name]:
+            if waiting is not None and not self._is_untouched(name, waiting):
+                self._save(new, waiting)
+            self._changes.append(Change(new, content))
+        elif waiting is None:
+            self.notes.append(f"kept your {path}")
+            return
+        self.notes.append(f"kept your {path}; merge {new} into it, and then delete that")
 
     def _withdraw(self, name: str) -> None:
         """A rule file that is no longer shipped would still be loaded, beside its successor."""

@@ -6,6 +6,7 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator
 from functools import partial
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 import yaml
@@ -93,9 +94,11 @@ def apply(text: str, site: Site, catalogue: Catalogue) -> str:
         if severity := site.severities.get(rule["alert"].value):
             document.set(at(node, "labels", "severity"), severity)
         links = entries(rule["annotations"])
-        for name, base in (("runbook_url", site.runbook_url), ("dashboard_url", site.grafana_url)):
-            if base and name in links:
-                document.set(links[name], f"{base}/{links[name].value.lstrip('/')}")
+        runbook, dashboard = links["runbook_url"], links["dashboard_url"]
+        if site.runbook_url:
+            document.set(runbook, site.runbook_url.format(name=PurePosixPath(runbook.value).stem))
+        if site.grafana_url:
+            document.set(dashboard, site.grafana_url + dashboard.value)
     return str(document)
 
 

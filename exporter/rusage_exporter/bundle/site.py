@@ -21,6 +21,7 @@ class Site:
     thresholds: Mapping[str, str] = field(default_factory=dict)
     selectors: tuple[Selector, ...] = ()
     severities: Mapping[str, str] = field(default_factory=dict)
+    # With {name} for the name of a runbook.
     runbook_url: str | None = None
     grafana_url: str | None = None
     # The names of files in alerts/optional, without `.rules.yml`.

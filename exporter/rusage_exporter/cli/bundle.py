@@ -39,8 +39,9 @@ def run(arguments: argparse.Namespace) -> None:
     except ChangedFilesError as error:
         raise CommandError(
             "nothing was written, because you have changed these files. Move the changes to "
-            f"{arguments.site_file or directory / _SITE_FILE} or to files of your own, and use "
-            "--force, which saves a copy of each:" + "".join(f"\n  {p}" for p in error.paths)
+            f"{arguments.site_file or directory / _SITE_FILE} or to files of your own, and then "
+            "delete these. Or use --force, which replaces your configuration files as well, and "
+            "saves a copy of each:" + "".join(f"\n  {path}" for path in error.paths)
         ) from error
     except RecordError as error:
         raise CommandError(str(error)) from error

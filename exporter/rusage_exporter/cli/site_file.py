@@ -49,7 +49,7 @@ def read(path: str, catalogue: Catalogue) -> Site:
         "controllers": partial(_addresses, port=CONTROLLER_PORT),
         "daemon_hosts": partial(_addresses, port=CONTROLLER_PORT),
         "alertmanagers": partial(_addresses, port=_ALERTMANAGER_PORT),
-        "runbook_url": _url,
+        "runbook_url": _runbook_url,
         "grafana_url": _url,
         "prometheus_url": _url,
         "scrape": _scrape,
@@ -104,6 +104,13 @@ def _url(value: Value) -> str:
     """No braces, since an annotation is a template, and no query, since a path is appended."""
     expected = "http://HOST/PATH or https://HOST/PATH, with no password, query, space or brace"
     return _matching(r"(?i)https?://[^\s/@?#{}]+(/[^\s?#{}]*)?", expected)(value).rstrip("/")
+
+
+def _runbook_url(value: Value) -> str:
+    if "{" not in _text(value):
+        return f"{_url(value)}/{{name}}.md"
+    pattern = r"(?i:https?)://[^\s/@?#{}]+/[^\s{}]*\{name\}[^\s{}]*"
+    return _matching(pattern, "https://HOST/PATH, with {name} once and no other brace")(value)
 
 
 def _addresses(value: Value, port: int) -> tuple[str, ...]:
@@ -171,6 +178,8 @@ def _selectors(section: Value) -> tuple[Selector, ...]:
         texts = tuple(dict.fromkeys(map(_text, listed.items() if listed else ())))
         if not texts:
             raise value.error("needs a value")
+        if any(re.search(r"\*|\.\+|\w\|\w", text) for text in texts):
+            raise value.error("values are text and not patterns; write several as [a, b]")
         if label in _PARTIAL_LABELS and not negated:
             raise value.error(
                 "only some series have this label, and rules on the others would go blind; "
@@ -182,12 +191,12 @@ def _selectors(section: Value) -> tuple[Selector, ...]:
 
 def _thresholds(section: Value, catalogue: Catalogue) -> dict[str, str]:
     return {
-        name: _parsed(value, partial(_threshold, name, catalogue.thresholds[name]))
+        name: _parsed(value, partial(_threshold, catalogue.thresholds[name]))
         for name, value in section.mapping(catalogue.thresholds).items()
     }
 
 
-def _threshold(name: str, threshold: Threshold, text: str) -> str:
+def _threshold(threshold: Threshold, text: str) -> str:
     if threshold.is_duration:
         seconds = values.duration(text)
         if seconds > values.duration("1y") or not (seconds or threshold.only_in_for):
@@ -196,7 +205,7 @@ def _threshold(name: str, threshold: Threshold, text: str) -> str:
     is_number = re.fullmatch(r"\+?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?", text)
     if not is_number or not math.isfinite(number := float(text)):
         raise ValueError(f"expected a number, 0 or more, like {threshold.default}; found {text!r}")
-    if name.endswith(("_share", "_ratio")) and float(threshold.default) <= 1 < number:
+    if 0 < float(threshold.default) < 1 < number:
         raise ValueError(f"expected a share from 0 to 1, like {threshold.default}; found {text!r}")
     # Written anew, since PromQL reads 010 as 8.
     return repr(number).removesuffix(".0")
