@@ -1,6 +1,5 @@
 """With --hide-users, neither a name nor a uid leaves the node."""
 
-import logging
 import re
 
 import pytest
@@ -40,14 +39,13 @@ def test_page_report_and_log(busy, node, caplog, dialect, hidden):
     assert len({part.place for part in parts}) == 2
 
 
-def test_traceback(busy, node, caplog, monkeypatch):
+def test_unexpected_exception(busy, node, caplog, monkeypatch):
     def fail(finder):
-        raise RuntimeError(f"/slurm/uid_{42000 + 1}/job_1")
+        raise RuntimeError("alice: /slurm/uid_42001/job_1")
 
     monkeypatch.setattr(CgroupFinder, "scan", fail)
-    with caplog.at_level(logging.DEBUG):
-        node(busy, "--hide-users").scrape()
-    assert "RuntimeError: /slurm/uid_hidden/job_1" in caplog.text
+    node(busy, "--hide-users").scrape()
+    assert "internal: RuntimeError" in caplog.text
     assert not USERS.search(caplog.text)
 
 

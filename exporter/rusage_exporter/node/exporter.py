@@ -54,7 +54,7 @@ class NodeExporter:
         self._table = JobTable(settings.linger)
         self._reader = JobReader(settings, self._table, budget, clock, self._lock)
         self._follows_events = False
-        self._show(settings, list(_publishers(settings, self._reader.cgroup_source)))
+        self._show(settings, self._reader, list(_publishers(settings, self._reader.cgroup_source)))
 
     def follow_events(self) -> None:
         """From now on, also read each job as it starts and ends, where that can be done."""
@@ -101,7 +101,7 @@ class NodeExporter:
             new = JobReader(settings, self._table, self._budget, self._clock, self._lock)
         publishers = list(_publishers(settings, new.cgroup_source))
         with self._lock:
-            self._show(settings, publishers)
+            self._show(settings, new, publishers)
             if new is old:
                 return
             old.collect()  # some may have ended since the last request
@@ -119,8 +119,10 @@ class NodeExporter:
             self._reader.close()
         self._reader.join()
 
-    def _show(self, settings: Settings, publishers: list[Publisher]) -> None:
+    def _show(self, settings: Settings, job_reader: JobReader, publishers: list[Publisher]) -> None:
         self._settings, self._publishers = settings, publishers
         self._table.linger = settings.linger
+        for source in job_reader.sources():
+            source.hide_users = settings.hide_users
         for logger in (reader.log, health.log):
             (logger.addFilter if settings.hide_users else logger.removeFilter)(privacy.hide_uids)

@@ -16,7 +16,4 @@ def without_uids(text: str) -> str:
 def hide_uids(record: logging.LogRecord) -> bool:
     """A filter for loggers, which lets every record pass."""
     record.msg, record.args = without_uids(record.getMessage()), None
-    if record.exc_info:
-        record.exc_text = without_uids(logging.Formatter().formatException(record.exc_info))
-        record.exc_info = None
     return True

@@ -1,4 +1,7 @@
-"""The forms that values take in the output of Slurm's commands."""
+"""The forms that values take in the output of Slurm's commands.
+
+No error quotes its value, which in a shifted row may be a user's name.
+"""
 
 from __future__ import annotations
 
@@ -41,7 +44,7 @@ def used_size(raw: str) -> float | None:
         return None
     match = _SIZE.fullmatch(raw)
     if match is None:
-        raise ValueError(f"{raw[:40]!r} is no size")
+        raise ValueError("expected a size")
     return _bytes(match[1], match[2] or " ")
 
 
@@ -55,7 +58,7 @@ def duration(raw: str) -> float | None:
         return None
     match = _DURATION.fullmatch(raw)
     if match is None:
-        raise ValueError(f"{raw[:40]!r} is no duration")
+        raise ValueError("expected a duration")
     days, hours, minutes, seconds = map(float, match.groups("0"))
     total = ((days * 24 + hours) * 60 + minutes) * 60 + seconds
     return total if total < MOST_CPU_SECONDS else None
@@ -77,7 +80,7 @@ def allocation(raw: str) -> tuple[float | None, float | None]:
 def _span(raw: str) -> range:
     match = _SPAN.fullmatch(raw)
     if match is None or int(match[2] or match[1]) < int(match[1]):
-        raise ValueError(f"{raw[:40]!r} is no range")
+        raise ValueError("expected a range of numbers")
     return range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1))
 
 
@@ -91,14 +94,14 @@ def hosts(raw: str) -> tuple[str, ...]:
     """Expand a host list such as `gpu1,rack[1-2]n[01-03,07]`."""
     patterns = _HOST.findall(raw)
     if ",".join(patterns) != raw:
-        raise ValueError(f"{raw[:40]!r} is no host list")
+        raise ValueError("expected a host list")
     names: list[str] = []
     for pattern in patterns:
         # Splitting leaves literal text at the even places and ranges at the odd ones.
         pieces = re.split(r"[\[\]]", pattern)
         count = math.prod(array_size(ranges) for ranges in pieces[1::2])
         if len(names) + count > _MOST_HOSTS:
-            raise ValueError(f"{raw[:40]!r} names more than {_MOST_HOSTS} hosts")
+            raise ValueError(f"a host list names more than {_MOST_HOSTS} hosts")
         choices = [_numbers(p) if index % 2 else [p] for index, p in enumerate(pieces)]
         names += map("".join, itertools.product(*choices))
     return tuple(names)
