@@ -9,6 +9,7 @@ import math
 import tempfile
 from collections.abc import Callable
 from dataclasses import is_dataclass
+from types import SimpleNamespace
 from typing import NamedTuple, Union
 
 from rusage_exporter import report, yaml_file
@@ -16,12 +17,13 @@ from rusage_exporter.cli import condor_ad, config_file
 from rusage_exporter.cli.errors import CommandError, UsageError
 from rusage_exporter.cli.options import BY_COMMAND
 from rusage_exporter.doctor import configuration
-from rusage_exporter.health import SourceError
+from rusage_exporter.health import Source, SourceError
 from rusage_exporter.kernel import cgroup_v1, cgroup_v2, parsers, procfs
-from rusage_exporter.schedulers import reports
+from rusage_exporter.schedulers import layouts_for, reports
 from rusage_exporter.schedulers.books import Books
 from rusage_exporter.schedulers.htcondor import ads, history
 from rusage_exporter.schedulers.htcondor import client as condor
+from rusage_exporter.schedulers.layout import Host, Place
 from rusage_exporter.schedulers.listing import JobListing, NodeListing
 from rusage_exporter.schedulers.slurm import (
     claims,
@@ -34,9 +36,16 @@ from rusage_exporter.schedulers.slurm import (
     values,
 )
 from rusage_exporter.schedulers.slurm import client as slurm
+from tests.support.exporters import settings
 from tests.support.machine import FIXTURES
 
 SLURM, CONDOR = FIXTURES / "slurm-26.05-v2", FIXTURES / "htcondor-25.14-v2"
+
+AWKWARD = [
+    *(b"", b"-1", b"0", b"9" * 400, b"1e999", b"NaN", b"1_0", "²".encode(), "٣".encode()),
+    *(b"null", b"true", b"[]", b"{}", b'""', b'"\\ud800"'),
+    *(b"\n", b"|", b"\0", b"\xff", b"[" * 2000),
+]
 
 
 class Contract(NamedTuple):
@@ -129,6 +138,12 @@ def start_ticks(raw):
     return procfs.parse_stat(raw).start_ticks
 
 
+def job_in_path(path):
+    """Cgroups' names are partly their owners' choice."""
+    place = Place(path, {}, {}, [])
+    return [(it.is_home(path), it.is_job(path) and it.identify(place)) for it in LAYOUTS]
+
+
 def hook_ad(raw):
     ad = condor_ad._parse(raw.strip())
     return condor_ad._job(ad), condor_ad._usages(ad)
@@ -140,6 +155,11 @@ def configuration_file(raw):
         return config_file.read(file.name, "controller")
 
 
+NOWHERE = "/nonexistent"
+LAYOUTS = layouts_for(
+    Host(procfs.Procfs(NOWHERE, Source("procfs")), SimpleNamespace(known_name=str, name=str)),
+    settings("node", f"--path.rootfs={NOWHERE}"),
+)
 PART = report.PartReport("slurm", "7", "", True, False, "al", "/7", "1", 5, None, {"cpu_user": 1})
 ATTRIBUTES = ("Global", "Job", "Own", "Remote", "Res", "Request", "Exit", "Machine", "MyA", "State")
 NAMES = {"cputime": ("cpu", 1), "mem": ("memory", 1024)}
@@ -165,6 +185,19 @@ CONTRACTS = {
         [start_ticks, lambda raw: procfs.first_number(raw, b"Uid:")],
         ValueError,
         [b"7 (a b) S 1 7 7 0 -1 64" + b" 0" * 10 + b" 1 0 500 0 0\n", b"Name:\ta\nUid:\t10\t10\n"],
+    ),
+    "cgroup paths": Contract(
+        # No name on a file system is longer, or has a null.
+        text(lambda raw: job_in_path(raw.replace("\0", "")[:4096])),
+        (),
+        [
+            b"/slurm_n1/uid_5/job_7",
+            b"/system.slice/n1_slurmstepd.scope/job_7",
+            b"/htcondor/condor_var_execute_slot1_1@n1",
+            b"/pbs_jobs.service/jobs/12.3",
+            b"/lsf/cluster/job.12[3].45.67",
+            b"/system.slice/xcecd-worker-7.service",
+        ],
     ),
     "slurm values": Contract(
         text(

@@ -4,13 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.parsers.contracts import CONTRACTS
+from tests.parsers.contracts import AWKWARD, CONTRACTS
 
-AWKWARD = [
-    *(b"", b"-1", b"0", b"9" * 400, b"1e999", b"NaN", b"1_0", "²".encode(), "٣".encode()),
-    *(b"null", b"true", b"[]", b"{}", b'""', b'"\\ud800"'),
-    *(b"\n", b"|", b"\0", b"\xff", b"[" * 2000),
-]
 EDITS = st.lists(
     st.tuples(st.floats(0, 1, exclude_max=True), st.sampled_from(AWKWARD) | st.binary(max_size=3)),
     min_size=1,
