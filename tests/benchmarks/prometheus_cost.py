@@ -99,12 +99,13 @@ def measure(directory, pages, at_once):
                     series, heap, resident = states[-1]
                     jobs, scraped = number // POLLS_PER_WAVE * at_once, page.count(b"\nrusage_")
                     print(ROW.format(jobs, scraped, series, heap / MIB, resident / MIB), flush=True)
-            index = prometheus.index_bytes() / series
-    for name, before, after in (("scraped", *states[:2]), ("gone", states[2], states[-1])):
-        assert after[0] > before[0], "Prometheus stored nothing"
-        each = (after[1] - before[1]) / (after[0] - before[0])
-        print(f"live heap for a series that is {name}: {each:.0f} bytes")
-    print(f"index on disk for a series: {index:.0f} bytes")
+            index = prometheus.index_bytes()
+    series, heap, resident = (last - first for first, last in zip(states[0], states[-1]))
+    assert series > len(pages) * at_once, "Prometheus did not store the pages"
+    print(
+        f"bytes for a series in the head: {heap / series:.0f} of live heap, "
+        f"{resident / series:.0f} resident, {index / series:.0f} of index on disk"
+    )
 
 
 def main():

@@ -7,8 +7,10 @@ from rusage_exporter.cli.job_advice import advise
 from rusage_exporter.cli.main import main
 from rusage_exporter.controller import ledger
 from rusage_exporter.demo.children import free_address
+from tests.support.cluster import part
 from tests.support.commands import booked, job, node
 from tests.support.exporters import Controller, serving
+from tests.support.fake_nodes import FakeNode, http_reply
 from tests.support.machine import BOOT_TIME, GIB, MIB, Machine
 
 START = BOOT_TIME + 50
@@ -99,6 +101,20 @@ def test_ids_that_are_ambiguous_unknown_or_awkward(machine, served_node, ask):
     assert "could be htcondor job 13.0 of submit.example.org, htcondor job 13.1" in run("13")
     assert "knows no job '1'" in run("1")
     assert run("a&\x1b[2J").startswith("xce job a&\\x1b[2J\n")
+
+
+def test_array_jobs_of_pbs_and_lsf(cleanup, ask):
+    jobs = [("pbs", "5[1]"), ("pbs", "5[2]"), ("lsf", "6[3]"), ("pbs", "7")]
+    parts = [part(60, scheduler=name, jobid=jobid, place=jobid) for name, jobid in jobs]
+    server = cleanup.enter_context(FakeNode(lambda: http_reply(*parts)))
+    controller = Controller("--scheduler=none", f"--node.target=n1={server.address}")
+    controller.poll()
+    run = ask(controller)
+    assert run("5[2].server.example.org").startswith("pbs job 5[2]\n")
+    assert run("7.server").startswith("pbs job 7\n")
+    assert run("6").startswith("lsf job 6[3]\n")
+    assert "could be pbs job 5[1], pbs job 5[2]" in run("5[].server")
+    assert "knows no job" in run("5[3]")
 
 
 def test_old_job_comes_from_the_store(tmp_path, machine, served_node, ask, monkeypatch):

@@ -6,7 +6,9 @@ import resource
 import socket
 import ssl
 import threading
+import time
 from collections import Counter
+from functools import partial
 
 import psutil
 import pytest
@@ -38,6 +40,27 @@ def test_hanging_nodes_starve_nobody_on_the_first_poll(fake, monkeypatch):
     live = {f"z{n}": fake().address for n in range(4)}
     reports, errors = NodePoller(5).poll({**hanging, **live})
     assert (reports.keys(), reasons(errors)) == (live.keys(), {"timeout": 24})
+
+
+def test_nodes_that_the_deadline_left_out_go_first_next_time(fake, monkeypatch):
+    monkeypatch.setattr(poller, "_MOST_CONNECTIONS", 1)
+    ahead, steady = [], time.monotonic
+    monkeypatch.setattr(time, "monotonic", lambda: steady() + 1000 * len(ahead))
+    order = []
+
+    def reply(name):
+        order.append(name)
+        return http_reply()
+
+    def read_until_the_deadline(body, seconds, read=poller._read):
+        ahead.append(True)
+        return read(body, seconds)
+
+    monkeypatch.setattr(poller, "_read", read_until_the_deadline)
+    monkeypatch.setattr(sweep, "_BATCH", 1)
+    nodes, targets = NodePoller(60), {name: fake(partial(reply, name)).address for name in "abc"}
+    errors = [reasons(nodes.poll(targets)[1]) for _ in targets]
+    assert (order, errors) == (["a", "b", "c"], [{"deadline": 2}] * 3)
 
 
 def test_silent_node_is_given_up_before_the_deadline(fake, monkeypatch):

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rusage_exporter import usage
 from tests.support.cluster import FAILED, LISTED, T0, Cluster, part
 
 
@@ -277,6 +278,16 @@ def test_cgroup_made_again_under_the_same_name(inode):
     cluster.poll(a=part(50))
     check(cluster.poll(a=part(20, start=90, cgroup=inode)), cpu_seconds_total=70)
     check(cluster.poll(a=part(80, start=90, cgroup=inode)), cpu_seconds_total=130, peak_used_cpus=1)
+
+
+def test_chosen_jobs_stay_while_their_node_is_silent():
+    cluster = Cluster(asked=False, limit=1)
+    large, small = part(1, jobid="9"), part(1, jobid="8")
+    large.usage[usage.CPUS] = 2 * small.usage[usage.CPUS]
+    cluster.poll(a=large, b=small)
+    for _ in range(5):
+        cluster.poll(b=small)
+        assert cluster.page.jobids() == {"9"}
 
 
 def test_chosen_jobs_do_not_change_with_usage_or_order():

@@ -18,8 +18,16 @@ MOST_MATCHES = 100
 def spellings(typed: str) -> list[tuple[str, bool]]:
     """What a typed id may mean, best first. True marks the beginning of several ids."""
     whole = typed.strip()
-    job_of_step = whole.partition(".")[0]
-    return [(whole, False), (f"{whole}.", True), (f"{whole}_", True), (job_of_step, False)]
+    # Less Slurm's step, or PBS's server.
+    job = whole.partition(".")[0]
+    return [
+        (whole, False),
+        (f"{whole}.", True),
+        (f"{whole}_", True),
+        (job, False),
+        # An array of PBS or LSF. qstat writes it with empty brackets.
+        (f"{job.removesuffix('[]')}[", True),
+    ]
 
 
 def matching(jobs: Iterable[Job], text: str, *, is_prefix: bool) -> list[Job]:
