@@ -6,6 +6,10 @@ from hypothesis import strategies as st
 
 from tests.parsers.contracts import AWKWARD, CONTRACTS
 
+ONCE_MISREAD = [
+    ("proc", b"7 (a) S 1 7 7 0 -1 64" + b" 0" * 10 + b" 1 0 -1 0 0\n"),
+    ("host lists", b"n" * 300 + b"[1-9]"),
+]
 EDITS = st.lists(
     st.tuples(st.floats(0, 1, exclude_max=True), st.sampled_from(AWKWARD) | st.binary(max_size=3)),
     min_size=1,
@@ -20,6 +24,11 @@ def tokens(sample):
 @pytest.mark.parametrize("name", CONTRACTS)
 def test_the_samples_are_accepted(name):
     assert all(map(CONTRACTS[name].check, CONTRACTS[name].samples))
+
+
+@pytest.mark.parametrize(("name", "raw"), ONCE_MISREAD, ids=lambda value: ascii(value)[:30])
+def test_what_was_once_misread(name, raw):
+    CONTRACTS[name].check(raw)
 
 
 @pytest.mark.parametrize("name", CONTRACTS)

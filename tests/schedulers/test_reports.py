@@ -92,6 +92,15 @@ def test_limits_are_named(tmp_path, monkeypatch):
         reports.ReportReader(settings("controller", f"--reports.file={file.name}"), 60).read()
 
 
+def test_a_huge_line_in_a_file_costs_only_itself(tmp_path):
+    (tmp_path / "books").write_text(f"{'x' * 10**6}\nx\n{line(mem=1)}")
+    found = reports.ReportReader(
+        settings("controller", f"--reports.file={tmp_path}/books"), 60
+    ).read()
+    causes = [str(error).partition("books ")[2][:19] for error in found.skipped]
+    assert (causes, len(found.lines)) == (["line 1: longer than", "line 2: not JSON at"], 1)
+
+
 def test_no_message_quotes_a_lines_text():
     found = parse('"alice"', line(host=["alice"]), line(mem="alice"), line(mem={"alice": 1}))
     messages = [str(error) for error in (*found.skipped, *found.failures)]

@@ -11,10 +11,10 @@ import os
 import re
 import stat
 from collections import Counter, defaultdict
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import Any, NamedTuple, Optional
+from functools import lru_cache, partial
+from typing import Any, NamedTuple, Optional, TextIO
 
 from rusage_exporter.health import SourceError
 from rusage_exporter.schedulers import command
@@ -213,6 +213,16 @@ def _file_lines(path: str) -> Generator[str, None, None]:
                 raise SourceError("too_large", f"{path} is over {MOST_FILE_BYTES} bytes; rotate it")
             is_utf16 = file.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff")
             with io.TextIOWrapper(file, "utf-16" if is_utf16 else "utf-8", "replace") as text:
-                yield from text
+                yield from _short_lines(text)
     except OSError as error:
         raise SourceError.from_os_error(error, path) from error
+
+
+def _short_lines(text: TextIO) -> Iterator[str]:
+    """Of a line that is too long, only enough is held to show that it is."""
+    read = partial(text.readline, 2 * MOST_LINE_BYTES)
+    for line in iter(read, ""):
+        rest = line
+        while rest and not rest.endswith("\n"):
+            rest = read()
+        yield line

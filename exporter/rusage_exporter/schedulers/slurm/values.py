@@ -19,6 +19,7 @@ MOST_CPU_SECONDS = 1e14
 _SPAN = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10})(?::([1-9][0-9]{0,9}))?)?")
 _HOST = re.compile(r"(?:[^,\[\]\s]|\[[^\[\]]+\])+")
 _MOST_HOSTS = 200_000
+_LONGEST_HOST = 255
 
 
 def text(raw: str) -> str | None:
@@ -103,6 +104,9 @@ def hosts(raw: str) -> tuple[str, ...]:
         if len(names) + count > _MOST_HOSTS:
             raise ValueError(f"a host list names more than {_MOST_HOSTS} hosts")
         choices = [_numbers(p) if index % 2 else [p] for index, p in enumerate(pieces)]
+        # Before they are made: a long name in many copies would take all memory.
+        if sum(max(map(len, choice)) for choice in choices) > _LONGEST_HOST:
+            raise ValueError(f"a host's name is over {_LONGEST_HOST} characters")
         names += map("".join, itertools.product(*choices))
     return tuple(names)
 
