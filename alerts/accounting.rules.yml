@@ -1,10 +1,12 @@
-# The scheduler's own books, as the controller exporter audits them.
+# The scheduler's own books, as the controller exporter audits them. Looking back three minutes
+# keeps a missed scrape from ending an alert, only for it to be sent again.
 groups:
   - name: rusage-accounting
     rules:
       # Two exporters that audit one scheduler see the same jobs.
       - record: verdict:rusage_audit_jobs:max
-        expr: max by (cluster, scheduler, resource, verdict) (rusage_audit_jobs)
+        expr: |
+          max by (cluster, scheduler, resource, verdict) (last_over_time(rusage_audit_jobs[3m]))
 
       - record: resource:rusage_audit_jobs:judged
         expr: sum without (verdict) (verdict:rusage_audit_jobs:max{verdict!="pending"})
@@ -46,8 +48,8 @@ groups:
         annotations:
           summary: "{{ $labels.scheduler }} books no {{ $labels.resource }} for jobs that use it"
           description: >-
-            The nodes measure {{ $labels.resource }} for {{ $value }} jobs whose entry in the
-            accounting of {{ $labels.scheduler }} is zero or missing.
+            The nodes measure {{ $labels.resource }} for {{ $value }} job{{ if ne $value 1.0 }}s{{ end }}
+            whose entry in the accounting of {{ $labels.scheduler }} is zero or missing.
           runbook_url: runbooks/accounting.md
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
 
@@ -62,8 +64,8 @@ groups:
         annotations:
           summary: The {{ $labels.resource }} figures of {{ $labels.scheduler }} have stopped moving
           description: >-
-            For {{ $value }} running jobs, the nodes measure more {{ $labels.resource }} while the
-            accounting of {{ $labels.scheduler }} stands still.
+            For {{ $value }} running job{{ if ne $value 1.0 }}s{{ end }}, the nodes measure more
+            {{ $labels.resource }} while the accounting of {{ $labels.scheduler }} stands still.
           runbook_url: runbooks/accounting.md
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
 
@@ -85,29 +87,33 @@ groups:
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
 
       - alert: RusageUnknownResourceName
-        expr: max by (cluster, scheduler, name) (rusage_audit_unknown_resources) > 0
+        expr: |
+          max by (cluster, scheduler, name) (last_over_time(rusage_audit_unknown_resources[3m])) > 0
         for: 15m  # setting: unknown_resource_for
         labels:
           severity: warning
         annotations:
           summary: "{{ $labels.scheduler }} reports a resource that nothing maps"
           description: >-
-            {{ $value }} reports carry the name "{{ $labels.name }}", so that usage is not audited.
+            {{ $value }} {{ if eq $value 1.0 }}report carries{{ else }}reports carry{{ end }}
+            the name "{{ $labels.name }}", so that usage is not audited.
             The scheduler's controller may be dropping it too.
           runbook_url: runbooks/unknown-resource.md
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
 
       - alert: RusageLeftoverJobs
         expr: |
-          max by (cluster, scheduler) (rusage_cluster_jobs_mismatched{kind="leftover"})
-            >= 1  # setting: leftover_jobs
+          max by (cluster, scheduler) (
+            last_over_time(rusage_cluster_jobs_mismatched{kind="leftover"}[3m])
+          ) >= 1  # setting: leftover_jobs
         for: 30m  # setting: leftover_for
         labels:
           severity: warning
         annotations:
           summary: Jobs run on after {{ $labels.scheduler }} has let them go
           description: >-
-            {{ $value }} jobs still have processes on a node, and {{ $labels.scheduler }} does not
-            list them as running. It may give their CPUs and memory to others.
+            {{ $value }} {{ if eq $value 1.0 }}job still has{{ else }}jobs still have{{ end }}
+            processes on a node, and {{ $labels.scheduler }} does not list them as running. It may
+            give their CPUs and memory to others.
           runbook_url: runbooks/leftover-jobs.md
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}

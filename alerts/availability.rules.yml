@@ -2,8 +2,9 @@
 groups:
   - name: rusage-availability
     rules:
+      # Looking back keeps a missed scrape from ending the alert, only for it to page again.
       - alert: RusageDaemonDown
-        expr: rusage_daemon_up == 0
+        expr: last_over_time(rusage_daemon_up[3m]) == 0
         for: 5m  # setting: daemon_down_for
         labels:
           severity: critical

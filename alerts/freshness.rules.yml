@@ -3,6 +3,8 @@
 # A clause `unless ALERTS{...}` makes an alert stand aside while its cause fires. Its `for` then
 # starts again when the cause ends, so what recovers a little later does not page on its way back.
 # A cause must have a shorter `for` than its effects.
+#
+# Looking back three minutes keeps a missed scrape from ending an alert, only for it to be sent again.
 groups:
   - name: rusage-freshness
     rules:
@@ -45,20 +47,21 @@ groups:
 
       # Failing, or stuck with no result either way. Asking whether the timestamp moves, and
       # not how old it is, keeps a wrong clock out of it. condor_who is run only when a job needs
-      # it, so its last result says little about the present. A backup reads only its daemons.
+      # it, so its last result says little about the present. A backup reads only its daemons, and
+      # asks who is in charge.
       - record: source:rusage_source_stale:bool
         expr: |
           (
-            rusage_source_up{source!="condor_who"} == bool 0 > 0
+            last_over_time(rusage_source_up{source!="condor_who"}[3m]) == bool 0 > 0
             or (
               changes(rusage_source_last_success_timestamp_seconds{source!="condor_who"}[10m])
                 == bool 0 > 0
-              and rusage_source_last_success_timestamp_seconds
-              and rusage_source_last_success_timestamp_seconds offset 10m
+              and last_over_time(rusage_source_last_success_timestamp_seconds[3m])
+              and last_over_time(rusage_source_last_success_timestamp_seconds[3m] offset 10m)
             )
           )
           unless (
-            rusage_source_up{source!="procfs"}
+            rusage_source_up{source!~"procfs|scontrol_ping|slurmrestd_ping"}
             and on (job, instance, cluster) instance:rusage_controller:standby
           )
 
@@ -132,9 +135,12 @@ groups:
           severity: warning
         annotations:
           summary: The node exporter on {{ $labels.instance }} is down
-          description: Prometheus cannot scrape {{ $labels.instance }}, so its jobs are not measured.
+          description: >-
+            Prometheus cannot scrape {{ $labels.instance }}, so its jobs are not measured.
+            {{- range printf "sum(last_over_time(rusage_node_jobs{cluster=%q, instance=%q}[1d]))" $labels.cluster $labels.instance | query }}
+            Jobs when last seen: {{ .Value }}.{{ end }}
           runbook_url: runbooks/exporter-down.md
-          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}
+          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-instance={{ $labels.instance | urlquery }}
 
       - alert: RusageNodeSourceStale
         expr: |
@@ -151,7 +157,7 @@ groups:
             {{ $labels.instance }} keeps failing to read {{ $labels.source }}. The reason is in its
             log and in rusage_source_errors_total.
           runbook_url: runbooks/source-stale.md
-          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}
+          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-instance={{ $labels.instance | urlquery }}
 
       # A hung scheduler fails all its commands, and each at its own next turn. The listing of jobs
       # speaks for them: the others wait three minutes longer, and then stand aside.
@@ -201,27 +207,31 @@ groups:
           runbook_url: runbooks/source-stale.md
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}
 
+      - record: state:rusage_polled_nodes:last
+        expr: last_over_time(rusage_cluster_nodes[3m])
+
       # Nodes that are off are polled if --node.target names them or they still have jobs. They are
       # those by which the polled nodes outnumber the ones in service.
       - record: instance:rusage_polled_nodes:off
         expr: |
           clamp_min(
-            sum without (state) (rusage_cluster_nodes)
+            sum without (state) (state:rusage_polled_nodes:last)
               - on (cluster) group_left ()
               sum by (cluster) (max by (cluster, node) (node:rusage_scheduler_node_up:last))
             and on (cluster) node:rusage_scheduler_node:off,
             0
           )
-          or sum without (state) (rusage_cluster_nodes) * 0
+          or sum without (state) (state:rusage_polled_nodes:last) * 0
 
       # Prometheus may reach nodes that the controller exporter does not, and one node that
       # answers is enough to keep its source up.
       - alert: RusageNodeReportsStale
         expr: |
-          sum without (state) (rusage_cluster_nodes{state="silent"})
+          sum without (state) (state:rusage_polled_nodes:last{state="silent"})
             - instance:rusage_polled_nodes:off > 1
-            >= (sum without (state) (rusage_cluster_nodes) - instance:rusage_polled_nodes:off)
-              * 0.1  # setting: node_share
+            >= (
+              sum without (state) (state:rusage_polled_nodes:last) - instance:rusage_polled_nodes:off
+            ) * 0.1  # setting: node_share
           unless on (job, instance, cluster) instance:rusage_controller:standby
           unless on (cluster) cluster:rusage_totalled_nodes:count
           unless on (cluster) ALERTS{alertname="RusageClusterNodesStale", alertstate="firing"}
@@ -232,7 +242,7 @@ groups:
           summary: The controller exporter gets no report from {{ $value }} nodes
           description: >-
             {{ $value }} nodes in service do not answer {{ $labels.instance }}, which polls
-            {{ range printf "sum(rusage_cluster_nodes{cluster=%q, instance=%q})" $labels.cluster $labels.instance | query }}{{ .Value }}{{ end }}.
+            {{ range printf "sum(state:rusage_polled_nodes:last{cluster=%q, instance=%q})" $labels.cluster $labels.instance | query }}{{ .Value }}{{ end }}.
             Their jobs' totals fall short or are absent.
           runbook_url: runbooks/totals-always-zero.md
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}
@@ -242,7 +252,8 @@ groups:
         expr: |
           avg by (cluster, scheduler) (
             max by (cluster, scheduler, schedd, jobid) (
-              rusage_cluster_job_coverage_ratio and rusage_cluster_job_coverage_ratio offset 5m
+              rusage_cluster_job_coverage_ratio
+              and last_over_time(rusage_cluster_job_coverage_ratio[3m] offset 5m)
               unless rusage_cluster_job_end_time_seconds
             )
           )
@@ -254,7 +265,7 @@ groups:
       # busy nodes explains half of what is missing, so one of them does not hide a wider loss.
       - alert: RusageCoverageFalling
         expr: |
-          scheduler:rusage_job_coverage_ratio:avg < 0.9  # setting: coverage
+          last_over_time(scheduler:rusage_job_coverage_ratio:avg[3m]) < 0.9  # setting: coverage
           unless (1 - scheduler:rusage_job_coverage_ratio:avg) / 2 <= on (cluster) group_left () (
             cluster:rusage_nodes_down:count
               / (cluster:rusage_nodes_down:count + sum by (cluster) (rusage_node_jobs > bool 0))

@@ -1,5 +1,5 @@
-# Usage that reads zero, or is not measured at all. freshness.rules.yml explains `unless ALERTS`,
-# and records which nodes are off.
+# Usage that reads zero, or is not measured at all. freshness.rules.yml explains `unless ALERTS`
+# and the look back of three minutes, and records which nodes are off.
 groups:
   - name: rusage-usage
     rules:
@@ -36,7 +36,8 @@ groups:
 
       - alert: RusageNodeCpuAlwaysZero
         expr: |
-          rusage_node_jobs and instance:rusage_node_cpu_blind:bool == 1
+          last_over_time(rusage_node_jobs[3m]) > 0
+          and last_over_time(instance:rusage_node_cpu_blind:bool[3m]) == 1
           unless on (cluster, node) node:rusage_scheduler_node:off
           unless on (cluster, instance) ALERTS{alertname="RusageNodeSourceStale", alertstate="firing"}
           unless on (cluster) ALERTS{alertname="RusageClusterNodesStale", alertstate="firing"}
@@ -51,11 +52,12 @@ groups:
             CPU time has been zero or unmeasured for every running {{ $labels.scheduler }} job on
             {{ $labels.instance }}, {{ $value }} in all, so their totals are wrong or absent.
           runbook_url: runbooks/always-zero.md
-          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
+          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}&var-instance={{ $labels.instance | urlquery }}
 
       - alert: RusageNodeMemoryAlwaysZero
         expr: |
-          rusage_node_jobs and instance:rusage_node_memory_blind:bool == 1
+          last_over_time(rusage_node_jobs[3m]) > 0
+          and last_over_time(instance:rusage_node_memory_blind:bool[3m]) == 1
           unless on (cluster, node) node:rusage_scheduler_node:off
           unless on (cluster, instance) ALERTS{alertname="RusageNodeSourceStale", alertstate="firing"}
           unless on (cluster) ALERTS{alertname="RusageClusterNodesStale", alertstate="firing"}
@@ -70,7 +72,7 @@ groups:
             Memory has been zero or unmeasured for every running {{ $labels.scheduler }} job on
             {{ $labels.instance }}, {{ $value }} in all, so their totals are wrong or absent.
           runbook_url: runbooks/always-zero.md
-          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
+          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}&var-instance={{ $labels.instance | urlquery }}
 
       # A share of the busy nodes, and more than one, is a fault of the configuration.
       - alert: RusageClusterCpuAlwaysZero
@@ -136,8 +138,8 @@ groups:
         annotations:
           summary: No {{ $labels.scheduler }} job has a CPU total
           description: >-
-            Nodes measure CPU time for {{ $value }} running jobs, but the controller exporter's
-            totals are all zero or absent.
+            Nodes measure CPU time for {{ $value }} running job{{ if ne $value 1.0 }}s{{ end }},
+            but the controller exporter's totals are all zero or absent.
           runbook_url: runbooks/totals-always-zero.md
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
 
@@ -161,7 +163,7 @@ groups:
         annotations:
           summary: No {{ $labels.scheduler }} job has a memory total
           description: >-
-            Nodes measure memory for {{ $value }} running jobs, but the controller exporter's
-            totals are all zero or absent.
+            Nodes measure memory for {{ $value }} running job{{ if ne $value 1.0 }}s{{ end }},
+            but the controller exporter's totals are all zero or absent.
           runbook_url: runbooks/totals-always-zero.md
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}

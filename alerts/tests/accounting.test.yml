@@ -146,7 +146,7 @@ tests:
           - exp_labels: {scheduler: slurm, resource: cpu, severity: critical}
             exp_annotations:
               summary: slurm books no cpu for jobs that use it
-              description: The nodes measure cpu for 1 jobs whose entry in the accounting
+              description: The nodes measure cpu for 1 job whose entry in the accounting
                 of slurm is zero or missing.
               runbook_url: runbooks/accounting.md
               dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm

@@ -106,7 +106,7 @@ tests:
               summary: The node exporter on n1 is down
               description: Prometheus cannot scrape n1, so its jobs are not measured.
               runbook_url: runbooks/exporter-down.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=
+              dashboard_url: /d/rusage-data-quality?var-cluster=&var-instance=n1
       - {alertname: RusageControllerExporterDown, eval_time: 25m, exp_alerts: []}
       - {alertname: RusageClusterNodesStale, eval_time: 25m, exp_alerts: []}
 
@@ -171,7 +171,7 @@ tests:
               description: n1 keeps failing to read cgroup. The reason is in its log and
                 in rusage_source_errors_total.
               runbook_url: runbooks/source-stale.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=
+              dashboard_url: /d/rusage-data-quality?var-cluster=&var-instance=n1
       - {alertname: RusageControllerSourceStale, eval_time: 25m, exp_alerts: []}
       - {alertname: RusageClusterNodesStale, eval_time: 25m, exp_alerts: []}
 
@@ -340,7 +340,7 @@ tests:
               description: >-
                 Prometheus cannot scrape n1, so its jobs are not measured.
               runbook_url: runbooks/exporter-down.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=
+              dashboard_url: /d/rusage-data-quality?var-cluster=&var-instance=n1
 
   - name: nodes that are off and not polled excuse no others
     interval: 1m

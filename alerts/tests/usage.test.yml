@@ -103,7 +103,7 @@ tests:
               description: CPU time has been zero or unmeasured for every running slurm job
                 on n1, 1 in all, so their totals are wrong or absent.
               runbook_url: runbooks/always-zero.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=a&var-scheduler=slurm
+              dashboard_url: /d/rusage-data-quality?var-cluster=a&var-scheduler=slurm&var-instance=n1
       - {alertname: RusageNodeMemoryAlwaysZero, eval_time: 25m, exp_alerts: []}
       - {alertname: RusageClusterCpuAlwaysZero, eval_time: 25m, exp_alerts: []}
 
@@ -130,7 +130,7 @@ tests:
               description: CPU time has been zero or unmeasured for every running slurm job
                 on n1, 2 in all, so their totals are wrong or absent.
               runbook_url: runbooks/always-zero.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
+              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm&var-instance=n1
 
   - name: zero memory on one node is a ticket
     interval: 1m
@@ -151,7 +151,7 @@ tests:
               description: Memory has been zero or unmeasured for every running slurm job
                 on n1, 1 in all, so their totals are wrong or absent.
               runbook_url: runbooks/always-zero.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
+              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm&var-instance=n1
       - {alertname: RusageNodeCpuAlwaysZero, eval_time: 25m, exp_alerts: []}
       - {alertname: RusageClusterMemoryAlwaysZero, eval_time: 25m, exp_alerts: []}
 
@@ -174,7 +174,7 @@ tests:
               description: CPU time has been zero or unmeasured for every running slurm job
                 on n1, 1 in all, so their totals are wrong or absent.
               runbook_url: runbooks/always-zero.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
+              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm&var-instance=n1
       - alertname: RusageNodeMemoryAlwaysZero
         eval_time: 16m
         exp_alerts:
@@ -184,7 +184,7 @@ tests:
               description: Memory has been zero or unmeasured for every running slurm job
                 on n1, 1 in all, so their totals are wrong or absent.
               runbook_url: runbooks/always-zero.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
+              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm&var-instance=n1
 
   - name: a share of the nodes is a page
     interval: 1m
@@ -245,7 +245,7 @@ tests:
           - exp_labels: {scheduler: slurm, severity: critical}
             exp_annotations:
               summary: No slurm job has a CPU total
-              description: Nodes measure CPU time for 1 running jobs, but the controller
+              description: Nodes measure CPU time for 1 running job, but the controller
                 exporter's totals are all zero or absent.
               runbook_url: runbooks/totals-always-zero.md
               dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
@@ -255,7 +255,7 @@ tests:
           - exp_labels: {scheduler: slurm, severity: critical}
             exp_annotations:
               summary: No slurm job has a memory total
-              description: Nodes measure memory for 1 running jobs, but the controller exporter's
+              description: Nodes measure memory for 1 running job, but the controller exporter's
                 totals are all zero or absent.
               runbook_url: runbooks/totals-always-zero.md
               dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
@@ -280,7 +280,7 @@ tests:
           - exp_labels: {cluster: a, scheduler: slurm, severity: critical}
             exp_annotations:
               summary: No slurm job has a CPU total
-              description: Nodes measure CPU time for 1 running jobs, but the controller
+              description: Nodes measure CPU time for 1 running job, but the controller
                 exporter's totals are all zero or absent.
               runbook_url: runbooks/totals-always-zero.md
               dashboard_url: /d/rusage-data-quality?var-cluster=a&var-scheduler=slurm
@@ -290,7 +290,7 @@ tests:
           - exp_labels: {cluster: a, scheduler: slurm, severity: critical}
             exp_annotations:
               summary: No slurm job has a memory total
-              description: Nodes measure memory for 1 running jobs, but the controller exporter's
+              description: Nodes measure memory for 1 running job, but the controller exporter's
                 totals are all zero or absent.
               runbook_url: runbooks/totals-always-zero.md
               dashboard_url: /d/rusage-data-quality?var-cluster=a&var-scheduler=slurm
