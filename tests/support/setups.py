@@ -1,0 +1,159 @@
+"""Exporters in enough set-ups to emit every series that a rule or a dashboard may name.
+
+To add one, write a function with `@setup` that yields the pages of the exporters that it runs.
+"""
+
+import contextlib
+import json
+import os
+import shutil
+import time
+
+import pytest
+
+from rusage_exporter import report
+from rusage_exporter.demo.children import free_address
+from rusage_exporter.kernel.cgroup_reader import CgroupReader
+from tests.support.commands import Commands, booked, job, node
+from tests.support.exporters import Controller, Node, serving
+from tests.support.machine import BOOT_TIME, FIXTURES, MIB, Machine, slot_ad
+
+SETUPS = []
+
+
+def setup(function):
+    SETUPS.append(function)
+    return function
+
+
+class Bench:
+    def __init__(self, directory, stack):
+        self.directory, self._stack = directory, stack
+        (directory / "bin").mkdir()
+        self.commands = Commands(directory / "bin")
+        self.patch = stack.enter_context(pytest.MonkeyPatch.context())
+        self.patch.setenv("PATH", f"{directory / 'bin'}{os.pathsep}{os.environ['PATH']}")
+
+    def node(self, machine, **options):
+        """The exporter, and its port."""
+        started = Node(*machine.flags, **options)
+        self._stack.callback(started.exporter.close)
+        address = self._stack.enter_context(serving({report.ROUTE: started.exporter.jobs_report}))
+        return started, address.port
+
+    def controller(self, *flags):
+        return self._stack.enter_context(Controller(*flags))
+
+
+def pages(new_directory):
+    for function in SETUPS:
+        with contextlib.ExitStack() as stack:
+            yield from function(Bench(new_directory(function.__name__), stack))
+
+
+def _recorded(bench, recording, *flags):
+    machine = Machine.recorded(bench.directory / "machine", recording)
+    exporter, port = bench.node(machine)
+    controller = bench.controller(f"--node.port={port}", *machine.flags, *flags)
+    yield from (exporter.scrape(), controller.poll())
+    machine.load(recording, "later")
+    yield from (exporter.scrape(after=60), controller.poll())
+
+
+@setup
+def slurm(bench):
+    bench.commands.recorded_slurm("slurm-26.05-v2")
+    bench.commands.recorded_sacct("slurm-26.05-v2")
+    bench.commands.ping(ctl=True)
+    bench.commands.sdiag({"REQUEST_PING": 3}, {"alice": 3})
+    state = f"--state.dir={bench.directory / 'state'}"
+    yield from _recorded(bench, "slurm-26.05-v2", "--scheduler=slurm", state)
+
+
+@setup
+def htcondor(bench):
+    bench.commands.recorded_condor("htcondor-25.14-v2")
+    yield from _recorded(bench, "htcondor-25.14-v2", "--scheduler=htcondor")
+
+
+@setup
+def units_with_reports(bench):
+    usages = [{"resname": "misspelt", "value": 1}]
+    path = bench.directory / "reports.jsonl"
+    path.write_text(json.dumps({"scheduler": "xce", "jobid": "1", "host": "n1", "usages": usages}))
+    yield from _recorded(bench, "systemd-units-v2", "--scheduler=none", f"--reports.file={path}")
+
+
+@setup
+def job_that_ends(bench):
+    machine = Machine.empty(bench.directory / "machine")
+    path = machine.slurm_job(7, limit=400 * MIB)
+    machine.cgroup(path, {"io.stat": "8:0 rbytes=1 wbytes=2\n"})
+    bench.commands.slurm([job(7)], [node("n1")])
+    bench.commands.sacct([booked("7"), booked("7.batch", MaxRSS="1K", TRESUsageInTot="mem=1K")])
+    exporter, port = bench.node(machine)
+    flags = ("--scheduler=slurm", "--audit.grace=1ms", "--audit.interval=1ms")
+    controller = bench.controller(f"--node.port={port}", *flags, *machine.flags)
+    yield from (exporter.scrape(), controller.poll())
+    machine.remove(path)
+    bench.commands.slurm([], [node("n1")])
+    yield exporter.scrape(after=60)
+    yield from (controller.poll() for _ in range(3))
+
+
+@setup
+def htcondor_job_that_condor_who_names_and_that_ends(bench):
+    machine = Machine.empty(bench.directory / "machine")
+    path = machine.condor_job(None, 100)
+    bench.commands.prints("condor_who", f"{slot_ad('8.0')}JobPid = 101\n")
+    bench.commands.condor(
+        "condor_status", (["-schedd"], [{"Name": "submit.example.org"}]), ([], [])
+    )
+    bench.commands.condor("condor_q", ([], []))
+    history = json.loads((FIXTURES / "htcondor-25.14-v2/condor_history.json").read_text())
+    for ad in history:
+        ad["GlobalJobId"] = ad["GlobalJobId"].replace("localhost", "submit.example.org")
+        ad["JobCurrentStartDate"] = BOOT_TIME
+    bench.commands.condor("condor_history", ([], history))
+    exporter, port = bench.node(machine)
+    exporter.exporter.finish_lookups()
+    flags = ("--scheduler=htcondor", f"--node.target=n1=127.0.0.1:{port}")
+    controller = bench.controller(*flags, "--audit.interval=1ms", *machine.flags)
+    yield from (exporter.scrape(), controller.poll())
+    machine.remove(path)
+    yield exporter.scrape(after=60)
+    yield from (controller.poll() for _ in range(3))
+
+
+@setup
+def job_that_vanishes_while_it_is_read(bench):
+    machine = Machine.empty(bench.directory / "machine")
+    path, real_read = machine.slurm_job(7), CgroupReader.read
+    # A plain file that is held open could still be read.
+    exporter, _ = bench.node(machine, descriptors=0)
+
+    def remove_then_read(reader):
+        shutil.rmtree(machine.cgroups / path, ignore_errors=True)
+        return real_read(reader)
+
+    yield exporter.scrape()
+    bench.patch.setattr(CgroupReader, "read", remove_then_read)
+    yield exporter.scrape(after=1)
+
+
+@setup
+def slurmrestd_that_is_down(bench):
+    token = bench.directory / "token"
+    token.write_text("made-up")
+    machine = Machine.empty(bench.directory / "machine")
+    flags = (f"--slurm.rest.url=http://{free_address()}", f"--slurm.rest.token-file={token}")
+    yield bench.controller("--scheduler=slurm", *flags, *machine.flags).poll()
+
+
+@setup
+def daemon_with_a_version(bench):
+    machine = Machine.empty(bench.directory / "machine")
+    bench.commands.shell("slurmctld", "echo slurm-wlm 26.05.5")
+    machine.write({"proc/stat": f"btime {int(time.time()) + 100}\n"})
+    machine.process(10, "slurmctld", started=0)
+    yield bench.controller("--collect=daemons", *machine.flags).poll()
