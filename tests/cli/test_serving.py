@@ -1,5 +1,6 @@
 """Running exporters: reloads, TLS between them, and descriptors running out."""
 
+import os
 import resource
 import socket
 
@@ -180,6 +181,20 @@ def test_the_server_outlives_a_lack_of_descriptors(start, machine, cleanup):
     assert page.jobids() == {"1"}
     # It tries ten times a second. Spinning would be some 100,000 times.
     assert 1 <= page.value("source_errors_total", source="web", reason="descriptors") < 2000
+
+
+def test_a_node_gives_up_its_held_files_to_accept_a_scrape(start, machine):
+    for jobid in range(1, 21):
+        machine.slurm_job(jobid)
+    node = start("node")
+    assert len(node.scrape().jobids()) == 20
+    process = psutil.Process(node.process.pid)
+    eventually(lambda: process.num_threads() <= 3)
+    assert process.num_fds() > 80
+    taken = {int(name) for name in os.listdir(f"/proc/{process.pid}/fd")}
+    limit = min(set(range(len(taken) + 1)) - taken)
+    process.rlimit(resource.RLIMIT_NOFILE, (limit, limit))
+    eventually(lambda: len(node.scrape().jobids()) == 20)
 
 
 def test_threads_and_descriptors_are_bounded(start, cleanup):

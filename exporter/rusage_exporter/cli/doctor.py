@@ -11,6 +11,7 @@ from rusage_exporter.cli.errors import CommandError
 from rusage_exporter.cli.terminal import printable
 from rusage_exporter.doctor.examination import examine
 from rusage_exporter.doctor.finding import FAIL, Finding
+from rusage_exporter.node.privacy import without_uids
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -22,6 +23,8 @@ def run(arguments: argparse.Namespace) -> None:
         hide_users=settings.hide_users,
     )
     findings = list(examine(settings))
+    if settings.hide_users:
+        findings = [it._replace(message=without_uids(it.message)) for it in findings]
     failed = [finding.name for finding in findings if finding.status == FAIL]
     print(_as_json(findings, ok=not failed) if arguments.json else _as_text(findings), flush=True)
     if failed:

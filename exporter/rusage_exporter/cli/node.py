@@ -33,6 +33,6 @@ def run(arguments: argparse.Namespace) -> None:
         return
     routes = {report.ROUTE: pages.shared(node.jobs_report)}
     exporter = serving.Exporter(
-        node.follow_events, node.metrics, lambda: routes, lambda new: node.reconfigure(new)
+        node.follow_events, node.metrics, lambda: routes, node.reconfigure, node.shed_descriptors
     )
     serving.serve(arguments, configuration, exporter)

@@ -36,6 +36,8 @@ class Exporter(NamedTuple):
     metrics: Callable[[Format], bytes]
     routes: Callable[[], Mapping[str, Route]]
     reconfigure: Callable[[Settings], None]
+    # Closes what is open only to save time, when no connection can be accepted.
+    shed_descriptors: Callable[[], None] = lambda: None
 
 
 def exit_on_signals(*numbers: signal.Signals) -> None:
@@ -139,7 +141,13 @@ class _Service:
 
     def _bind(self, address: Address) -> Server:
         try:
-            return Server(address, self._routes(), policy=self._policy, source=self._source)
+            return Server(
+                address,
+                self._routes(),
+                policy=self._policy,
+                source=self._source,
+                shed_descriptors=self._exporter.shed_descriptors,
+            )
         except OSError as error:
             raise CommandError(f"cannot listen on {address}: {error.strerror}") from error
 

@@ -176,7 +176,9 @@ class Server(socketserver.ThreadingTCPServer):
         timeout: float = TIMEOUT_SECONDS,
         policy: Callable[[], Policy] = Policy,
         source: Source | None = None,
+        shed_descriptors: Callable[[], None] = lambda: None,
     ) -> None:
+        self._shed_descriptors = shed_descriptors
         self.routes = routes
         self.policy = policy
         self._timeout = timeout
@@ -211,6 +213,7 @@ class Server(socketserver.ThreadingTCPServer):
                 self._source.count(SourceError.from_os_error(error, "accepting a connection"))
                 # The client still waits, so without room or a pause this loop would spin.
                 if not self._connections.make_room():
+                    self._shed_descriptors()
                     time.sleep(_PAUSE_SECONDS)
             raise
         return Connection(accepted, self._timeout), client_address
