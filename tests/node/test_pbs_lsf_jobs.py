@@ -61,6 +61,12 @@ def test_v2(machine, node, scheduler, path, jobid):
     check(node(machine).scrape(), scheduler, jobid)
 
 
+def test_sites_own_pattern_comes_first(machine, node):
+    v2_job(machine, LSF)
+    page = node(machine, "--unit=mine=job.{jobid}.*.*").scrape()
+    assert page.by("scheduler", "job_info", jobid="42") == {"mine": 1}
+
+
 def test_idle_node_has_no_jobs(machine, node):
     for home in ("pbs_jobs.service/jobs", "lsf/cluster1"):
         machine.members(home)

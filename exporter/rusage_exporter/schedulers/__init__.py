@@ -17,8 +17,9 @@ _LAYOUTS_ALONE = (PbsLayout, LsfLayout)
 def layouts_for(host: Host, settings: Settings) -> list[JobLayout]:
     return [
         *(scheduler.layout(host, settings) for scheduler in SCHEDULERS.values()),
-        *(layout(host, settings) for layout in _LAYOUTS_ALONE),
         *(UnitLayout(name, pattern, host, settings.rootfs) for name, pattern in settings.units),
+        # Last, so that a site that finds their jobs with a --unit keeps its names.
+        *(layout(host, settings) for layout in _LAYOUTS_ALONE),
     ]
 
 
