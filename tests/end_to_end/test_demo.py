@@ -1,9 +1,11 @@
 """From real processes, through both exporters, Prometheus and Alertmanager, to a page."""
 
+import json
 import os
 import re
 import signal
 import subprocess
+from pathlib import Path
 
 import psutil
 import pytest
@@ -46,8 +48,10 @@ def survivors(processes):
 def test_leak_and_zero_books_page_and_ctrl_c_leaves_nothing(tmp_path, demo, printed):
     prometheus = printed(r"Prometheus +http://(\S+)/")[1]
     printed("300 times shorter")
-    printed(r"3 memory-hungry +n2 .* 3\d\d MiB")
+    printed(r"3 memory-hungry +n2 .* 3\d\d MiB +[78]\d%")
+    printed(r"4 on two nodes .* MiB +-\n")
     printed(r"PAGE after \d+ s: RusageDaemonMemoryLeak is firing\n  xcectld-\d+ on 127")
+    assert float(printed(r"grows by ([\d.]+)MiB an hour")[1]) == pytest.approx(48, rel=0.5)
 
     def by_job(name):
         rows = eventually(
@@ -63,8 +67,23 @@ def test_leak_and_zero_books_page_and_ctrl_c_leaves_nothing(tmp_path, demo, prin
     assert cpu["2"] < cpu["1"] <= sum(busy.cpu_times()[:2])
     printed(r"PAGE after \d+ s: RusageAccountingAlwaysZero is firing\n  xce books no cpu")
     printed("xce books no memory")
-    zero_alerts = set(re.findall(r"\w+AlwaysZero", (tmp_path / "output").read_text()))
-    assert zero_alerts == {"RusageAccountingAlwaysZero"}
+
+    eventually(lambda: query(prometheus, "daemon:rusage_restarts:count1d > 0"), seconds=600)
+    assert query(prometheus, 'ALERTS{alertname="RusageDaemonMemoryLeak"}')
+    output = (tmp_path / "output").read_text()
+    assert set(re.findall(r"\w+AlwaysZero", output)) == {"RusageAccountingAlwaysZero"}
+    assert re.findall(r"RusageDaemonMemoryLeak is (\w+)", output) == ["firing"]
+
+    shortened = Path(printed(r"Dashboards +(\S+)")[1], "overview.json").read_text()
+    assert json.loads(shortened)["uid"] == "rusage-demo-overview"
+    assert not re.search("/d/rusage-(?!demo-)", shortened)
+    (users,) = (panel for panel in json.loads(shortened)["panels"] if panel["title"] == "Users")
+    idle_cpus = re.sub(r"\$[a-z]+", ".*", users["targets"][0]["expr"])
+    assert "[2000ms]" in idle_cpus
+    # Of five CPUs, one is busy and two are now and then.
+    eventually(lambda: [value for _, value in query(prometheus, idle_cpus) if 2 < value < 5])
+
+    started = demo.children(recursive=True)
     sockets = [s for process in (demo, *started) for s in process.net_connections()]
     assert {s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
 
@@ -76,7 +95,7 @@ def test_leak_and_zero_books_page_and_ctrl_c_leaves_nothing(tmp_path, demo, prin
 
 def test_processes_do_not_outlive_a_killed_demo(demo, printed):
     printed("Ctrl-C")
+    eventually(lambda: len(demo.children(recursive=True)) == 12)
     started = demo.children(recursive=True)
-    assert len(started) == 11
     demo.kill()
     eventually(lambda: not survivors(started))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from rusage_exporter.cli import serving
 from rusage_exporter.cli.errors import CommandError, UsageError
-from rusage_exporter.demo import cluster, monitoring
+from rusage_exporter.demo import cluster, dashboards, monitoring
 from rusage_exporter.demo.children import ChildError, Children
 from rusage_exporter.demo.display import Display
 from rusage_exporter.demo.webhook import Webhook
@@ -46,6 +46,7 @@ def _run(speedup: int) -> None:
                 "controller": f"http://{controller}/metrics",
                 "Prometheus": f"http://{prometheus}/",
                 "Alertmanager": f"http://{alertmanager}/",
+                "Dashboards": f"{dashboards.write(directory / 'grafana', speedup)}/",
             },
             speedup,
         )

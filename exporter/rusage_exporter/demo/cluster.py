@@ -1,7 +1,8 @@
 """Two nodes with real processes as jobs, a scheduler that leaks and books 0, and the exporters.
 
 Making a cgroup takes root. Each node gets a directory in the shape of a cgroup tree that has no
-controllers, which says only which process is in which job. Every figure comes from /proc.
+controllers, which says only which process is in which job and what the job asked for. Every
+measurement comes from /proc.
 """
 
 from __future__ import annotations
@@ -20,7 +21,6 @@ from rusage_exporter.demo.speedup import shorten
 from rusage_exporter.settings import Address
 
 _EXPORTER = (sys.executable, "-m", "rusage_exporter")
-_WORKLOAD = (sys.executable, "-m", workloads.__name__)
 
 
 class DemoJob(NamedTuple):
@@ -28,30 +28,34 @@ class DemoJob(NamedTuple):
     nodes: tuple[str, ...]
     # On each of its nodes.
     mebibytes: int
-    share_of_a_cpu: float
+    mebibytes_asked: int | None
+    busy_share: float
 
 
 NODES = ("n1", "n2")
 JOBS = {
-    "1": DemoJob("busy", ("n1",), 20, 1.0),
-    "2": DemoJob("idle", ("n1",), 0, 0.0),
-    "3": DemoJob("memory-hungry", ("n2",), 300, 0.0),
-    "4": DemoJob("on two nodes", NODES, 50, 0.1),
+    "1": DemoJob("busy", ("n1",), 20, 32, 1.0),
+    "2": DemoJob("idle", ("n1",), 0, 1024, 0.0),
+    "3": DemoJob("memory-hungry", ("n2",), 300, 384, 0.0),
+    "4": DemoJob("on two nodes", NODES, 50, None, 0.1),
 }
 
 
 def start(children: Children, speedup: int) -> tuple[dict[str, Address], Address]:
     """The addresses of the node exporters, by name, and of the controller exporter."""
+    workload = (sys.executable, "-m", workloads.__name__, str(speedup))
     cpus = itertools.cycle(sorted(os.sched_getaffinity(0)))
     for jobid, job in JOBS.items():
         for node in job.nodes:
-            command = [*_WORKLOAD, "job", str(job.mebibytes), str(job.share_of_a_cpu)]
+            command = [*workload, "job", str(job.mebibytes), str(job.busy_share)]
             pid, cpu = children.start(f"job-{jobid}-{node}", command), next(cpus)
             os.sched_setaffinity(pid, {cpu})
             unit = children.directory / node / f"xcecd-worker-{jobid}.service"
             unit.mkdir(parents=True)
             (unit / "cgroup.procs").write_text(f"{pid}\n")
             (unit / "cpuset.cpus").write_text(f"{cpu}\n")
+            if job.mebibytes_asked is not None:
+                (unit / "memory.max").write_text(f"{job.mebibytes_asked * workloads.MIB}\n")
     nodes = {}
     for node in NODES:
         tree = children.directory / node
@@ -59,7 +63,7 @@ def start(children: Children, speedup: int) -> tuple[dict[str, Address], Address
         nodes[node] = children.serve(node, [*_EXPORTER, "node", f"--path.cgroupfs={tree}"])
     # With the pid in its name, two demos do not watch each other's daemon.
     daemon = f"xcectld-{os.getpid()}"
-    children.start("daemon", [*_WORKLOAD, "daemon", daemon, str(speedup)])
+    children.start("daemon", [*workload, "daemon", daemon])
     flags = [
         "--scheduler=none",
         f"--reports.file={_write_books(children)}",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shutil
 import sys
+import textwrap
 import time
 from collections.abc import Mapping, Sequence
 
@@ -13,11 +14,13 @@ from rusage_exporter.controller import metrics
 from rusage_exporter.demo import monitoring
 from rusage_exporter.demo.cluster import JOBS
 from rusage_exporter.demo.webhook import Notification
-from rusage_exporter.demo.workloads import MIB
+from rusage_exporter.demo.workloads import HOURS_BETWEEN_RESTARTS, MIB
 from rusage_exporter.settings import Address
 
 # A terminal's table is redrawn in place. In a file or a pipe, tables pile up.
 _SECONDS_BETWEEN_LOGGED_TABLES = 15
+# The rules ignore the first two, and then want growth in more than one half hour.
+_HOURS_UNTIL_LEAK_PAGES = 3
 _COLUMNS = (
     ("CPU TIME", metrics.CPU, 1, "{:.1f} s"),
     ("BOOKED", metrics.ACCOUNTED_CPU, 1, "{:.1f} s"),
@@ -34,22 +37,33 @@ class Display:
         self._started = time.monotonic()
         self._next_table = 0.0
         self._lines_shown = 0
+        self._told: dict[frozenset[tuple[str, str]], str] = {}
 
     def introduce(self, addresses: Mapping[str, str], speedup: int) -> None:
         for name, url in addresses.items():
             print(f"{name:<13} {url}")
+        hour = 3600 / speedup
+        paragraphs = (
+            f"Every window of the rules is {speedup} times shorter: an hour takes {hour:g} s. "
+            "Growth is given for such an hour, and the time left by the clock. The dashboards are "
+            "shortened too: import them into a Grafana that can reach this Prometheus.",
+            "The scheduler books 0 for every job, which pages first. Its daemon leaks, which pages "
+            f"in about {_HOURS_UNTIL_LEAK_PAGES * hour:.0f} s, once it has warmed up. A restart "
+            f"every {HOURS_BETWEEN_RESTARTS * hour:g} s does not end that alert.",
+            'A "-" is unknown: job 4 asked for no memory to measure against. '
+            "Ctrl-C stops everything.",
+        )
         print(
-            f"\nEvery window of the rules is {speedup} times shorter: an hour takes "
-            f"{3600 / speedup:g} s.\nThe scheduler books 0 for every job, which pages first. Its "
-            f"daemon leaks, which pages\nin about {5 * 3600 / speedup:.0f} s. "
-            "Ctrl-C stops everything.\n"
-            'A "-" is unknown: these jobs were given no memory limit to measure against.\n',
-            flush=True,
+            "", *(textwrap.fill(text, 88) for text in paragraphs), sep="\n", end="\n\n", flush=True
         )
 
     def update(self, notifications: Sequence[Notification]) -> None:
         elapsed = time.monotonic() - self._started
-        lines = [line for each in notifications for line in _describe(each, elapsed)]
+        lines = [
+            line
+            for each in filter(self._is_news, notifications)
+            for line in _describe(each, elapsed)
+        ]
         table = self._table(elapsed) if sys.stdout.isatty() or elapsed >= self._next_table else []
         if sys.stdout.isatty():
             width = shutil.get_terminal_size().columns
@@ -61,6 +75,12 @@ class Display:
             table.append("")
         sys.stdout.writelines(f"{line}\n" for line in (*lines, *table))
         sys.stdout.flush()
+
+    def _is_news(self, notification: Notification) -> bool:
+        """Alertmanager repeats a group's older alerts with each new one."""
+        alert = frozenset(notification.labels.items())
+        before, self._told[alert] = self._told.get(alert), notification.status
+        return before != notification.status
 
     def _table(self, elapsed: float) -> list[str]:
         wanted = '{__name__=~"rusage_cluster_job_.+|rusage_daemon_anon_bytes", scheduler="xce"}'
@@ -93,6 +113,6 @@ def _describe(notification: Notification, elapsed: float) -> list[str]:
     return [
         f"{receiver.upper()} after {elapsed:.0f} s: {labels['alertname']} is {status}",
         f"  {annotations['summary']}",
-        f"  {annotations['description']}",
+        *textwrap.wrap(annotations["description"], 88, initial_indent="  ", subsequent_indent="  "),
         "",
     ]

@@ -1,4 +1,4 @@
-"""Shortens every window of the bundled rules and routing by one factor."""
+"""Shortens every window of the bundled rules, routing and dashboards by one factor."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ _KEYS_WITH_DURATIONS = {
     "for",
     "keep_firing_for",
     "interval",
+    "step",
     "group_wait",
     "group_interval",
     "repeat_interval",
@@ -31,7 +32,7 @@ def shorten(text: str, factor: int) -> str:
 
 
 def shorten_document(node: Any, factor: int) -> Any:
-    """A parsed rule file or Alertmanager configuration."""
+    """A parsed rule file, Alertmanager configuration or dashboard."""
     if isinstance(node, list):
         return [shorten_document(item, factor) for item in node]
     if isinstance(node, dict):
