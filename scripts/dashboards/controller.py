@@ -116,15 +116,21 @@ def _stack(dash: dashboard.Dashboard) -> None:
     )
     counts = select("rusage_scheduler_jobs", INSTANCE)
     local = select("rusage_scheduler_local_jobs", INSTANCE)
+    on_nodes = (
+        f"sum by (cluster, scheduler) ({select('rusage_node_jobs')}) "
+        f"unless on (cluster, scheduler) {select('rusage_scheduler_jobs')}"
+    )
     jobs = panels.graph(
         "Jobs that the scheduler holds",
         "Each costs it memory, finished ones too. Memory that follows these lines is load. "
-        "HTCondor's states are those of the whole pool.",
+        "HTCondor's states are those of the whole pool. Where the scheduler gives no count, the "
+        "nodes do, and a job counts once for each of its nodes.",
         "short",
         Line(
             "{{state}} {{scheduler}} {{cluster}}", f"max by (cluster, scheduler, state) ({counts})"
         ),
         Line("all in {{schedd}}", f"max by (cluster, scheduler, schedd) ({local})"),
+        Line("on nodes {{scheduler}} {{cluster}}", on_nodes),
         aligned=True,
     )
     rpcs = _busiest(

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+from statistics import mean
 
 import pytest
 from pytest import approx  # noqa: PT013
@@ -58,6 +59,7 @@ def start_servers(stack, directory):
 
     wait_for('count_over_time(rusage_cluster_job_peak_used_cpus{jobid="103"}[1h]) > 10')
     cluster.end_job_103()
+    cluster.end_xce_job()
     cluster.kill_for_memory(101, "n2")
     cluster.restart_slurmdbd()
     wait_for('last_over_time(rusage_cluster_job_end_time_seconds{jobid="103"}[1h])')
@@ -159,7 +161,7 @@ def test_clicks_lead_from_cluster_to_user_to_job_to_node(view, running):
         },
     )
     settles(
-        lambda: sorted(line[-1] for line in job.lines("CPUs on each node").values()),
+        lambda: sorted(map(mean, job.lines("CPUs on each node").values())),
         [approx(1, rel=0.2), approx(3, rel=0.2), 4, 4],
     )
     n2 = str(running[0].nodes["n2"])
@@ -176,7 +178,7 @@ def test_clicks_lead_from_cluster_to_user_to_job_to_node(view, running):
         [("101", GIB), ("104", GIB), (CONDOR_ID, 0.25 * GIB), (CONDOR_ID, 1.5 * GIB)],
     )
     exporter = job.click("Nodes", "instance", row)
-    settles(lambda: columns(exporter, "Exporters", "instance", "Jobs"), [(n2, 4)])
+    settles(lambda: columns(exporter, "Exporters", "instance", "Jobs"), [(n2, 2)])
 
 
 def test_user_beyond_the_limit_has_totals_and_jobs_and_an_odd_name_stays_text(view):

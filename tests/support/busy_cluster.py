@@ -5,6 +5,7 @@ during a takeover.
 """
 
 import json
+import sys
 import threading
 import time
 from typing import NamedTuple
@@ -18,6 +19,12 @@ LEAK_BYTES_PER_SECOND = 8 * MIB
 RPCS_PER_SECOND = {"REQUEST_JOB_INFO": 50, "REQUEST_UPDATE_JOB": 20}
 # Dots, brackets and a backslash mean something to a pattern.
 ODD_USER = r"lab\d.(o'neil)"
+
+# The statistics of RPCs are read once a minute whatever the flags, which is too seldom for a rate.
+_CONTROLLER = (
+    "from rusage_exporter.controller import rpcs; rpcs.BUDGET_SECONDS = 0\n"
+    "import rusage_exporter.__main__"
+)
 
 
 class Work(NamedTuple):
@@ -43,6 +50,8 @@ CONDOR = {
     "ap1.example.org": Work("carol", 2, 2, {"n2": (2, 1.5)}),
     "ap2.example.org": Work("dave", 2, 2, {"n2": (0.5, 0.25)}),
 }
+# Of a scheduler that nothing can ask. It is too small to be audited.
+_XCE_JOB = "system.slice/xcecd-worker-1.service"
 _UIDS = {"alice": 42001, "bob": 42002, ODD_USER: 42003, "carol": 42004, "dave": 42005}
 
 
@@ -69,14 +78,14 @@ class BusyCluster:
         self._thread.start()
         self.nodes = {
             name: children.serve(
-                name, [*COMMAND, "node", *self._machines[name].flags, "--linger=6s"]
+                name, [*COMMAND, "node", *self._machines[name].flags, "--linger=9s"]
             )
             for name in ("n1", "n2")
         }
         self._flags = [
             *self._machines["head"].flags,
-            *("--scheduler=slurm,htcondor", "--poll.interval=2s", "--poll.timeout=60s"),
-            *("--jobs.limit=5", "--linger=6s", "--audit.grace=1s", "--audit.interval=2s"),
+            *("--scheduler=slurm,htcondor", "--poll.interval=3s", "--poll.timeout=60s"),
+            *("--jobs.limit=5", "--linger=9s", "--audit.grace=1s", "--audit.interval=6s"),
             f"--reports.file={self._write_reports()}",
             *(f"--node.target={name}={address}" for name, address in self.nodes.items()),
         ]
@@ -84,7 +93,8 @@ class BusyCluster:
         self.controllers = [self.start_controller(name) for name in ("primary", "backup")]
 
     def start_controller(self, name, *flags):
-        return self._children.serve(name, [*COMMAND, "controller", *self._flags, *flags])
+        command = [sys.executable, "-c", _CONTROLLER, "controller", *self._flags, *flags]
+        return self._children.serve(name, command)
 
     def close(self):
         self._stop.set()
@@ -110,7 +120,11 @@ class BusyCluster:
             )
             machine.write({f"var/lib/condor/execute/dir_{starter}/htcondor/.update.ad": ad})
             self._add(schedd, "n2", path, work)
+        self._machines["n1"].usage(_XCE_JOB, cpu=1, anon=MIB)
+        self._machines["n1"].members(_XCE_JOB, 6000)
+        self._machines["n1"].process(6000, "work", uid=_UIDS["bob"], cgroup=_XCE_JOB)
         head = self._machines["head"]
+        head.write({"etc/hostname": "head\n"})
         head.process(700, "slurmctld", started=since_boot, anon=GIB)
         head.process(710, "slurmdbd", started=since_boot, anon=200 * MIB)
         head.process(720, "condor_schedd", started=since_boot, anon=300 * MIB)
@@ -146,11 +160,19 @@ class BusyCluster:
         if changes_to_103:
             return
         self._commands.sacct([])
+        self._commands.ping(head=True)
         queues = [([schedd], [self._condor_ad(schedd, work)]) for schedd, work in CONDOR.items()]
         self._commands.condor("condor_q", *queues)
         self._commands.condor("condor_history", ([], []))
-        schedds = [{"Name": schedd} for schedd in CONDOR]
-        self._commands.condor("condor_status", (["-schedd"], schedds), ([], [{"Machine": "n2"}]))
+        local, remote = CONDOR
+        schedds = [{"Name": local, "Machine": "head"}, {"Name": remote}]
+        statistics = {"DaemonStartTime": self._start, "TotalJobAds": 1, "DCCommand_NEGOTIATE": 1}
+        self._commands.condor(
+            "condor_status",
+            (["-direct"], [statistics]),
+            (["-schedd"], schedds),
+            ([], [{"Machine": "n2"}]),
+        )
 
     def _condor_ad(self, schedd, work):
         """The pool books memory rightly, and no CPU time."""
@@ -197,8 +219,7 @@ class BusyCluster:
             "RssShmem:\t0 kB\nVmSwap:\t0 kB\nThreads:\t12\n",
         )
         calls = {kind: round(rate * age) for kind, rate in RPCS_PER_SECOND.items()}
-        if hasattr(self._commands, "sdiag"):
-            self._commands.sdiag(types=calls, users={"bob": sum(calls.values())})
+        self._commands.sdiag(types=calls, users={"bob": sum(calls.values())})
 
     def end_job_103(self):
         with self._lock:
@@ -212,6 +233,10 @@ class BusyCluster:
         step = booked("103.batch", MaxRSS=GIB, TRESUsageInTot=f"mem={GIB}", **times)
         self._commands.sacct([booked(103, **times), step])
         self._list(State="COMPLETED", EndTime=end)
+
+    def end_xce_job(self):
+        self._machines["n1"].remove(_XCE_JOB)
+        self._machines["n1"].kill(6000)
 
     def kill_for_memory(self, jobid, name):
         _replace(self._cgroups[jobid, name][0] / "memory.events", "max 9\noom 1\noom_kill 1\n")

@@ -15,6 +15,7 @@ DASHBOARDS = {
     for dashboard in [json.loads(path.read_text())]
 }
 ALL = "$__all"
+_VARIABLE = re.compile(r"\$([a-z_]+)")
 # The queries' windows are this much shorter, so that a young cluster fills them.
 _SPEEDUP = 20
 _RANGE_SECONDS, _STEP_SECONDS = 1800, 3
@@ -64,12 +65,14 @@ class View:
         variable, value = self.variables[name], self.chosen[name]
         if value != ALL:
             return _escaped(value, as_pattern=variable["multi"])
-        every = (_escaped(option, as_pattern=True) for option in self.options(name))
-        return variable.get("allValue") or f"({'|'.join(every)})"
+        if "allValue" in variable:
+            return variable["allValue"]
+        return f"({'|'.join(_escaped(each, as_pattern=True) for each in self.options(name))})"
 
     def _filled(self, expr):
         expr = re.sub(r"\[\w+\]|offset \w+", lambda span: shorten(span[0], _SPEEDUP), expr)
-        return re.sub(r"\$([a-z_]+)", lambda variable: self._value(variable[1]), expr)
+        values = {name: self._value(name) for name in set(_VARIABLE.findall(expr))}
+        return _VARIABLE.sub(lambda variable: values[variable[1]], expr)
 
     def _get(self, path, parameters, method="POST"):
         where = "data" if method == "POST" else "params"
