@@ -153,6 +153,52 @@ def test_slurm_job_is_final_once_only_step_daemons_are_left(machine, watch):
     assert (page.users(), ended(page, "1")) == ({"1": "alice"}, (2, 200, 1))
 
 
+def written(page):
+    return page.value("job_io_written_bytes_total")
+
+
+@pytest.mark.parametrize(("steps_before", "expected"), [(0, 5000), (600, None)])
+def test_io_from_proc_is_final_too_unless_its_ration_is_spent(
+    machine, watch, steps_before, expected
+):
+    watcher = watch()
+    with watcher:
+        path = start_slurm(machine)
+        machine.io(10, 0, 0)
+        machine.io(11, 0, 1)
+    for _ in range(steps_before):
+        with watcher:
+            set_tasks(machine, path, 1)
+    with watcher:
+        machine.kill(11)
+        machine.members(f"{path}/step_batch/user/task_0")
+        machine.io(10, 0, 5000)
+        set_tasks(machine, path, 0)
+    with watcher:
+        machine.kill(10)
+        machine.remove(path)
+    page = watcher.scrape()
+    assert (written(page), page.value("job_usage_final")) == (expected, 1)
+    assert page.value("job_fallback_info", resource="io") == (1 if expected else None)
+
+
+def test_io_of_a_step_between_two_scrapes_is_kept(machine, watch):
+    watcher = watch()
+    with watcher:
+        path = start_slurm(machine)
+        machine.io(10, 0, 0)
+        machine.io(11, 0, 1)
+    assert written(watcher.scrape()) == 1
+    with watcher:
+        machine.members(f"{path}/step_0/slurm", 12)
+        machine.process(12, "slurmstepd")
+        machine.io(12, 0, 700)
+    with watcher:
+        machine.kill(12)
+        machine.remove(f"{path}/step_0")
+    assert written(watcher.scrape()) == 701
+
+
 def test_step_daemon_that_outlives_the_cgroup_is_no_new_run(machine, watch):
     watcher = watch()
     with watcher:

@@ -54,18 +54,21 @@ class IoMeter:
     does itself can so be taken for a lost child's, and the totals err low.
     """
 
-    __slots__ = ("_procfs", "_refused", "_tally")
+    __slots__ = ("_procfs", "_refused", "_tally", "last_count")
 
     def __init__(self, procfs: Procfs) -> None:
         self._procfs = procfs
         self._tally: ProcessTally | None = None
         self._refused: int | None = None
+        # How many processes were last listed, which is what a reading costs.
+        self.last_count = 0
 
     def measure(self, list_pids: Callable[[], Iterable[int]]) -> Usage:
         """Without privilege this is refused every time, which then costs one read."""
         if self._refused is not None and self._is_refused(self._refused):
             return {}
         pids = list(list_pids())
+        self.last_count = len(pids)
         self._refused = next(filter(self._is_refused, pids[:1]), None)
         if self._refused is not None or not pids:
             return {}

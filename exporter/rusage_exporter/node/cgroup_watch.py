@@ -47,6 +47,8 @@ class CgroupWatch:
         self._reading: Usage = {}
         # A part of the final reading, for the case that the whole one comes too late.
         self._rescued: Usage | None = None
+        # I/O from /proc as it was when `tasks_ended` became true, if it could be read then.
+        self._final_io: Usage | None = None
         # In a slot's cgroup that was not made anew: what the jobs before this one used.
         self._inherited: Usage = {}
         self._leader: int | None = None
@@ -136,6 +138,8 @@ class CgroupWatch:
             if self.needs_naming:
                 self._identify(part)
                 self._named_at = now
+            if self._layout.tasks_cgroup:
+                self._catch_io(now, tasks_ended=bool(tasks_ended))
             self._record(part)
             self.tasks_ended |= bool(tasks_ended)
 
@@ -171,6 +175,17 @@ class CgroupWatch:
             return False
         self._reading, self._rescued = reading, None
         return True
+
+    @property
+    def _has_io(self) -> bool:
+        return resources.IO_READ in self._reader.provides
+
+    def _catch_io(self, now: float, *, tasks_ended: bool) -> None:
+        if not self.tasks_ended:
+            self._final_io = None
+        caught = self._fallback.catch_io(self._pids, now, in_cgroup=self._has_io)
+        if caught and tasks_ended:
+            self._final_io = caught
 
     def _check_zeros(self, part: Part, now: float) -> None:
         zeros = self_check.zeros(self._reading)
@@ -249,8 +264,7 @@ class CgroupWatch:
         if resources.TASKS not in self._reader.provides and not (idle and self._tasks):
             self._tasks = self._try(self._threads_file, self._count_tasks) or None
             part.changed = True
-        has_io = resources.IO_READ in self._reader.provides
-        part.changed |= self._fallback.refresh_io(self._pids, in_cgroup=has_io, idle=idle)
+        part.changed |= self._fallback.refresh_io(self._pids, in_cgroup=self._has_io, idle=idle)
         self._refresh_due = now + REFRESH_SECONDS
 
     def _count_tasks(self) -> int:
@@ -277,6 +291,8 @@ class CgroupWatch:
             if kills is not None:
                 usage[resources.OOM_KILLS] = kills
         self._fallback.correct(usage)
+        if self._final_io and self.tasks_ended:
+            usage.update(self._final_io)
         for key, before in self._inherited.items():
             if key in usage and key in resources.COUNTERS:
                 usage[key] = max(0, round(usage[key] - before, 6))

@@ -11,12 +11,15 @@ from rusage_exporter.node.part import NO_FALLBACK, ONLY_IO
 from rusage_exporter.usage import FROM_PROCESSES, Usage
 
 _NOTHING: Usage = {}
+# A job can start steps as fast as it likes, so readings at their ends are rationed.
+_PROCESSES_PER_SECOND = 200
+_BURST_SECONDS = 5
 
 
 class Fallback:
     """For one job. `list_pids` gives its processes, or None if they cannot all be listed."""
 
-    __slots__ = ("_cpu", "_io", "_io_meter", "_meter", "_procfs", "_uses_io")
+    __slots__ = ("_catch_due", "_cpu", "_io", "_io_meter", "_meter", "_procfs", "_uses_io")
 
     def __init__(self, procfs: Procfs) -> None:
         self._procfs = procfs
@@ -25,20 +28,42 @@ class Fallback:
         self._cpu = self._io = _NOTHING
         # Settled by the first figure: a counter that changed its source could fall.
         self._uses_io: bool | None = None
+        self._catch_due = 0.0
 
     def refresh_io(
         self, list_pids: Callable[[], Iterable[int] | None], *, in_cgroup: bool, idle: bool
     ) -> bool:
         """Whether the figures changed. They cost reads of every process, so this is done seldom."""
+        if idle and self._io:
+            return False
+        before, self._io = self._io, self._measure_io(list_pids, in_cgroup=in_cgroup)
+        return self._io != before
+
+    def catch_io(
+        self, list_pids: Callable[[], Iterable[int] | None], now: float, *, in_cgroup: bool
+    ) -> Usage:
+        """At a step's start or end, before its daemon leaves with its counts. Empty if not read."""
+        if now < self._catch_due:
+            return _NOTHING
+        caught = self._measure_io(list_pids, in_cgroup=in_cgroup)
+        self._io = caught or self._io
+        if self._io_meter is not None:
+            cost = self._io_meter.last_count / _PROCESSES_PER_SECOND
+            self._catch_due = max(self._catch_due, now - _BURST_SECONDS) + cost
+        return caught
+
+    def _measure_io(
+        self, list_pids: Callable[[], Iterable[int] | None], *, in_cgroup: bool
+    ) -> Usage:
         if self._uses_io is None and in_cgroup:
             self._uses_io = False
-        if self._uses_io is False or (idle and self._io):
-            return False
+        if self._uses_io is False:
+            return _NOTHING
         self._io_meter = self._io_meter or IoMeter(self._procfs)
-        before, self._io = self._io, self._io_meter.measure(lambda: list_pids() or ()) or _NOTHING
-        if self._io:
+        measured = self._io_meter.measure(lambda: list_pids() or ())
+        if measured:
             self._uses_io = True
-        return self._io != before
+        return measured or _NOTHING
 
     def correct(self, usage: dict[str, float]) -> None:
         """Keep a controller that is attached late, and so starts from zero, from lowering these."""

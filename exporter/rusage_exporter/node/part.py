@@ -92,7 +92,7 @@ class Part:
         if self.end_time is None:
             read = final_usage or {}
             # An earlier sample of one figure must not pass as final along with the others.
-            # I/O from /proc is gone with the processes, so final figures go without it too.
+            # I/O from /proc is gone with the processes, so final figures may have to go without it.
             vital = _VITAL.difference(FROM_PROCESSES["io"]) if self._io_fell_back else _VITAL
             self.final = CPU_USER in read and self._last_known.keys() & vital <= read.keys()
             known = read if self.final else {**self._last_known, **read}
