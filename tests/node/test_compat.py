@@ -190,6 +190,8 @@ def test_their_queries_on_a_real_prometheus(tmp_path, children):
     expect(f"max_over_time((({rss}+{shmem}) or 1*{rss})[600s:])", n1=1200, n2=1230)
     expect(f"max_over_time(cgroup_cpu_total_seconds{job}[600s])", n1=12.5, n2=12.5)
     expect(f"max_over_time(cgroup_cpus{job}[600s])", n1=3, n2=4)
+    by_id = f"max_over_time(cgroup_cpus{job}[600s])"
+    expect(f"{by_id} or {by_id.replace('7', 's5K1KKYAYG5D00')}", n1=3, n2=4)
     # Its dashboard.
     for name in ("user", "system", "total"):
         expect(f"irate(cgroup_cpu_{name}_seconds{job}[5m]) / cgroup_cpus{job}", n1=0, n2=0)

@@ -137,9 +137,13 @@ def test_ad_that_is_no_plain_small_file_is_refused(machine, node, kind):
         os.mkfifo(ad)
     else:
         ad.write_text(job_ad("9.0") + "#" * 2 * MIB)
-    page = node(machine).scrape()
-    assert page.jobids() == {SLOT}
+    machine.condor_job("2.0", starter=800, slot="slot1_2", cpu=7)
+    exporter = node(machine)
+    page = exporter.scrape()
+    assert page.by("jobid", "job_cpu_seconds_total", mode="user") == {SLOT: 10, "2.0": 7}
     assert page.total("source_errors_total", source="job_ads") >= 1
+    machine.write({f"{EXECUTE}/dir_700/htcondor/.update.ad": slot_ad("1.0")})
+    assert exporter.scrape(after=10).jobids() == {"1.0", "2.0"}
 
 
 def test_ad_full_of_spaces_or_with_a_huge_name(machine, node):
