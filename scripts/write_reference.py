@@ -60,7 +60,7 @@ _TABLES = {
 def pages() -> dict[Path, str]:
     return {
         path: _BLOCK.sub(lambda block: block[1] + _TABLES[block[2]] + block[3], path.read_text())
-        for path in (DOCS / "configuration.md", DOCS / "metrics.md")
+        for path in (DOCS / "configuration.md", DOCS / "metrics.md", DOCS / "steps-and-io.md")
     }
 
 
