@@ -135,12 +135,19 @@ groups:
           and sum_over_time(daemon:rusage_unexplained_bytes:rise30m[4h:5m]) / 6
             > daemon:rusage_unexplained_bytes:sum12h / 4
 
+      # Under a daily cycle, a slow leak makes a whole day's new highs in the morning's climb.
+      - record: daemon:rusage_held_bytes:daily_climb
+        expr: |
+          delta(daemon:rusage_held_bytes:floor[3h] offset 1d)
+            > 2 / 3 * delta(daemon:rusage_held_bytes:floor[3h])
+
       # Fresh highs are easily passed by chance. Where they have stood for half a day, less growth
       # is telling.
       - record: daemon:rusage_held_bytes:settled_high
         expr: |
           daemon:rusage_held_bytes:high < 1.1 * min_over_time(daemon:rusage_held_bytes:high[12h])
           and daemon:rusage_life_seconds:age > 12 * 3600
+          unless daemon:rusage_held_bytes:daily_climb
 
       # The growth as a share of the memory, where that is over a window's threshold. A leak that
       # is known stays so on less, since a steady one shrinks beside the memory it has taken.
