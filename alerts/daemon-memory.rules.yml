@@ -271,7 +271,7 @@ groups:
 
       # A forecast alone would page for every burst of jobs. So either most of the memory is gone,
       # or it goes within four hours by growth that jobs do not explain.
-      - alert: RusageDaemonMemoryExhaustion
+      - record: daemon:rusage_memory_left_seconds:short
         expr: |
           round(daemon:rusage_memory_left_seconds:estimate) < 3600 * 6  # setting: exhaustion_hours
           and (
@@ -283,6 +283,10 @@ groups:
           )
           and daemon:rusage_held_bytes:high - min_over_time(daemon:rusage_held_bytes:floor[12h])
             > 2^20 * 16  # setting: leak_least_mib
+
+      # It looks back, so that a missed scrape does not end it and page anew.
+      - alert: RusageDaemonMemoryExhaustion
+        expr: last_over_time(daemon:rusage_memory_left_seconds:short[3m])
         for: 5m
         labels:
           severity: critical
