@@ -13,7 +13,10 @@ from types import SimpleNamespace
 from typing import NamedTuple, Union
 
 from rusage_exporter import report, yaml_file
-from rusage_exporter.cli import condor_ad, config_file
+from rusage_exporter.bundle import promql
+from rusage_exporter.bundle.rules import Catalogue
+from rusage_exporter.bundle.site import Selector
+from rusage_exporter.cli import condor_ad, config_file, site_file
 from rusage_exporter.cli.errors import CommandError, UsageError
 from rusage_exporter.cli.options import BY_COMMAND
 from rusage_exporter.doctor import configuration
@@ -149,10 +152,20 @@ def hook_ad(raw):
     return condor_ad._job(ad), condor_ad._usages(ad)
 
 
-def configuration_file(raw):
-    with tempfile.NamedTemporaryFile(buffering=0) as file:
-        file.write(raw)
-        return config_file.read(file.name, "controller")
+def in_a_file(read, *arguments):
+    def parse(raw):
+        with tempfile.NamedTemporaryFile(buffering=0) as file:
+            file.write(raw)
+            return read(file.name, *arguments)
+
+    return [parse]
+
+
+def restricted(expression):
+    """Whatever the text, none of it is lost."""
+    found = promql.restrict(expression, [Selector("env", ("x",), False)], bool)
+    rest = iter(found)
+    assert all(character in rest for character in expression)
 
 
 NOWHERE = "/nonexistent"
@@ -265,9 +278,20 @@ CONTRACTS = {
         text(configuration.parse), (), [b"PrivateData = jobs\nSTARTER.BASE_CGROUP=x\n"]
     ),
     "configuration": Contract(
-        [configuration_file],
+        in_a_file(config_file.read, "controller"),
         UsageError,
         [b"poll: {interval: 5s}\nnode.target:\n  - a=b:1\ncollect: [jobs]\nonce: no\n"],
+    ),
+    "site file": Contract(
+        in_a_file(site_file.read, Catalogue.shipped()),
+        yaml_file.YamlError,
+        [
+            b"cluster: a\ncontrollers: [h, '[::1]:80']\ngrafana_url: https://g/x\n"
+            b"selectors: {env: {not: [test]}}\nscrape: {tls_config: {ca_file: /ca}}\n"
+        ],
+    ),
+    "promql": Contract(
+        text(restricted), (), [b'sum by (a) (rate(m{b="}"}[5m])) # c\n> on () {__name__="n"} or k']
     ),
     "reports": Contract(
         lines(lambda found: reports.parse(found, "file", NAMES)),

@@ -8,6 +8,7 @@ from tests.parsers.contracts import AWKWARD, CONTRACTS
 
 ONCE_MISREAD = [
     ("proc", b"7 (a) S 1 7 7 0 -1 64" + b" 0" * 10 + b" 1 0 -1 0 0\n"),
+    ("proc", b"Uid:\t" + b"9" * 61),
     ("host lists", b"n" * 300 + b"[1-9]"),
 ]
 EDITS = st.lists(

@@ -60,7 +60,10 @@ def first_number(raw: bytes, label: bytes) -> int | None:
     """The first number after `label` at the start of a line, as in status, meminfo or limits."""
     _, found, rest = (b"\n" + raw).partition(b"\n" + label)
     words = rest.partition(b"\n")[0].split()
-    return int(words[0]) if found and words and words[0].isdigit() else None
+    try:
+        return number(words[0]) if found and words else None
+    except ValueError:
+        return None
 
 
 def _kib_field(raw: bytes, label: bytes) -> int | None:
