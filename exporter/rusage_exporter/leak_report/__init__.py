@@ -1,0 +1,1 @@
+"""The evidence of a daemon's leak: read its history, measure the growth, match it, write it up."""

@@ -1,0 +1,103 @@
+"""Everything that is found out about one daemon, and the choice of that daemon."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rusage_exporter.leak_report import growth, history, lives
+from rusage_exporter.leak_report.growth import Growth, Rise
+from rusage_exporter.leak_report.history import History
+from rusage_exporter.leak_report.lives import Life
+from rusage_exporter.leak_report.prometheus import Prometheus, Values
+from rusage_exporter.leak_report.suspects import Comparison, Ranking
+
+_MOST_EXAMINED = 4
+
+
+@dataclass(frozen=True)
+class Version:
+    name: str
+    first_seen: float
+
+
+@dataclass(frozen=True)
+class Evidence:
+    history: History
+    lives: list[Life]
+    growth: Growth | None  # None with too little data.
+    types: Ranking | None = None  # None without a leak, or with too few counts.
+    users: Ranking | None = None
+
+    @property
+    def leak(self) -> Rise | None:
+        return self.growth.leak if self.growth else None
+
+    @property
+    def first_seen(self) -> float:
+        return self.history.grid.time(self.lives[0].indexes[0])
+
+    @property
+    def last_seen(self) -> float:
+        return self.history.grid.time(self.lives[-1].indexes[-1])
+
+    @property
+    def held(self) -> float:
+        return _latest(self.history.held) or 0
+
+    @property
+    def limit(self) -> float | None:
+        """Of the last life only: a restart may have brought another."""
+        return _latest(self.history.limit[self.lives[-1].indexes[0] :])
+
+    @property
+    def seconds_left(self) -> float | None:
+        """From the last sample, if nothing restarts the daemon."""
+        if self.leak is None or not self.leak.ongoing or self.limit is None:
+            return None
+        return max(0, self.limit - self.held) / self.leak.rate
+
+    @property
+    def versions(self) -> list[Version]:
+        """In order, and again after a rollback."""
+        versions: list[Version] = []
+        before: set[str] = set()
+        for index in range(self.history.grid.size):
+            now = {name for name, seen in self.history.versions.items() if seen[index] is not None}
+            # A step that spans an upgrade has both.
+            for name in sorted(now - before):
+                if not versions or versions[-1].name != name:
+                    versions.append(Version(name, self.history.grid.time(index)))
+            before = now or before
+        return versions
+
+
+def _latest(values: Values) -> float | None:
+    return next((value for value in reversed(values) if value is not None), None)
+
+
+def examine(found: History) -> Evidence:
+    parts = lives.split(found)
+    measured = growth.measure(found, parts)
+    if measured is None or measured.leak is None:
+        return Evidence(found, parts, measured)
+    comparison = Comparison(found, parts, measured, measured.leak)
+    types, users = comparison.rank(found.calls_by_type), comparison.rank(found.calls_by_user)
+    return Evidence(found, parts, measured, types, users)
+
+
+def of_most_grown(prometheus: Prometheus, surveyed: Sequence[History]) -> Evidence:
+    """A survey is coarse and has no job counts, so it only makes the short list."""
+    examined = []
+    for candidate in sorted(surveyed, key=_rough_growth, reverse=True)[:_MOST_EXAMINED]:
+        detailed = history.load(prometheus, candidate)
+        has_samples = any(value is not None for value in detailed.held)
+        examined.append(examine(detailed if has_samples else candidate))
+    return max(examined, key=lambda e: (e.leak.ongoing, e.leak.size) if e.leak else (False, 0))
+
+
+def _rough_growth(surveyed: History) -> tuple[float, float]:
+    parts = lives.split(surveyed)
+    measured = growth.measure(surveyed, parts)
+    leaked = measured.leak.size if measured and measured.leak else 0
+    return leaked, max(max(life.held) for life in parts) - parts[0].held[0]

@@ -1,0 +1,199 @@
+"""One daemon's series, with only those counts that describe the same process."""
+
+from __future__ import annotations
+
+import ipaddress
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from rusage_exporter.controller import rpc_metrics
+from rusage_exporter.leak_report.prometheus import Grid, Key, Prometheus, Values
+
+_SURVEY_POINTS = 500
+_USUAL_POINTS, _MOST_POINTS = 2000, 20_000
+_USUAL_STEP = 300
+_JOB_HOLDERS = ("slurmctld", "condor_schedd")
+
+
+class Daemon(NamedTuple):
+    """The fields are label names. An absent label is empty."""
+
+    cluster: str
+    instance: str
+    scheduler: str
+    daemon: str
+
+    @property
+    def kind(self) -> str:
+        """Several of one kind on a host are told apart after a colon."""
+        return self.daemon.partition(":")[0]
+
+
+@dataclass
+class History:
+    """Every list has one entry for each time of the grid."""
+
+    daemon: Daemon
+    grid: Grid
+    held: Values
+    started: Values
+    limit: Values
+    standby: list[bool]
+    versions: dict[str, Values] = field(default_factory=dict)
+    jobs: Values | None = None
+    calls_by_type: dict[str, Values] = field(default_factory=dict)
+    calls_by_user: dict[str, Values] = field(default_factory=dict)
+    table_fill: Values = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def survey(
+    prometheus: Prometheus, labels: Mapping[str, str], end: float, span: float
+) -> list[History]:
+    """A coarse look at the memory and the starts of every daemon with these labels."""
+    grid = Grid.ending(end, span, span / _SURVEY_POINTS)
+    starts = prometheus.series("rusage_daemon_start_time_seconds", labels, Daemon._fields, grid)
+    nothing: Values = [None] * grid.size
+    return [
+        History(daemon, grid, held, starts.get(daemon, nothing), nothing, [False] * grid.size)
+        for daemon, held in sorted(_held(prometheus, labels, grid).items())
+        if any(value is not None for value in held)
+    ]
+
+
+def _detailed_grid(prometheus: Prometheus, surveyed: History) -> Grid:
+    """Only where there are samples, so that an hour of history in a week is seen in detail."""
+    coarse = surveyed.grid
+    seen = [index for index, value in enumerate(surveyed.held) if value is not None]
+    start, end = coarse.time(max(0, seen[0] - 1)), coarse.time(seen[-1])
+    span = end - start
+    if 0 < span < (coarse.end - coarse.start) / 10 and coarse.step > 1:
+        for closer in survey(prometheus, surveyed.daemon._asdict(), end, span):
+            return _detailed_grid(prometheus, closer)
+    # A long range keeps a short step, or a life of six hours would be a handful of points.
+    return Grid.ending(end, span, max(min(span / _USUAL_POINTS, _USUAL_STEP), span / _MOST_POINTS))
+
+
+def load(prometheus: Prometheus, surveyed: History) -> History:
+    daemon, grid = surveyed.daemon, _detailed_grid(prometheus, surveyed)
+    own = daemon._asdict()
+    host = {name: value for name, value in own.items() if name != "daemon"}
+    nothing: Values = [None] * grid.size
+
+    def single(metric: str, labels: Mapping[str, str]) -> Values:
+        return prometheus.series(metric, labels, (), grid).get((), nothing)
+
+    versions = prometheus.series("rusage_daemon_info", own, ("version",), grid)
+    history = History(
+        daemon,
+        grid,
+        held=_held(prometheus, own, grid).get(daemon, nothing),
+        started=single("rusage_daemon_start_time_seconds", own),
+        limit=single("rusage_daemon_memory_limit_bytes", own),
+        standby=[False] * grid.size,
+        versions={version: values for (version,), values in versions.items()},
+    )
+    if daemon.kind in _JOB_HOLDERS:
+        history.standby = _standby(single("rusage_controller_active", host))
+        history.table_fill = single(rpc_metrics.FILL.name, {**host, "table": "type"})
+        _add_counts(prometheus, history, host)
+    else:
+        history.notes.append("Job and RPC counts describe another daemon, and are not used.")
+    return history
+
+
+def _held(prometheus: Prometheus, labels: Mapping[str, str], grid: Grid) -> dict[Daemon, Values]:
+    """Anonymous memory and swap: resident memory would fall as a leak is swapped out."""
+    anon = prometheus.series("rusage_daemon_anon_bytes", labels, Daemon._fields, grid)
+    swap = prometheus.series("rusage_daemon_swap_bytes", labels, Daemon._fields, grid)
+    return {
+        Daemon(*key): _total([values, swap[key]]) if key in swap else values
+        for key, values in anon.items()
+    }
+
+
+def _total(parts: Iterable[Values]) -> Values:
+    """Unknown where any part is."""
+    sums = (sum(math.nan if value is None else value for value in row) for row in zip(*parts))
+    return [None if math.isnan(value) else value for value in sums]
+
+
+def _standby(active: Values) -> list[bool]:
+    """While the role is unknown, the last known one stands, or else the first."""
+    role = next((value for value in active if value is not None), 1.0)
+    standby = []
+    for value in active:
+        role = role if value is None else value
+        standby.append(role == 0)
+    return standby
+
+
+def _add_counts(prometheus: Prometheus, history: History, host: Mapping[str, str]) -> None:
+    grid, daemon = history.grid, history.daemon
+    if any(history.standby):
+        history.notes.append(
+            "While this daemon was a backup, job and RPC counts described the active "
+            "controller. They are not used for that time."
+        )
+    tables = [
+        prometheus.series(metric, host, ("schedd", label), grid)
+        for metric, label in (
+            ("rusage_scheduler_jobs", "state"),
+            (rpc_metrics.LOCAL_JOBS.name, "scheduler"),
+            (rpc_metrics.CALLS.name, "type"),
+            (rpc_metrics.USER_CALLS.name, "user"),
+        )
+    ]
+    schedds = {schedd for table in tables for schedd, _ in table if schedd}
+    shared = _has_twin(prometheus, history, host)
+    schedd = _own_schedd(daemon, schedds, shared=shared)
+    # Counts without a schedd's name are those of the host's one daemon, or of the whole pool.
+    owners = {schedd} if shared or len(schedds) > 1 else {schedd, ""}
+
+    def own(table: dict[Key, Values]) -> dict[str, Values]:
+        return {
+            name: [None if idle else value for value, idle in zip(values, history.standby)]
+            for (owner, name), values in table.items()
+            if owner in owners
+        }
+
+    all_jobs, local_jobs, history.calls_by_type, history.calls_by_user = map(own, tables)
+    jobs = local_jobs or all_jobs
+    history.jobs = _total(jobs.values()) if jobs else None
+    if any(tables) and not (jobs or history.calls_by_type):
+        history.notes.append(
+            "The host's job and RPC counts may describe another daemon, and are not used."
+        )
+
+
+def _has_twin(prometheus: Prometheus, history: History, host: Mapping[str, str]) -> bool:
+    """Whether another of its kind ran beside it for longer than a restart's overlap."""
+    name = history.daemon.daemon
+    daemons = prometheus.series("rusage_daemon_anon_bytes", host, ("daemon",), history.grid)
+    seen = [index for index, value in enumerate(history.held) if value is not None]
+    return any(
+        sum(values[index] is not None for index in seen) > len(seen) / 10
+        for (other,), values in daemons.items()
+        if other != name and other.partition(":")[0] == history.daemon.kind
+    )
+
+
+def _own_schedd(daemon: Daemon, schedds: set[str], *, shared: bool) -> str | None:
+    """A schedd is named HOST or NAME@HOST."""
+    if len(schedds) == 1 and not shared:
+        return min(schedds)
+    host = _short(daemon.instance.rpartition(":")[0] or daemon.instance)
+    local = [name for name in schedds if _short(name.rpartition("@")[2]) == host]
+    if shared:
+        wanted = daemon.daemon.partition(":")[2].lower()
+        local = [name for name in local if name.rpartition("@")[0].lower() == wanted]
+    return local[0] if len(local) == 1 else None
+
+
+def _short(host: str) -> str:
+    try:
+        return str(ipaddress.ip_address(host.strip("[]")))
+    except ValueError:
+        return host.partition(".")[0].lower()

@@ -1,0 +1,183 @@
+"""The report's wording of the growth, and the order of its parts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from statistics import median
+
+from rusage_exporter import __version__
+from rusage_exporter.leak_report import document, plots
+from rusage_exporter.leak_report.document import Block, Name, Text, joined
+from rusage_exporter.leak_report.evidence import Evidence
+from rusage_exporter.leak_report.figures import count, duration, moment, size
+from rusage_exporter.leak_report.growth import LEAST_BYTES, Growth, Rise
+from rusage_exporter.leak_report.history import Daemon
+from rusage_exporter.leak_report.lives import Cause
+from rusage_exporter.leak_report.suspect_text import Suspects
+
+_MOST_RESTARTS, _MOST_OTHERS = 10, 10
+_WARM_UP_SECONDS = 2 * 3600
+_LATE_SECONDS = 900
+
+
+def compose(
+    evidence: Evidence, others: Sequence[Daemon], until: float, *, mask_users: bool
+) -> list[Block]:
+    suspects = Suspects(evidence, mask_users=mask_users)
+    return [
+        document.Title(["Leak report: ", *describe(evidence.history.daemon)]),
+        document.Verdict([_verdict(evidence), " ", *suspects.verdict()]),
+        document.Facts(list(_facts(evidence))),
+        *plots.overview(evidence),
+        *suspects.sections(),
+        *_restart_table(evidence),
+        document.Heading(["Notes"]),
+        document.Bullets([*([note] for note in _notes(evidence, until)), *_others(others)]),
+    ]
+
+
+def describe(daemon: Daemon) -> Text:
+    host: Text = [" on ", Name(daemon.instance)] if daemon.instance else []
+    cluster: Text = [" in ", Name(daemon.cluster)] if daemon.cluster else []
+    return [Name(daemon.daemon), *host, *cluster]
+
+
+def _verdict(evidence: Evidence) -> str:
+    leak = evidence.leak
+    if evidence.growth is None:
+        return "There is too little data to tell whether memory leaks."
+    if leak is None:
+        return f"No leak shows in {duration(evidence.last_seen - evidence.first_seen)} of history."
+    rate = f"{size(leak.rate * 3600)} an hour"
+    if not leak.ongoing:
+        return f"Memory leaked {rate} until about {moment(leak.end)}."
+    left = evidence.seconds_left
+    outlook = "" if left is None else f", and runs out in {duration(left)} without a restart"
+    return f"Memory leaks {rate}{outlook}."
+
+
+def _facts(evidence: Evidence) -> Iterator[tuple[str, Text]]:
+    leak, growth = evidence.leak, evidence.growth
+    if leak:
+        yield "Onset", [_onset(leak)]
+        lasted = leak.end - leak.start
+        total = f"about {size(leak.rate * lasted)} in {duration(lasted)}"
+        yield "Rate", [f"{size(leak.rate * 3600)} an hour; {total}"]
+        yield "Time to exhaustion", [_exhaustion(evidence, leak)]
+    limit = "no known limit" if evidence.limit is None else f"a limit of {size(evidence.limit)}"
+    yield "Memory held", [f"{size(evidence.held)} at the last sample, with {limit}"]
+    yield "Restarts", [_restarts(evidence)]
+    yield "Version", _version(evidence)
+    if growth:
+        yield "Explained by jobs", [_job_share(growth)]
+    samples = count(sum(len(life.held) for life in evidence.lives), "sample")
+    yield "History", [f"{moment(evidence.first_seen)} to {moment(evidence.last_seen)}, {samples}"]
+
+
+def _onset(leak: Rise) -> str:
+    if leak.from_outset:
+        return f"{moment(leak.start)} or earlier: it already grew when this history begins"
+    return f"about {moment(leak.start)}"
+
+
+def _exhaustion(evidence: Evidence, leak: Rise) -> str:
+    if not leak.ongoing:
+        return "none, since the growth has stopped"
+    if (left := evidence.seconds_left) is None:
+        return "unknown, since the memory limit is"
+    return f"{duration(left)} after the last sample, if nothing restarts it"
+
+
+def _restarts(evidence: Evidence) -> str:
+    kinds = (Cause.RESTART, Cause.RESET)
+    lives = [life for life in evidence.lives if life.cause in kinds]
+    times = [evidence.history.grid.time(life.indexes[0]) for life in lives]
+    if not times:
+        return "none"
+    text = str(len(times))
+    if len(times) > 2:
+        text += f", typically {duration(median(b - a for a, b in zip(times, times[1:])))} apart"
+    leak = evidence.leak
+    if leak and (hiding := sum(leak.start < when < leak.end for when in times)):
+        text += f"; {hiding} during the leak, hiding its growth"
+    return text
+
+
+def _version(evidence: Evidence) -> Text:
+    versions = evidence.versions
+    if not versions:
+        return ["unknown"]
+    if len(versions) == 1:
+        return [Name(versions[0].name), f", unchanged since {moment(versions[0].first_seen)}"]
+    changes: list[Text] = []
+    for old, new in zip(versions, versions[1:]):
+        when = moment(new.first_seen)
+        if evidence.leak and not evidence.leak.from_outset:
+            lead = evidence.leak.start - new.first_seen
+            when += f", {duration(abs(lead))} {'before' if lead >= 0 else 'after'} the onset"
+        changes.insert(0, [Name(new.name), ", changed from ", Name(old.name), f" at {when}"])
+    return joined(changes, "; before that ")
+
+
+def _job_share(growth: Growth) -> str:
+    rows = growth.during(growth.leak)
+    if 2 * sum(growth.has_jobs[row] for row in rows) < len(rows):
+        return "unknown: without job counts, load cannot be told from a leak"
+    grown = sum(growth.intervals.memory[row] for row in rows)
+    if grown < LEAST_BYTES:
+        return "there is no net growth to explain"
+    share = min(1, max(0, sum(growth.from_jobs[row] for row in rows) / grown))
+    text = f"{share:.0%} of the {size(grown)} that it grew{' in the leak' if growth.leak else ''}"
+    per_job = growth.healthy.bytes_per_job
+    return f"{text}, at {size(per_job)} a job" if per_job >= 1 else text
+
+
+def _restart_table(evidence: Evidence) -> Iterator[Block]:
+    history = evidence.history
+    rows = [
+        [
+            [moment(life.born or history.grid.time(life.indexes[0]))],
+            [life.cause.value],
+            [size(before.held[-1])],
+            [size(life.held[0])],
+        ]
+        for before, life in zip(evidence.lives, evidence.lives[1:])
+        if life.cause
+    ]
+    if rows:
+        yield document.Heading(["Restarts"])
+        if len(rows) > _MOST_RESTARTS:
+            yield document.Paragraph([f"The last {_MOST_RESTARTS} of {len(rows)}."])
+        header = ("When", "What", "Memory before", "After")
+        yield document.Table(header, rows[-_MOST_RESTARTS:])
+
+
+def _notes(evidence: Evidence, until: float) -> Iterator[str]:
+    leak, growth = evidence.leak, evidence.growth
+    if (silence := until - evidence.last_seen) > max(_LATE_SECONDS, 2 * evidence.history.grid.step):
+        yield f"There are no samples in the {duration(silence)} after that history."
+    if growth is None:
+        yield "Judging growth takes over 30 samples between restarts, and better some hours."
+    if leak and leak.end - leak.start < _WARM_UP_SECONDS:
+        yield "The growth has lasted under two hours. A warm-up or a cache can look the same."
+    for step in growth.steps if growth else ():
+        yield f"A step of {size(step.size)} at about {moment(step.start)} is not counted as a leak."
+    if any(life.cause is Cause.RESET for life in evidence.lives):
+        yield (
+            "A memory reset is a sudden fall without a new start time, as at scontrol reconfigure. "
+            "If nobody reconfigured then, the daemon freed that memory itself, and had not lost it."
+        )
+    yield from evidence.history.notes
+    yield (
+        "Memory held is anonymous memory plus swap. Unexplained growth is what remains after the "
+        "job count and the warm-up that follows each start. Times are in UTC."
+    )
+    yield f"Written by rusage-exporter {__version__}."
+
+
+def _others(others: Sequence[Daemon]) -> Iterator[Text]:
+    if others:
+        more = f", and {len(others) - _MOST_OTHERS} more" if len(others) > _MOST_OTHERS else ""
+        names = joined([describe(daemon) for daemon in others[:_MOST_OTHERS]], ", ")
+        advice = "--daemon, --instance and --cluster choose another"
+        yield ["This daemon was chosen by its growth. Not covered: ", *names, f"{more}. {advice}."]
