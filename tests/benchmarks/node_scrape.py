@@ -31,14 +31,18 @@ def work(machine, path, turn):
     machine.cgroup(path, files)
 
 
-def measure(directory, jobs, scrapes):
+def measure(directory, jobs, scrapes, flags):
     machine = Machine.empty(directory / "machine")
     paths = [machine.slurm_job(jobid, limit=1024 * MIB) for jobid in range(1, jobs + 1)]
     for path in paths:
         work(machine, path, 1)
         machine.cgroup(path, {"cpuset.cpus": "0\n"})
+    # As a privileged exporter finds them, which costs more.
+    for jobid in range(1, jobs + 1):
+        machine.io(10 * jobid, jobid, jobid)
+        machine.io(10 * jobid + 1, jobid * MIB, jobid * MIB)
     with Children(directory) as children, local_session() as session:
-        url = f"http://{children.serve('node', [*COMMAND, 'node', *machine.flags])}/metrics"
+        url = f"http://{children.serve('node', [*COMMAND, 'node', *machine.flags, *flags])}/metrics"
         (process,) = psutil.Process().children()
         session.get(url, timeout=120)
         costs, turn = [], 1
@@ -55,16 +59,16 @@ def measure(directory, jobs, scrapes):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to the exporter.")
     parser.add_argument("--jobs", type=int, nargs="+", default=[256, 2560])
     parser.add_argument("--scrapes", type=int, default=40)
-    arguments = parser.parse_args()
+    arguments, flags = parser.parse_known_args()
     print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} CPUs")
     print(" jobs   CPU per scrape: one job changed   all changed     memory   descriptors")
     for jobs in arguments.jobs:
         started = time.monotonic()
         with tempfile.TemporaryDirectory(dir="/dev/shm") as directory:
-            figures = measure(Path(directory), jobs, arguments.scrapes)
+            figures = measure(Path(directory), jobs, arguments.scrapes, flags)
         row = "{:5}{:31.1f} ms{:11.1f} ms{:7.1f} MiB{:14}".format(jobs, *figures)
         print(f"{row}   ({time.monotonic() - started:.0f} s)", flush=True)
 
