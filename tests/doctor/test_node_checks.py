@@ -60,6 +60,13 @@ def test_n12_jobs_run_with_no_cgroups(doctor, slurm_node):
     assert doctor(slurm_node).trouble["jobs.cgroups"] == "warn"
 
 
+def test_io_from_proc_is_no_trouble(doctor, slurm_node):
+    slurm_node.slurm_job(71)
+    for pid in (710, 711):
+        slurm_node.io(pid, 1, 2)
+    assert doctor(slurm_node)["jobs.fallback"]["status"] == "ok"
+
+
 def test_no_cgroup_mount(doctor, slurm_node):
     shutil.rmtree(slurm_node.cgroups)
     checks = doctor(slurm_node)
