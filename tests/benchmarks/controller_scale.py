@@ -55,7 +55,7 @@ def check(page, nodes, *, booked):
     assert not booked or agrees == live * JOBS_PER_NODE, f"{agrees} claims agree"
 
 
-def measure(directory, nodes, interval, *, tls):
+def measure(directory, nodes, interval, timeout, *, tls):
     """Yields each poll's figures."""
     cluster = SimulatedCluster(directory, nodes, pending=9 * nodes * JOBS_PER_NODE)
     now = int(time.time())
@@ -65,8 +65,8 @@ def measure(directory, nodes, interval, *, tls):
         cluster.add(turn)
     node_files, flags = tls_files(directory) if tls else ((), [])
     flags += ["--scheduler=slurm", f"--node.port={cluster.port}", f"--state.dir={directory}/state"]
-    # The timeouts are those of the default interval. Only the idle time between polls is cut.
-    flags += [f"--poll.interval={interval}s", "--poll.timeout=30s", "--scheduler.timeout=30s"]
+    flags += [f"--poll.interval={interval}s"]
+    flags += [f"--poll.timeout={timeout}s", f"--scheduler.timeout={timeout}s"]
     flags += [f"--audit.interval={interval // 2}s", f"--audit.grace={2 * interval}s"]
     with Children(directory) as children, local_session() as session:
         cluster.start_nodes(children, node_files)
@@ -93,6 +93,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, nargs="+", default=[1000, 10_000])
     parser.add_argument("--interval", type=int, default=30, help="seconds between polls")
+    # That of the exporter's default interval. Only the idle time between polls is cut.
+    parser.add_argument("--timeout", type=int, default=30, help="seconds for commands and nodes")
     parser.add_argument("--tls", action="store_true", help="with client certificates")
     arguments = parser.parse_args()
     print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} CPUs")
@@ -103,7 +105,7 @@ def main():
         # On a disk, since the state directory is part of the cost.
         with tempfile.TemporaryDirectory(dir="/var/tmp") as directory:
             for name, *row in measure(
-                Path(directory), nodes, arguments.interval, tls=arguments.tls
+                Path(directory), nodes, arguments.interval, arguments.timeout, tls=arguments.tls
             ):
                 print(
                     "{:7}  {:16}{:9.1f}{:8.1f}{:13.2f} s{:11.0f}".format(nodes, name, *row),
