@@ -12,6 +12,7 @@ import time
 import psutil
 import pytest
 
+from rusage_exporter.controller.job import CREDITS
 from rusage_exporter.controller.job_collector import JobCollector
 from rusage_exporter.controller.state import records
 from rusage_exporter.controller.state.store import FILE_NAME, Store
@@ -211,7 +212,8 @@ def test_format_1_opens_whole(database):
     assert (job.key, run.cpu, run.oom_kills, run.peak_memory) == (KEY, 460, 1, 500)
     assert (run.peak_cpus.value, run.peak_cpus.duration) == (340 / 60, 60)
     assert (run.mean_memory.area, run.mean_memory.seconds) == (350 * 60, 60)
-    assert (job.allocated_until, job.credited["user", "cpu_seconds_total"]) == (1_700_000_120, 460)
+    credited = dict(zip(CREDITS, job.credited))
+    assert (job.allocated_until, credited["user", "cpu_seconds_total"]) == (1_700_000_120, 460)
     summary = summarise(job)
     assert (summary["account"], summary["accounted"]) == ("physics", {"cpu_seconds": 455})
     assert [(n["node"], n["cpu_seconds"]) for n in summary["nodes"]] == [("a", 400), ("b", 60)]

@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from rusage_exporter.controller import metrics
-from rusage_exporter.controller.job import Job
+from rusage_exporter.controller.job import CREDITS, Job
 from rusage_exporter.usage import sum_known
 from rusage_exporter.web.exposition import Sample
 
@@ -21,13 +21,7 @@ class Series(NamedTuple):
     suffix: str
 
 
-_COUNTERS = (metrics.GROUP_CPU, metrics.GROUP_ALLOCATED_CPU)
 _USED, _ALLOCATED = metrics.USED.key, metrics.ALLOCATED_MEMORY.key
-# The keys of `Job.credited`, made once for all jobs.
-CREDITS = {
-    dimension: {suffix: (dimension, suffix) for suffix in _COUNTERS}
-    for dimension in metrics.DIMENSIONS
-}
 
 
 class Groups:
@@ -46,7 +40,7 @@ class Groups:
                     members[job.key.scheduler, label or ""].append(job)
             for (scheduler, label), group in members.items():
                 series = partial(Series, scheduler, dimension, label)
-                for suffix in _COUNTERS:
+                for suffix in metrics.GROUP_COUNTERS:
                     self._credit(series(suffix), group)
                 # Without a listing, new jobs have only a user, so the other sums would fall short.
                 if scheduler not in unlisted or dimension == "user":
@@ -56,17 +50,17 @@ class Groups:
                     self._set_gauge(series(_ALLOCATED), given)
 
     def take_back(self, job: Job) -> None:
-        for (dimension, suffix), amount in job.credited.items():
+        for (dimension, suffix), amount in zip(CREDITS, job.credited):
             series = Series(job.key.scheduler, dimension, job.label(dimension) or "", suffix)
             if series in self.counters:
                 self.counters[series] = max(0, self.counters[series] - amount)
 
     def _credit(self, series: Series, jobs: Iterable[Job]) -> None:
-        key, gains = CREDITS[series.dimension][series.suffix], []
+        place, gains = CREDITS.index((series.dimension, series.suffix)), []
         for job in jobs:
             if (amount := job.lifetime.get(series.suffix)) is not None:
-                gains.append(amount - job.credited.get(key, 0))
-                job.credited[key] = amount
+                gains.append(amount - job.credited[place])
+                job.credited[place] = amount
         if gains:
             self.counters[series] = self.counters.get(series, 0) + math.fsum(gains)
 

@@ -17,6 +17,8 @@ from rusage_exporter.usage import JobKey
 SILENCE_SECONDS = 6 * 3600
 # How far a node's clock may lag the scheduler's before a new run's part looks like an old one.
 _CLOCK_SLACK = 30.0
+# What each place in `Job.credited` is for. A dict for each job would take three times the memory.
+CREDITS = [(by, suffix) for by in metrics.DIMENSIONS for suffix in metrics.GROUP_COUNTERS]
 
 
 class Job:
@@ -30,7 +32,7 @@ class Job:
         self.shares: dict[ShareId, Share] = {}
         # Counters over all runs, and how much of them each dimension's totals have had.
         self.lifetime: dict[str, float] = {}
-        self.credited: dict[tuple[str, str], float] = {}
+        self.credited = [0.0] * len(CREDITS)
         self.mentioned_at = 0.0
         self.allocated_until = 0.0
         # Whether it is over, and a poll that does not mention it can change nothing.

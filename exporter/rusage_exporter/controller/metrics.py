@@ -34,6 +34,7 @@ TOTALS = (
 
 DIMENSIONS = ("partition", "account", "user")
 GROUP_CPU, GROUP_ALLOCATED_CPU = "cpu_seconds_total", "allocated_cpu_seconds_total"
+GROUP_COUNTERS = (GROUP_CPU, GROUP_ALLOCATED_CPU)
 GROUPS = {
     (dimension, suffix): Metric(
         f"rusage_{dimension}_{suffix}", meaning.format(dimension), ("scheduler", dimension)

@@ -13,8 +13,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rusage_exporter.controller.audit.verdicts import by_resource
-from rusage_exporter.controller.groups import CREDITS
-from rusage_exporter.controller.job import Job, shared_labels
+from rusage_exporter.controller.job import CREDITS, Job, shared_labels
 from rusage_exporter.controller.part_totals import PartTotals
 from rusage_exporter.controller.poll import Sighting
 from rusage_exporter.controller.share import Share
@@ -70,7 +69,7 @@ def dump(job: Job) -> str:
     run, listed, claim = job.run, job.run.listed, job.run.audit.claim
     document = {
         **_take(job, _JOB),
-        "credited": [[*series, amount] for series, amount in job.credited.items()],
+        "credited": [[*series, amount] for series, amount in zip(CREDITS, job.credited) if amount],
         "run": _take(run, _RUN),
         "listed": listed and {**listed._asdict(), "claim": None},
         "peak_cpus": _take(run.peak_cpus, _PEAK),
@@ -101,7 +100,8 @@ def _load(key: JobKey, stored: dict[str, Any]) -> Job:
     run = job.run
     _put(job, _JOB, stored)
     job.info = job.info and shared_labels(*job.info.items())
-    job.credited = {CREDITS[by][suffix]: amount for by, suffix, amount in stored["credited"]}
+    credited = {(by, suffix): amount for by, suffix, amount in stored["credited"]}
+    job.credited = [credited.get(series, 0.0) for series in CREDITS]
     _put(run, _RUN, stored["run"])
     if listed := stored["listed"]:
         run.listed = ListedJob(**{**listed, "nodes": tuple(listed["nodes"])})

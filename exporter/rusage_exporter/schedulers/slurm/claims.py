@@ -78,7 +78,7 @@ def books(runs: Iterable[Run], since: float) -> Books:
     )
     in_order = sorted(ended, key=lambda run: (run.start_time or 0, run.end_time or 0))
     claims = {}
-    for run in in_order:
+    for run in drained(in_order):
         steps = run.steps or [Step("", run.cpu, None, None)]
         claim = job_claim(steps, run.start_time, run.state, run.exit_code)
         # slurmdbd leaves out the steps that ended before the window, even from the job's own
@@ -87,6 +87,13 @@ def books(runs: Iterable[Run], since: float) -> Books:
             claim = claim._replace(final=False)
         claims[JobKey(SlurmLayout.scheduler, run.jobid)] = claim
     return Books(claims=claims)
+
+
+def drained(runs: list[Run]) -> Iterator[Run]:
+    """In order, emptying the list, so that the runs and their claims are not all held at once."""
+    runs.reverse()
+    while runs:
+        yield runs.pop()
 
 
 def _join_resized(runs: Iterable[Run]) -> Iterator[Run]:

@@ -39,7 +39,8 @@ def parse(lines: Iterable[str], since: float) -> Books:
 
     skipped = records.take_each("sacct line", records.filled(lines), take)
     # The rest of such a job's lines would add up to less than the books say.
-    books = claims.books((run for run in runs if run.jobid not in damaged), since)
+    whole = (run for run in claims.drained(runs) if run.jobid not in damaged)
+    books = claims.books(whole, since)
     books.skipped = skipped
     return books
 
@@ -51,7 +52,7 @@ def _add(runs: list[claims.Run], row: dict[str, str]) -> None:
     jobid, step = match.groups()
     cpu, end = values.duration(row["TotalCPU"]), values.epoch(row["End"])
     if step is None:
-        start, exit_code = values.epoch(row["Start"]), values.text(row["ExitCode"])
+        start, exit_code = values.epoch(row["Start"]), values.text(sys.intern(row["ExitCode"]))
         runs.append(claims.Run(jobid, state, exit_code, row["NodeList"], start, end, cpu, []))
     elif runs and runs[-1].jobid == jobid:
         ended = state in claims.ENDED_STATES
