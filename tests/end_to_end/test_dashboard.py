@@ -85,7 +85,7 @@ def settles(probe, expected):
     with contextlib.suppress(AssertionError):
         eventually(
             lambda: seen.append(probe()) or seen[-1] == expected,
-            seconds=int(os.environ.get("W", 240)),
+            seconds=240,
         )
     assert (seen[-1] if seen else probe()) == expected
 
