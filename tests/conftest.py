@@ -7,8 +7,10 @@ from hypothesis import settings
 
 from rusage_exporter import report
 from rusage_exporter.demo.children import Children
+from rusage_exporter.node.gpus import meter
 from tests.support.commands import Commands
 from tests.support.exporters import Node, serving
+from tests.support.gpus import Gpus, build_library
 from tests.support.machine import Machine
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
@@ -24,6 +26,21 @@ def real_procfs(monkeypatch):
 @pytest.fixture
 def machine(tmp_path):
     return Machine.empty(tmp_path / "machine")
+
+
+@pytest.fixture(scope="session")
+def nvml_library(tmp_path_factory):
+    return build_library(tmp_path_factory.mktemp("nvml"))
+
+
+@pytest.fixture
+def gpus(machine, nvml_library, monkeypatch):
+    """Four idle GPUs on the machine. A scrape waits for them, however loaded this one is."""
+    made = Gpus(machine, nvml_library)
+    for name, value in made.environment.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(meter, "PATIENCE_SECONDS", 120)
+    return made
 
 
 @pytest.fixture

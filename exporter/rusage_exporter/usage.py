@@ -27,6 +27,11 @@ TASKS = "tasks"
 IO_READ = "io_read"
 IO_WRITTEN = "io_written"
 PRESSURE = {resource: f"pressure_{resource}" for resource in ("cpu", "memory", "io")}
+# Sums over a job's GPUs, which only a node's report has. Utilisation is their mean.
+GPUS = "gpus"
+GPU_UTILIZATION = "gpu_utilization"
+GPU_MEMORY = "gpu_memory"
+GPU_ENERGY = "gpu_energy"
 
 # What a job must have for the `resource` label's value to count as measured.
 ESSENTIAL = {"cpu": CPU_USER, "memory": RSS}

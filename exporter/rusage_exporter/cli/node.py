@@ -6,7 +6,7 @@ import argparse
 import logging
 import sys
 
-from rusage_exporter import report
+from rusage_exporter import nvidia, report
 from rusage_exporter.cli import configure, logs, serving
 from rusage_exporter.kernel.files import DescriptorBudget
 from rusage_exporter.node.exporter import NodeExporter
@@ -31,6 +31,8 @@ def run(arguments: argparse.Namespace) -> None:
         node.finish_lookups()
         sys.stdout.buffer.write(node.metrics(Format()))
         return
+    if settings.gpu == "auto" and nvidia.has_driver(settings.procfs) and not nvidia.has_binding():
+        log.warning("this machine's GPUs are not measured: %s", nvidia.NO_BINDING)
     routes = {report.ROUTE: pages.shared(node.jobs_report)}
     exporter = serving.Exporter(
         node.follow_events, node.metrics, lambda: routes, node.reconfigure, node.shed_descriptors

@@ -138,10 +138,16 @@ class Procfs:
         return raw.rstrip(b"\0").decode(errors="replace").split("\0")
 
     def environment_value(self, pid: int, name: str) -> str | None:
+        return self.environment(pid, name).get(name)
+
+    def environment(self, pid: int, *names: str) -> dict[str, str]:
         """Readable only for root and the owner, so a refusal is no error."""
-        raw = b"\0" + (read_optional(f"{self.root}/{pid}/environ") or b"")
-        _, found, rest = raw.partition(f"\0{name}=".encode())
-        return rest.partition(b"\0")[0].decode(errors="replace") if found else None
+        raw, values = b"\0" + (read_optional(f"{self.root}/{pid}/environ") or b""), {}
+        for name in names:
+            _, found, rest = raw.partition(f"\0{name}=".encode())
+            if found:
+                values[name] = rest.partition(b"\0")[0].decode(errors="replace")
+        return values
 
     def storage_bytes(self, pid: int) -> tuple[int, int] | None:
         """Read and written. Only for root and the owner, so a refusal is no error."""

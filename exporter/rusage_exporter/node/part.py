@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Collection
 
 from rusage_exporter.kernel.limits import Directories
 from rusage_exporter.kernel.procfs import Procfs
@@ -35,6 +36,8 @@ class Part:
         self.place = valid_text(place)
         # Empty without a cgroup. Replaced, never changed, when the cgroup's directories change.
         self.directories: Directories = {}
+        # Its processes, where it has no cgroup to list them.
+        self.pids: Collection[int] = ()
         self.incarnation = incarnation
         self.identity = Identity()
         # Its name in series until its id is known, or if it claims another job's id.

@@ -102,7 +102,7 @@ class ProcessJobs:
         part = family.part
         # With the known ones, so that an orphan's later children are found too.
         known = self._table.still_held({**family.meter.known, **dict(family.supervisors)})
-        pids = self._table.family(known)
+        pids = part.pids = self._table.family(known)
         processes = self._procfs.oldest_first(pids)
         if not part.identity.settled:
             part.identify(Place("", {}, {"": sorted(pids)}, processes), self._procfs)

@@ -47,7 +47,7 @@ class JobReader:
         self._clock = clock
         self._lock = lock
         self.cgroup_source, self._procfs_source = Source("cgroup"), Source("procfs")
-        procfs = Procfs(settings.procfs, self._procfs_source)
+        procfs = self.procfs = Procfs(settings.procfs, self._procfs_source)
         self._users = Users(settings.rootfs)
         self._layouts = layouts_for(Host(procfs, self._users), settings)
         self._finder = CgroupFinder(settings.cgroup_mount, self._layouts, self.cgroup_source)

@@ -11,6 +11,7 @@ from rusage_exporter.health import Source
 from rusage_exporter.kernel.limits import Directories
 from rusage_exporter.kernel.procfs import Process, Procfs
 from rusage_exporter.kernel.users import Users
+from rusage_exporter.schedulers.assignment import Assignment
 
 
 class Host(NamedTuple):
@@ -105,6 +106,10 @@ class JobLayout(ABC):
     def cpus(self, directories: Directories, before: float | None) -> float | None:
         """The CPUs that a job has now, for schedulers that can change them as it runs."""
         return before
+
+    def gpus(self, place: Place, jobid: str | None) -> Assignment | None:
+        """The GPUs that a job was given, if that can be told here. Asked only beside a driver."""
+        return None
 
     def supervisor_of(self, place: Place) -> int | None:
         """Where cgroups are reused, the pid that tells this job from the one before."""

@@ -6,12 +6,20 @@ import re
 import socket
 
 from rusage_exporter.kernel import limits
+from rusage_exporter.kernel.files import read_optional
+from rusage_exporter.schedulers import assignment
+from rusage_exporter.schedulers.assignment import VISIBLE_DEVICES, Assignment
 from rusage_exporter.schedulers.layout import Host, Identity, JobLayout, Place, whole_number
 from rusage_exporter.settings import Settings
 
 _HOME = re.compile(r"^/lsf/[^/]+$")
 # To LSF, index 0 is a job that is in no array.
 _JOB = re.compile(r"/lsf/[^/]+/job\.([0-9]+)(?:\[0\]|(\[[0-9]+\]))?\.[0-9]+\.[0-9]+$")
+
+# NVIDIA's major number. Minors 254 and 255 are its control devices.
+_ALLOWED_GPU = re.compile(r"^c 195:(?!25[45] )([0-9]+) rw", re.MULTILINE)
+# What CUDA_VISIBLE_DEVICES was, before LSF numbered the job's GPUs from 0.
+_GIVEN = "CUDA_VISIBLE_DEVICES_ORIG"
 
 
 class LsfLayout(JobLayout):
@@ -20,6 +28,7 @@ class LsfLayout(JobLayout):
 
     def __init__(self, host: Host, settings: Settings) -> None:
         self._host = host
+        self._devices = f"{settings.cgroup_mount}/devices"
 
     def is_home(self, path: str) -> bool:
         return _HOME.search(path) is not None
@@ -41,6 +50,26 @@ class LsfLayout(JobLayout):
 
     def cpus(self, directories: limits.Directories, before: float | None) -> float | None:
         return limits.cpuset_size(directories) or before
+
+    def gpus(self, place: Place, jobid: str | None) -> Assignment:
+        """bjobs knows too, but it would call the controller from every node."""
+        values = self._host.environment_values
+        # A device file is a whole GPU's, so only the environment names a MIG instance.
+        uuids = assignment.uuids_in(values(place.processes, VISIBLE_DEVICES))
+        allowed = self._allowed_gpus(place.path)
+        # A list that is only inherited allows GPUs, and gives none.
+        if allowed and allowed != self._allowed_gpus(place.path.rpartition("/")[0]):
+            instances = {name for name in uuids if name.startswith("MIG-")}
+            certainty = assignment.PARTIAL if instances else assignment.RECORDED
+            return Assignment(allowed | instances, certainty, by_minor=True)
+        given = assignment.names_in(next(values(place.processes, _GIVEN), ""))
+        certainty = assignment.CLAIMED if given else assignment.PARTIAL
+        return Assignment(given | uuids, certainty, by_minor=True)
+
+    def _allowed_gpus(self, path: str) -> frozenset[str]:
+        """With LSB_RESOURCE_ENFORCE="gpu" on cgroup v1."""
+        listing = read_optional(f"{self._devices}{path}/devices.list") or b""
+        return frozenset(_ALLOWED_GPU.findall(listing.decode(errors="replace")))
 
 
 def _slots_here(allocation: str) -> int | None:

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import re
 
 from rusage_exporter.kernel import limits
+from rusage_exporter.kernel.files import read_untrusted
+from rusage_exporter.schedulers import assignment
+from rusage_exporter.schedulers.assignment import VISIBLE_DEVICES, Assignment
 from rusage_exporter.schedulers.layout import Host, Identity, JobLayout, Place, whole_number
 from rusage_exporter.settings import Settings
 
@@ -19,6 +23,8 @@ _JOB = re.compile(
 )
 _ORPHAN = (".orphan", ".orphan.slice")
 _SHARES_PER_CPU = 1000
+_VISIBLE_DEVICES = re.compile(rf"^{VISIBLE_DEVICES}=(.*)$", re.MULTILINE)
+_MOST_ENV_BYTES = 2**16
 
 
 class PbsLayout(JobLayout):
@@ -27,6 +33,7 @@ class PbsLayout(JobLayout):
 
     def __init__(self, host: Host, settings: Settings) -> None:
         self._host = host
+        self._aux = f"{settings.rootfs}{settings.pbs_home}/aux"
 
     def is_home(self, path: str) -> bool:
         return _AT_HOME.search(path) is not None
@@ -53,6 +60,26 @@ class PbsLayout(JobLayout):
         shares = limits.cpu_weight(directories) if "cpu" in directories else None
         by_shares, remainder = divmod(shares or 0, _SHARES_PER_CPU)
         return limits.cpuset_size(directories) or (0 if remainder else by_shares) or before
+
+    def gpus(self, place: Place, jobid: str | None) -> Assignment:
+        recorded = self._hooks_record(jobid)
+        if recorded is not None:
+            names = assignment.names_in(*_VISIBLE_DEVICES.findall(recorded))
+            return Assignment(names, assignment.RECORDED, by_minor=True)
+        visible = self._host.environment_values(place.processes, VISIBLE_DEVICES)
+        return Assignment(assignment.uuids_in(visible), assignment.PARTIAL)
+
+    def _hooks_record(self, jobid: str | None) -> str | None:
+        """The cgroup hook writes JOBID.SERVER.env before the job starts."""
+        try:
+            for name in os.listdir(self._aux):
+                if name.startswith(f"{jobid}.") and name.endswith(".env"):
+                    file = read_untrusted(self._aux, name, _MOST_ENV_BYTES)
+                    if all(self._host.users.is_trusted(uid, "root") for uid in file.owners):
+                        return file.content.decode(errors="replace")
+        except OSError:
+            pass  # without the hook or the right to read, the environment is left
+        return None
 
 
 def _jobid(path: str) -> str | None:

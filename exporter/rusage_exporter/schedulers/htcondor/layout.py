@@ -14,6 +14,7 @@ from rusage_exporter.health import Source, SourceError
 from rusage_exporter.kernel import limits
 from rusage_exporter.kernel.files import read_untrusted
 from rusage_exporter.kernel.procfs import Process
+from rusage_exporter.schedulers.assignment import RECORDED, Assignment, names_in
 from rusage_exporter.schedulers.htcondor import ads
 from rusage_exporter.schedulers.htcondor.ads import Ad
 from rusage_exporter.schedulers.htcondor.who import SlotDirectory
@@ -66,11 +67,20 @@ class HTCondorLayout(JobLayout):
     def finish_lookups(self) -> None:
         self._slots.wait()
 
-    def identify(self, place: Place) -> Identity:
+    def gpus(self, place: Place, jobid: str | None) -> Assignment | None:
+        ad = self._slot_ad(place)[0]
+        return None if ad is None else Assignment(names_in(ad.text("AssignedGPUs") or ""), RECORDED)
+
+    def _slot_ad(self, place: Place) -> tuple[Ad | None, str | None, list[Process]]:
+        """Also the job's directory, and its processes less the starter."""
         starter = self.supervisor_of(place)
         tasks = [process for process in place.processes if process.pid != starter]
         directory = None if starter is None else self._job_directory(place.name, starter)
         ad = self._read_ad(directory, _SLOT_AD, tasks) or self._slots.find(starter, place.pids)
+        return ad, directory, tasks
+
+    def identify(self, place: Place) -> Identity:
+        ad, directory, tasks = self._slot_ad(place)
         forgeable = ad is None
         if ad is None:
             ad = next(

@@ -6,7 +6,9 @@ import re
 
 from rusage_exporter.kernel import limits
 from rusage_exporter.kernel.procfs import Process
+from rusage_exporter.schedulers.assignment import Assignment
 from rusage_exporter.schedulers.layout import Host, Identity, JobLayout, Place, whole_number
+from rusage_exporter.schedulers.slurm import gpus
 from rusage_exporter.settings import Settings
 
 # A build for multiple slurmd puts the node's name in the path. In a container the scope lies
@@ -35,6 +37,7 @@ class SlurmLayout(JobLayout):
 
     def __init__(self, host: Host, settings: Settings) -> None:
         self._host = host
+        self._rootfs = settings.rootfs
         self._node_name = settings.slurm_node_name
 
     def is_home(self, path: str) -> bool:
@@ -50,6 +53,10 @@ class SlurmLayout(JobLayout):
 
     def cpus(self, directories: limits.Directories, before: float | None) -> float | None:
         return limits.cpuset_size(directories) or before
+
+    def gpus(self, place: Place, jobid: str | None) -> Assignment:
+        recorded = gpus.from_prolog(self._host, self._rootfs, jobid)
+        return recorded or gpus.from_environment(self._host, place)
 
     def supervised_job(self, process: Process) -> str | None:
         # Anyone can take the title, but only root's process is a step daemon.

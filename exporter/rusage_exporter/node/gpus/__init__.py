@@ -1,0 +1,1 @@
+"""The jobs' GPUs. Imported only on a machine that has their driver."""

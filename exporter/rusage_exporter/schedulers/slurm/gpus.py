@@ -1,0 +1,52 @@
+"""Which GPUs a Slurm job has. Without a prolog, only the controller and the environment know."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+
+from rusage_exporter.kernel.files import read_untrusted
+from rusage_exporter.schedulers import assignment
+from rusage_exporter.schedulers.assignment import VISIBLE_DEVICES, Assignment
+from rusage_exporter.schedulers.layout import Host, Place
+
+# Where Jobstats' prolog writes, so that a site which has that one needs no other.
+PROLOG_DIRECTORY = "/run/gpustat"
+_MOST_BYTES = 256
+_OF_JOB, _OF_STEP, _STEP = "SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_STEP_ID"
+# The batch, extern and interactive steps have ids from here up.
+_SPECIAL_STEPS = 0xFFFFFFF0
+
+
+def from_prolog(host: Host, rootfs: str, jobid: str | None) -> Assignment | None:
+    """A file for each GPU that is in use, named by its UUID, begins with the job's id."""
+    directory, names = rootfs + PROLOG_DIRECTORY, set()
+    try:
+        listed = os.listdir(directory)
+    except OSError:
+        return None
+    for name in assignment.uuids_in(listed):
+        with contextlib.suppress(OSError):  # an epilog has removed it
+            file = read_untrusted(directory, name, _MOST_BYTES)
+            is_named = file.content.decode(errors="replace").split()[:1] == [jobid]
+            if is_named and all(host.users.is_trusted(uid, "slurm") for uid in file.owners):
+                names.add(name)
+    return Assignment(frozenset(names), assignment.RECORDED) if names else None
+
+
+def from_environment(host: Host, place: Place) -> Assignment:
+    of_steps: set[str] = set()
+    for process in place.processes:
+        values = host.procfs.environment(process.pid, _OF_JOB, _OF_STEP, _STEP, VISIBLE_DEVICES)
+        # Only these name a MIG instance.
+        uuids = assignment.uuids_in([values.get(VISIBLE_DEVICES, "")])
+        # srun copies the batch script's variables to all nodes, where they are the first node's.
+        if _OF_JOB in values and not _is_sruns(values.get(_STEP, "")):
+            return Assignment(assignment.names_in(values[_OF_JOB]) | uuids, assignment.CLAIMED)
+        if _OF_STEP in values:
+            of_steps |= assignment.names_in(values[_OF_STEP]) | uuids
+    return Assignment(assignment.names_in(*of_steps), assignment.PARTIAL)
+
+
+def _is_sruns(step: str) -> bool:
+    return step.isdecimal() and len(step) <= 10 and int(step) < _SPECIAL_STEPS
