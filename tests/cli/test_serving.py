@@ -160,7 +160,7 @@ def test_tls_and_passwords_from_the_node_to_the_commands(start, machine, secure)
     assert "TLS failed: certificate verify failed" in job()[1]
     doctor = ["doctor", *machine.flags, "--scheduler=none", f"--node.target=n1={node.address}"]
     assert b"1 node answered" in run(*doctor, f"--node.http.config.file={client}").stdout
-    assert b"--node.http.config.file" in run(*doctor).stdout
+    assert b"HTTP 400; if it expects TLS" in run(*doctor).stdout
     client.write_text(client.read_text().replace("s3cret", "s3cret-not"))
     assert "refused access" in job(f"--http.config.file={client}")[1]
     eventually(lambda: "401" in controller.log)

@@ -26,6 +26,11 @@ MOST_REPLY_BYTES = 16 * 2**20
 CONNECT_SECONDS, SILENCE_SECONDS = 3.0, 10.0
 DESCRIPTORS = "descriptors"
 _CHUNK = 2**16
+_ADVICE = {
+    400: "; if it expects TLS, give --node.http.config.file a tls_config",
+    401: "; give --node.http.config.file a password that it accepts",
+    403: "; its client_allowed_sans must name this exporter's certificate",
+}
 _Result = TypeVar("_Result")
 
 
@@ -149,7 +154,8 @@ def _body(received: bytearray) -> bytes:
     try:
         reply.begin()
         if reply.status != http.client.OK:
-            raise SourceError("http_status", f"HTTP {reply.status}", str(reply.status // 100))
+            message = f"HTTP {reply.status}{_ADVICE.get(reply.status, '')}"
+            raise SourceError("http_status", message, str(reply.status // 100))
         return reply.read()
     except (http.client.HTTPException, ValueError, OverflowError) as error:
         raise SourceError(
