@@ -3,7 +3,7 @@ import os
 
 import psutil
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 from rusage_exporter import report
 from rusage_exporter.demo.children import Children
@@ -13,7 +13,13 @@ from tests.support.exporters import Node, serving
 from tests.support.gpus import Gpus, build_library
 from tests.support.machine import Machine
 
-settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
+settings.register_profile(
+    "repeatable",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
 settings.load_profile("repeatable")
 
 
