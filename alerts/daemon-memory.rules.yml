@@ -76,7 +76,7 @@ groups:
       # Delayed as the memory's floor is. Otherwise a burst of jobs would seem to come for free,
       # and its memory ten minutes later for no reason.
       - record: daemon:rusage_jobs:floor
-        expr: min_over_time(daemon:rusage_jobs:sum[10m]) and daemon:rusage_jobs:sum
+        expr: min_over_time(daemon:rusage_jobs:sum[10m:1m]) and daemon:rusage_jobs:sum
 
       # A queue that has been this long before in this life needs no more memory now. The high
       # stays while the count is unknown.
