@@ -2,6 +2,7 @@
 #   docker compose --file deploy/compose.yml up --detach
 # All share the host's network, so that the addresses in prometheus.yml mean the same as outside.
 # They listen on loopback. GRAFANA_ADDRESS=0.0.0.0 opens Grafana, once you have set its password.
+# PROMETHEUS_ADDRESS=0.0.0.0 opens Prometheus, and with it the runbooks at /user/.
 name: rusage
 
 x-service: &service
@@ -18,7 +19,8 @@ services:
       - --config.file=/etc/rusage-exporter/deploy/prometheus.yml
       - --storage.tsdb.path=/prometheus
       - --storage.tsdb.retention.time=30d
-      - --web.listen-address=127.0.0.1:9090
+      - --web.listen-address=${PROMETHEUS_ADDRESS:-127.0.0.1}:9090
+      - --web.user-assets=/etc/rusage-exporter/alerts/runbooks
     # Folders and not files, since a mounted file does not follow its replacement.
     # Add any certificates and password files that prometheus.yml names.
     volumes:
