@@ -86,7 +86,8 @@ groups:
           )
 
       # Not increase(), which loses what a job used before its first scrape, and so all of a short
-      # job. In these rules' own first minutes every job would look new.
+      # job. An old job with no earlier total is not new, and in these rules' own first minutes
+      # every job would look so.
       - record: user:rusage_cpu_seconds:increase5m
         expr: |
           sum by (cluster, scheduler, user) (
@@ -94,6 +95,7 @@ groups:
               jobid:rusage_cpu_seconds:sum
                 - last_over_time(jobid:rusage_cpu_seconds:sum[1h] offset 5m) >= 0
               or jobid:rusage_cpu_seconds:sum
+                and time() - jobid:rusage_start_time_seconds:min < 3600 / 4
             )
               * on (cluster, scheduler, schedd, jobid) group_left (user) jobid:rusage_info:owner
           )

@@ -83,6 +83,23 @@ tests:
         exp_samples:
           - {labels: '{scheduler="slurm", user="alice"}', value: 300}
 
+  - name: an old job that comes into sight does not add its past to the last five minutes
+    interval: 1m
+    input_series:
+      - series: rusage_exporter_build_info{instance="n1", command="node"}
+        values: 1x40
+      - series: rusage_job_info{instance="n2", scheduler="slurm", jobid="1", user="alice"}
+        values: _x20 1x20
+      - series: rusage_job_start_time_seconds{instance="n2", scheduler="slurm", jobid="1"}
+        values: _x20 0x20
+      - series: rusage_job_cpu_seconds_total{instance="n2", scheduler="slurm", jobid="1", mode="user"}
+        values: _x20 1200+60x20
+    promql_expr_test:
+      - expr: max_over_time(user:rusage_cpu_seconds:increase5m[1h])
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{scheduler="slurm", user="alice"}', value: 300}
+
   - name: a controller that reaches no node pages nobody
     interval: 1m
     input_series:

@@ -10,8 +10,8 @@ from tests.support import paging
 from tests.support.exporters import COMMAND, eventually
 from tests.support.machine import GIB, MIB, Machine
 
-# Windows of a quarter of an hour become 45 s, which a busy machine does not miss.
-SPEEDUP = 20
+# Windows of a quarter of an hour become 30 s, which a busy machine does not miss.
+SPEEDUP = 30
 PAIRS = {
     "jobid:rusage_cpu_seconds:sum": "rusage_cluster_job_cpu_seconds_total",
     "jobid:rusage_memory_used_bytes:sum": "rusage_cluster_job_memory_used_bytes",
@@ -140,4 +140,9 @@ def test_totals_agree(tmp_path, children):
         ("jobid:rusage_cpu_seconds:sum", ("slurm", "1"), 170),
         ("jobid:rusage_memory_used_bytes:sum", ("slurm", "1"), 200 * MIB),
         ("user:rusage_cpu_seconds:sum", ("slurm", "alice"), 177),
+        (
+            "max_over_time((user:rusage_cpu_seconds:increase5m == 20)[1h:1s])",
+            ("slurm", "alice"),
+            20,
+        ),
     )
