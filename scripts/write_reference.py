@@ -12,6 +12,7 @@ from rusage_exporter.controller import role, rpc_metrics
 from rusage_exporter.metric import Metric
 from rusage_exporter.node import metrics as node
 from rusage_exporter.node import step_series
+from rusage_exporter.node.gpus import series as gpu_series
 from rusage_exporter.web import exposition
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
@@ -46,6 +47,7 @@ _TABLES = {
     "controller flags": _flags(options.CONTROLLER),
     "node jobs": _metrics(node.PER_JOB),
     "node steps": _metrics(step_series.PER_STEP),
+    "node gpus": _metrics(gpu_series.PER_GPU),
     "node": _metrics(node.PER_NODE),
     "totals": _metrics(column.metric for column in (controller.INFO, *controller.TOTALS)),
     "groups": _metrics(controller.GROUPS.values()),
@@ -60,7 +62,12 @@ _TABLES = {
 def pages() -> dict[Path, str]:
     return {
         path: _BLOCK.sub(lambda block: block[1] + _TABLES[block[2]] + block[3], path.read_text())
-        for path in (DOCS / "configuration.md", DOCS / "metrics.md", DOCS / "steps-and-io.md")
+        for path in (
+            DOCS / "configuration.md",
+            DOCS / "metrics.md",
+            DOCS / "steps-and-io.md",
+            DOCS / "gpus.md",
+        )
     }
 
 

@@ -1,7 +1,12 @@
 """Which job has which GPU, through the real nvidia-ml-py and a stand-in for NVIDIA's library."""
 
+import os
+import re
+import subprocess
+
 import pytest
 
+from rusage_exporter import bundle
 from tests.support.gpus import MODEL, give
 from tests.support.machine import GIB, SCOPE, slot_ad
 
@@ -155,6 +160,21 @@ def test_prologs_record_beats_any_environment(machine, gpus, node):
     prolog(machine, 77, gpus[2])
     machine.write({"run/gpustat/3": "7 42001\n"})
     assert held(node(machine).scrape()) == {"7": {"0"}, "8": {"1"}}
+
+
+def test_the_manuals_prolog(machine, gpus, node, commands):
+    manual = (bundle.root() / "docs/gpus.md").read_text()
+    (script,) = re.findall(r"(?s)```sh\n(#!/bin/sh.*?)```", manual)
+    script = script.replace("/run/gpustat", f"{machine.root}/run/gpustat")
+    commands.shell("nvidia-smi", f'[ "$1" = --id=2 ] && echo {gpus[2].uuid}')
+    devices = f"2,9,{gpus[0].instance(1).uuid}"
+    machine.slurm_job(7)
+    for context, expected in (("prolog_slurmd", {"7": {"0/1", "2"}}), ("epilog_slurmd", {})):
+        told = {"SLURM_SCRIPT_CONTEXT": context, "CUDA_VISIBLE_DEVICES": devices}
+        subprocess.run(
+            ["sh", "-c", script], env={**os.environ, **told, "SLURM_JOB_ID": "7"}, check=True
+        )
+        assert held(node(machine).scrape()) == expected
 
 
 def test_false_claim_takes_nothing_from_the_job_that_runs_there(machine, gpus, node):

@@ -29,6 +29,12 @@ def test_same_id_on_two_schedds(poll):
     assert page.value("scheduler_jobs", state="running") == 2
 
 
+def test_gpus_are_those_provisioned_in_each_slot(poll):
+    wide = running("a", "2.0", GPUsProvisioned=2, AllRemoteHosts="slot1@w1,slot1@w2")
+    page = poll((["a"], [running("a", GPUsProvisioned=0), wide]), schedds=["a"])
+    assert page.by("jobid", "cluster_job_allocated_gpus") == {"2.0": 4}
+
+
 def test_no_output_is_an_empty_queue(poll):
     page = poll(([], []))
     assert (page.value("source_up", source="condor_q"), page.total("scheduler_jobs")) == (1, 0)

@@ -71,6 +71,20 @@ def test_allocation_is_not_multiplied_by_nodes(listing):
     tres = "cpu=8,mem=64G,node=2,gres/gpu=4,gres/gpu:a100=4,gres/gpumem=80G"
     found = by_id(listing(job(1, tres_alloc=tres, NodeList="g[1-2]")))["1"]
     assert (found.cpus, found.memory, found.nodes) == (8, 64 * GIB, ("g1", "g2"))
+    assert found.gpus == 4
+
+
+@pytest.mark.parametrize(
+    ("gres", "gpus"),
+    [
+        ("gres/gpu:a100=1,gres/gpu:h100=2", 3),
+        ("gres/gpu:a100=1,gres/gpu=2", 2),
+        ("gres/shard=2,gres/gpuutil=90", None),
+        ("gres/gpu=0", None),
+    ],
+)
+def test_gpus_by_type_count_only_where_there_is_no_total(listing, gres, gpus):
+    assert by_id(listing(job(1, tres_alloc=f"cpu=1,{gres}")))["1"].gpus == gpus
 
 
 def test_exporters_own_environment_changes_nothing(listing, monkeypatch):

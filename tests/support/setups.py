@@ -14,8 +14,10 @@ import pytest
 from rusage_exporter import report
 from rusage_exporter.demo.children import free_address
 from rusage_exporter.kernel.cgroup_reader import CgroupReader
+from rusage_exporter.node.gpus import meter
 from tests.support.commands import Commands, booked, job, node
 from tests.support.exporters import Controller, Node, serving
+from tests.support.gpus import Gpus, build_library, give
 from tests.support.machine import BOOT_TIME, FIXTURES, MIB, Machine, slot_ad
 
 SETUPS = []
@@ -123,6 +125,23 @@ def htcondor_job_that_condor_who_names_and_that_ends(bench):
     machine.remove(path)
     yield exporter.scrape(after=60)
     yield from (controller.poll() for _ in range(3))
+
+
+@setup
+def job_with_gpus(bench):
+    machine = Machine.empty(bench.directory / "machine")
+    gpus = Gpus(machine, build_library(bench.directory / "lib"))
+    for name, value in gpus.environment.items():
+        bench.patch.setenv(name, value)
+    bench.patch.setattr(meter, "PATIENCE_SECONDS", 120)
+    machine.slurm_job(7)
+    give(machine, 71, SLURM_JOB_GPUS="0,1")
+    bench.commands.slurm([job(7, tres_alloc="cpu=1,gres/gpu=2")], [node("n1")])
+    exporter, port = bench.node(machine)
+    flags = ("--scheduler=slurm", "--collect=jobs", f"--node.port={port}")
+    yield exporter.scrape()
+    gpus[0].run({71: MIB}, busy=50).joules(6000)
+    yield from (exporter.scrape(after=60), bench.controller(*flags, *machine.flags).poll())
 
 
 @setup

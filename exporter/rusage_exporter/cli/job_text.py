@@ -49,7 +49,7 @@ def title(job: Mapping[str, Any]) -> str:
 
 def describe(job: dict[str, Any]) -> Iterator[str]:
     yield title(job)
-    for name, text in [*_facts(job), *_totals(job), *_accounting(job), *_advice(job)]:
+    for name, text in [*_facts(job), *_totals(job), *_gpus(job), *_accounting(job), *_advice(job)]:
         yield f"  {name:<19}{text}"
     if job["nodes"]:
         yield ""
@@ -95,6 +95,29 @@ def _totals(job: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "Memory at polls", most if most == _UNKNOWN else f"{most} at most, {mean} on average"
     yield "Memory efficiency", show("memory_efficiency_ratio", "{:.0%} at polls".format)
     yield "OOM kills", show("oom_kills_total", _count)
+
+
+def _energy(joules: float) -> str:
+    watt_hours = joules / 3600
+    return f"{watt_hours:.1f} Wh" if watt_hours < 1000 else f"{watt_hours / 1000:.2f} kWh"
+
+
+def _gpus(job: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    totals = job["totals"]
+    if "gpus" not in totals and "allocated_gpus" not in totals:
+        return
+
+    def figures(form: Callable[[float], str], **keys: str) -> str:
+        known = [f"{form(totals[key])} {words}" for key, words in keys.items() if key in totals]
+        return ", ".join(known) or _UNKNOWN
+
+    counts = figures(_count, allocated_gpus="allocated", gpus="measured")
+    busy = figures(_percent, gpu_utilization_ratio="now", gpu_utilization_mean_ratio="on average")
+    memory = figures(size, gpu_memory_used_bytes="now", gpu_memory_used_peak_bytes="at most")
+    yield "GPUs", counts if "gpus" in totals else f"{counts}, none measured"
+    yield "GPU utilisation", busy
+    yield "GPU memory", memory
+    yield "GPU energy", _show(totals, "gpu_energy_joules_total", _energy)
 
 
 def _accounting(job: dict[str, Any]) -> Iterator[tuple[str, str]]:

@@ -156,7 +156,7 @@ class Job:
             began = max(share.seen.part.start_time, share.start_time)
             share.outdated = share.ended or not goes_on or began < not_before
             if not share.outdated:
-                self.run.add(share_id, share, Growth(share.cpu, share.oom_kills))
+                self.run.add(share_id, share, Growth(share.cpu, share.oom_kills, share.gpu_energy))
 
     def _is_new(self, share_id: ShareId, sighting: Sighting) -> bool:
         return share_id not in self.shares or self.shares[share_id].is_replaced_by(sighting)

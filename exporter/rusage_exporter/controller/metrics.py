@@ -30,6 +30,13 @@ TOTALS = (
     COVERAGE := _job("coverage_ratio", "Nodes with a fresh report over the job's nodes."),
     ACCOUNTED_CPU := _job("accounted_cpu_seconds", "CPU time that the scheduler itself claims."),
     ACCOUNTED_MEMORY := _job("accounted_memory_bytes", "Memory that the scheduler itself claims."),
+    ALLOCATED_GPUS := _job("allocated_gpus", "GPUs by the scheduler."),
+    GPUS := _job("gpus", "GPUs and MIG instances held on fresh nodes. A shared one is divided."),
+    GPU_UTILIZATION := _job("gpu_utilization_ratio", "The mean over those, if each has a figure."),
+    GPU_UTILIZATION_MEAN := _job("gpu_utilization_mean_ratio", "The same, averaged over time."),
+    GPU_MEMORY := _job("gpu_memory_used_bytes", "The job's GPU memory, summed over fresh nodes."),
+    GPU_MEMORY_PEAK := _job("gpu_memory_used_peak_bytes", "The highest sum of GPU memory seen."),
+    GPU_ENERGY := _job("gpu_energy_joules_total", "GPU energy on all nodes. Never falls in a run."),
 )
 
 DIMENSIONS = ("partition", "account", "user")

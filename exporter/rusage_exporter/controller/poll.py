@@ -13,6 +13,7 @@ from rusage_exporter.schedulers.listing import JobListing
 RESOURCES_READ = (
     *(usage.CPU_USER, usage.CPU_SYSTEM, usage.CPUS, usage.OOM_KILLS, usage.TASKS),
     *(usage.RSS, usage.SHMEM, usage.CACHE, usage.PEAK, usage.SWAP, usage.LIMIT),
+    *(usage.GPUS, usage.GPU_UTILIZATION, usage.GPU_MEMORY, usage.GPU_ENERGY),
 )
 
 

@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from rusage_exporter import usage
 from rusage_exporter.controller import metrics
 from rusage_exporter.controller.audit.record import AuditRecord
+from rusage_exporter.controller.gpu_totals import GpuTotals
 from rusage_exporter.controller.part_totals import PartTotals
 from rusage_exporter.controller.poll import Poll
 from rusage_exporter.controller.share import Growth, Share, ShareId
@@ -20,7 +21,7 @@ class Run:
         *("listed", "start_time", "end_time", "clock_shift", "alive"),
         *("allocated_cpus", "allocated_memory", "cpu", "oom_kills", "peak_cpus", "peak_memory"),
         *("mean_memory", "saw_all_memory", "saw_all_rates", "cpu_efficiency", "parts", "audit"),
-        *("coverage", "is_complete", "used_memory", "_swap", "_tasks", "_last_poll"),
+        *("coverage", "is_complete", "used_memory", "_swap", "_tasks", "_last_poll", "gpus"),
     )
 
     def __init__(self) -> None:
@@ -42,6 +43,7 @@ class Run:
         self.saw_all_memory = self.saw_all_rates = False
         self.cpu_efficiency: float | None = None
         self.parts: dict[ShareId, PartTotals] = {}
+        self.gpus: GpuTotals | None = None
         self.audit = AuditRecord()
         # As of the last poll.
         self.coverage: float | None = None
@@ -57,6 +59,9 @@ class Run:
         self.parts[share_id].add(share, growth)
         self.cpu = plus(self.cpu, growth.cpu)
         self.oom_kills = plus(self.oom_kills, growth.oom_kills)
+        if growth.gpu_energy is not None or usage.GPUS in share.seen.part.usage:
+            self.gpus = self.gpus or GpuTotals()
+            self.gpus.energy = plus(self.gpus.energy, growth.gpu_energy)
 
     @property
     def began(self) -> float | None:
@@ -78,6 +83,8 @@ class Run:
             self._measure_memory(records, poll, complete=complete)
             self._swap = sum_of_all([record.get(usage.SWAP) for record in records])
             self._tasks = sum_of_all([record.get(usage.TASKS) for record in records])
+            if self.gpus is not None:
+                self.gpus.measure(records, poll.uptime, complete=complete)
         rates = [share.rate for share in shares]
         if self._last_poll is not None and (self.end_time is None or any(rates)):
             self.peak_cpus.add(sum_known(rates), poll.uptime - self._last_poll)
@@ -101,6 +108,9 @@ class Run:
         if self.listed is not None:
             # No falling back here: a job without a memory request is limited to all of the RAM.
             self.allocated_cpus, self.allocated_memory = self.listed.cpus, self.listed.memory
+            if self.listed.gpus:
+                self.gpus = self.gpus or GpuTotals()
+                self.gpus.allocated = self.listed.gpus
         else:
             # The highest, because an allocation does not shrink when one node finishes early.
             cpus = sum_of_all(record.get(usage.CPUS) for record in records)
@@ -153,6 +163,8 @@ class Run:
         if self.alive:
             values[metrics.ALLOCATED_CPUS] = self.allocated_cpus
             values[metrics.ALLOCATED_MEMORY] = self.allocated_memory
+        if self.gpus is not None:
+            values.update(self.gpus.values(has_ended=self.end_time is not None, alive=self.alive))
         return {column.key: value for column, value in values.items() if value is not None}
 
 

@@ -19,12 +19,13 @@ class Growth(NamedTuple):
 
     cpu: float | None
     oom_kills: float | None
+    gpu_energy: float | None
 
 
 class Share:
     __slots__ = (
         *("seen", "skew", "start_time", "ended", "heard_at", "alive_at"),
-        *("rate", "in_last_poll", "outdated", "cpu", "oom_kills"),
+        *("rate", "in_last_poll", "outdated", "cpu", "oom_kills", "gpu_energy"),
     )
 
     def __init__(self, sighting: Sighting, skew: float = 0.0) -> None:
@@ -43,6 +44,7 @@ class Share:
         self.outdated = False
         self.cpu: float | None = None
         self.oom_kills: float | None = None
+        self.gpu_energy: float | None = None
 
     def is_replaced_by(self, sighting: Sighting) -> bool:
         """Whether this is a new cgroup at the same place, whose counters began at zero.
@@ -71,7 +73,10 @@ class Share:
             self.start_time = part.start_time - skew
         self.skew = skew
         cpu, kills = usage.cpu_seconds(part.usage), part.usage.get(usage.OOM_KILLS)
-        growth = Growth(_gain(self.cpu, cpu), _gain(self.oom_kills, kills))
+        energy = part.usage.get(usage.GPU_ENERGY)
+        growth = Growth(
+            _gain(self.cpu, cpu), _gain(self.oom_kills, kills), _gain(self.gpu_energy, energy)
+        )
         seconds = sighting.uptime - self.seen.uptime
         # After a gap, the rate is an average that must not be added to other nodes' present ones.
         consecutive = self.in_last_poll and usage.cpu_seconds(self.seen.part.usage) is not None
@@ -79,6 +84,7 @@ class Share:
         self.rate = growth.cpu / seconds if known and growth.cpu is not None else None
         self.cpu = self.cpu if cpu is None else cpu
         self.oom_kills = self.oom_kills if kills is None else kills
+        self.gpu_energy = self.gpu_energy if energy is None else energy
         self.seen, self.heard_at, self.in_last_poll = sighting, now, True
         self.ended = part.end_time is not None
         self.alive_at = self.alive_at if self.ended else sighting.time

@@ -45,6 +45,9 @@ def summarise(job: Job, *, hide_users: bool = False) -> dict[str, Any]:
         metrics.ALLOCATED_CPUS.key: run.allocated_cpus,
         metrics.ALLOCATED_MEMORY.key: run.allocated_memory,
     }
+    if run.gpus is not None:
+        totals[metrics.ALLOCATED_GPUS.key] = run.gpus.allocated
+        totals.setdefault(metrics.GPUS.key, run.gpus.most_held)
     nodes = []
     for share_id, part in run.parts.items():
         share = job.shares[share_id]

@@ -4,7 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rusage_exporter.doctor import cgroups, cluster, files, htcondor, jobs, processes, roles, slurm
+from rusage_exporter.doctor import (
+    cgroups,
+    cluster,
+    files,
+    gpus,
+    htcondor,
+    jobs,
+    processes,
+    roles,
+    slurm,
+)
 from rusage_exporter.doctor.finding import FAIL, Finding
 from rusage_exporter.doctor.survey import Survey, take
 from rusage_exporter.schedulers import schedulers_asked
@@ -23,6 +33,7 @@ def examine(settings: Settings) -> Iterator[Finding]:
     if is_node:
         yield from cgroups.check(settings, survey)
         yield from jobs.check(survey)
+        yield from gpus.check(settings, survey, machine.node_of)
     if machine.watches_daemons:
         yield processes.check_daemons(settings, survey)
     if machine.keeps_totals:

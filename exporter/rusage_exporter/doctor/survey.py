@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import NamedTuple
@@ -49,7 +50,8 @@ def take(settings: Settings) -> Survey:
         **{name: UnitLayout(name, text, host, settings.rootfs) for name, text in settings.units},
         **{name: scheduler.layout(host, settings) for name, scheduler in SCHEDULERS.items()},
     }
-    exporter = NodeExporter(settings, DescriptorBudget(0))
+    # The GPUs have checks of their own.
+    exporter = NodeExporter(dataclasses.replace(settings, gpu="none"), DescriptorBudget(0))
     try:
         exporter.finish_lookups()
         reply, page = exporter.jobs_report(), exporter.metrics(Format()).decode()

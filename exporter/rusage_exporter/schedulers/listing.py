@@ -30,6 +30,7 @@ class ListedJob(NamedTuple):
     claim: Claim | None = None
     # How a finished job ended.
     outcome: str | None = None
+    gpus: float | None = None
 
 
 @dataclass

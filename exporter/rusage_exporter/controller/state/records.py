@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rusage_exporter.controller.audit.verdicts import by_resource
+from rusage_exporter.controller.gpu_totals import GpuTotals
 from rusage_exporter.controller.job import CREDITS, Job, shared_labels
 from rusage_exporter.controller.part_totals import PartTotals
 from rusage_exporter.controller.poll import Sighting
@@ -38,7 +39,11 @@ _AUDIT = (
     "earlier_lines",
     "has_claimed_memory",
 )
-_SHARE = ("ended", "heard_at", "alive_at", "outdated", "cpu", "oom_kills", "skew", "start_time")
+_GPUS = ("allocated", "most_held", "energy", "peak_memory", "polls", "blind_polls")
+_SHARE = (
+    *("ended", "heard_at", "alive_at", "outdated", "cpu", "oom_kills", "skew", "start_time"),
+    "gpu_energy",
+)
 _PART = (
     *("node", "cpu", "oom_kills", "cpus", "memory_limit"),
     *("used_peak", "cache_peak", "swap_peak", "kernel_peak"),
@@ -67,7 +72,7 @@ def _put(target: object, names: Sequence[str], stored: dict[str, Any]) -> None:
 
 def dump(job: Job) -> str:
     run, listed, claim = job.run, job.run.listed, job.run.audit.claim
-    document = {
+    document: dict[str, Any] = {
         **_take(job, _JOB),
         "credited": [[*series, amount] for series, amount in zip(CREDITS, job.credited) if amount],
         "run": _take(run, _RUN),
@@ -84,6 +89,12 @@ def dump(job: Job) -> str:
             for at, share in job.shares.items()
         ],
     }
+    if listed:
+        # An earlier release would refuse a name that it does not know here.
+        del document["listed"]["gpus"]
+    if run.gpus is not None:
+        mean = _take(run.gpus.mean_utilization, _MEAN)
+        document["gpus"] = {**_take(run.gpus, _GPUS), "mean_utilization": mean}
     return _ENCODER.encode(document)
 
 
@@ -107,6 +118,10 @@ def _load(key: JobKey, stored: dict[str, Any]) -> Job:
         run.listed = ListedJob(**{**listed, "nodes": tuple(listed["nodes"])})
     _put(run.peak_cpus, _PEAK, stored["peak_cpus"])
     _put(run.mean_memory, _MEAN, stored["mean_memory"])
+    if gpus := stored.get("gpus"):
+        run.gpus = GpuTotals()
+        _put(run.gpus, _GPUS, gpus)
+        _put(run.gpus.mean_utilization, _MEAN, gpus["mean_utilization"])
     _put(run.audit, _AUDIT, stored["audit"])
     run.audit.verdicts = by_resource(**run.audit.verdicts)
     if claim := stored["audit"]["claim"]:

@@ -34,6 +34,7 @@ _JOB_ATTRIBUTES = (
     "AcctGroup",
     "CpusProvisioned",
     "MemoryProvisioned",
+    "GPUsProvisioned",
     "RequestCpus",
     "RequestMemory",
     "RemoteHost",
@@ -82,12 +83,14 @@ def _listed_job(ad: Ad, *, running: bool) -> ListedJob:
     count = len(slots) or 1
     cpus = ad.positive("CpusProvisioned") or ad.positive("RequestCpus")
     memory = ad.positive("MemoryProvisioned") or ad.positive("RequestMemory")
+    gpus = ad.positive("GPUsProvisioned")
     return ListedJob(
         running=running,
         user=ad.text("Owner"),
         account=ad.text("AcctGroup"),
         cpus=cpus and cpus * count,
         memory=memory and memory * count * _MIB,
+        gpus=gpus and gpus * count,
         nodes=tuple(dict.fromkeys(slot.rpartition("@")[2] for slot in slots)),
         start_time=ad.positive("JobCurrentStartDate"),
         end_time=None if running else ad.positive("EnteredCurrentStatus"),

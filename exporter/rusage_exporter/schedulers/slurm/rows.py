@@ -50,7 +50,7 @@ def add_job(listing: JobListing, row: Mapping[str, str]) -> None:
     task = values.text(row["ArrayTaskID"])
     count = values.array_size(task) if task else 1
     if state != PENDING:
-        cpus, memory = _allocation(row["tres-alloc"])
+        cpus, memory, gpus = _allocation(row["tres-alloc"])
         partition = _name(row["Partition"])
         listing.jobs[JobKey(SlurmLayout.scheduler, row["JobID"])] = ListedJob(
             running=state == RUNNING,
@@ -61,6 +61,7 @@ def add_job(listing: JobListing, row: Mapping[str, str]) -> None:
             array_id=f"{row['ArrayJobID']}_{task}" if task else None,
             cpus=cpus,
             memory=memory,
+            gpus=gpus,
             nodes=_hosts(row["NodeList"]),
             start_time=values.epoch(row["StartTime"]),
             # While a job runs, this field is its time limit.

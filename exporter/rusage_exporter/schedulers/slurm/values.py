@@ -70,12 +70,17 @@ def tres(raw: str) -> dict[str, str]:
     return dict(item.partition("=")[::2] for item in raw.split(","))
 
 
-def allocation(raw: str) -> tuple[float | None, float | None]:
-    """CPUs and bytes from `tres-alloc`, which is already the total over the job's nodes."""
+def allocation(raw: str) -> tuple[float | None, float | None, float | None]:
+    """CPUs, bytes and GPUs from `tres-alloc`, which is already the total over the job's nodes."""
     amounts = tres(raw)
-    cpus = amounts.get("cpu", "")
-    known_cpus = int(cpus) if re.fullmatch("[1-9][0-9]{0,9}", cpus) else None
-    return known_cpus, size(amounts.get("mem", ""))
+    # These are the same GPUs again, but a site may track only its types.
+    by_type = sum(_count(n) or 0 for name, n in amounts.items() if name.startswith("gres/gpu:"))
+    gpus = _count(amounts.get("gres/gpu", "")) or by_type or None
+    return _count(amounts.get("cpu", "")), size(amounts.get("mem", "")), gpus
+
+
+def _count(raw: str) -> int | None:
+    return int(raw) if re.fullmatch("[1-9][0-9]{0,9}", raw) else None
 
 
 def _span(raw: str) -> range:

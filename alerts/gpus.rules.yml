@@ -1,0 +1,50 @@
+# GPUs that jobs hold and do not use, and drivers that do not answer.
+groups:
+  - name: rusage-gpus
+    rules:
+      # Without a utilisation, as on MIG or a shared GPU, a job is idle if it has no memory there.
+      # With neither figure it is not: what cannot be measured must not pass for idle.
+      - record: uuid:rusage_job_gpu_idle:bool
+        expr: |
+          (
+            max_over_time(rusage_job_gpu_utilization_ratio[2m])
+              <= bool 0.01  # setting: gpu_idle_ratio
+            and rusage_job_gpu_utilization_ratio
+          )
+          or rusage_job_gpu_memory_used_bytes == bool 0
+          or 0 * group without (model) (rusage_job_gpu_info)
+
+      # Each GPU by itself, since the usual waste is a job that uses one of its four. The window
+      # keeps out GPUs that take turns, and the last line rides out a missed scrape.
+      - alert: RusageGpusHeldIdle
+        expr: |
+          count by (cluster, scheduler, schedd, jobid) (
+            min_over_time(uuid:rusage_job_gpu_idle:bool[15m]) == 1
+            and last_over_time(uuid:rusage_job_gpu_idle:bool[3m])
+          )
+        for: 1h  # setting: gpu_idle_for
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.scheduler }} job {{ $labels.jobid }} leaves {{ $value }} of its GPUs idle"
+          description: >-
+            Job {{ $labels.jobid }}{{ with $labels.schedd }} of {{ . }}{{ end }} keeps holding GPUs
+            on which it runs nothing, now {{ $value }}.
+          runbook_url: runbooks/idle-gpus.md
+          dashboard_url: /d/rusage-job?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}&var-jobid={{ $labels.jobid | urlquery }}
+
+      # Apart from RusageNodeSourceStale, which silences the node's alerts on CPU and memory.
+      - alert: RusageNodeGpuSourceStale
+        expr: |
+          last_over_time(rusage_source_up{source="nvml"}[3m]) == 0
+          unless on (cluster, node) node:rusage_scheduler_node:off
+        for: 10m  # setting: gpu_stale_for
+        labels:
+          severity: warning
+        annotations:
+          summary: The node exporter on {{ $labels.instance }} cannot read its GPUs
+          description: >-
+            The GPU driver on {{ $labels.instance }} fails or does not answer. Its jobs have no GPU
+            series, and may have no working GPUs. CPU and memory are still measured.
+          runbook_url: runbooks/gpu-driver.md
+          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-instance={{ $labels.instance | urlquery }}

@@ -1,0 +1,101 @@
+"""A job's GPU totals, against figures worked out by hand. Polls are 60 s apart."""
+
+import json
+
+import pytest
+
+from rusage_exporter.controller.state import records
+from rusage_exporter.controller.summary import summarise
+from rusage_exporter.schedulers.listing import ListedJob
+from tests.support.cluster import LISTED, T0, Cluster, part
+
+
+def on_gpus(gpus=None, busy=None, memory=None, energy=None, **details):
+    made = part(60, **details)
+    values = {"gpus": gpus, "gpu_utilization": busy, "gpu_memory": memory, "gpu_energy": energy}
+    return made._replace(usage={**made.usage, **{k: v for k, v in values.items() if v is not None}})
+
+
+def of_gpus(totals):
+    return {name: value for name, value in totals.items() if "gpu" in name}
+
+
+@pytest.fixture
+def cluster():
+    made = Cluster()
+    made.listed = LISTED._replace(gpus=4)
+    return made
+
+
+def test_every_total_while_it_runs_and_after(cluster):
+    cluster.poll(a=on_gpus(3, 1, 300), b=on_gpus(1, 1, 100))
+    totals = cluster.poll(a=on_gpus(3, 0.5, 200, 900), b=on_gpus(1, 0.1, 0, 100))
+    lasting = {"gpu_utilization_mean_ratio": 0.7, "gpu_memory_used_peak_bytes": 400}
+    present = {"allocated_gpus": 4, "gpus": 4, "gpu_utilization_ratio": 0.4}
+    assert of_gpus(totals) == pytest.approx(
+        {**lasting, **present, "gpu_memory_used_bytes": 200, "gpu_energy_joules_total": 1000}
+    )
+    cluster.listed = None
+    totals = cluster.poll(a=on_gpus(energy=950, end=150), b=on_gpus(energy=100, end=150))
+    assert of_gpus(totals) == pytest.approx({**lasting, "gpu_energy_joules_total": 1050})
+    (job,) = cluster.ledger.jobs
+    assert {"allocated_gpus": 4, "gpus": 4}.items() <= summarise(job)["totals"].items()
+
+
+def test_job_without_gpus_has_none_of_these():
+    assert of_gpus(Cluster().poll(a=part(60), b=part(60))) == {}
+
+
+def test_nodes_that_know_nothing_of_gpus_leave_only_the_allocation(cluster):
+    assert of_gpus(cluster.poll(a=part(60), b=part(60))) == {"allocated_gpus": 4}
+
+
+def test_node_without_gpus_takes_nothing_from_the_others_figures(cluster):
+    totals = cluster.poll(a=on_gpus(0.5, 0.8, 10), b=part(60))
+    assert (totals["gpus"], totals["gpu_utilization_ratio"]) == (0.5, 0.8)
+
+
+def test_hung_driver_makes_sums_unknown_and_not_smaller(cluster):
+    totals = cluster.poll(a=on_gpus(2, 1, 300), b=on_gpus(2))
+    assert of_gpus(totals) == {"allocated_gpus": 4, "gpus": 4}
+
+
+def test_mean_is_withheld_from_a_job_that_mostly_had_no_figure(cluster):
+    means = [
+        cluster.poll(a=on_gpus(0.5, busy, 0), b=[]).get("gpu_utilization_mean_ratio")
+        for busy in (0, None, None)
+    ]
+    assert means == [0, 0, None]
+
+
+def test_energy_outlasts_a_silent_node_and_a_restarted_exporter(cluster):
+    polls = [
+        {"a": on_gpus(2, energy=500), "b": on_gpus(2, energy=500)},
+        {"a": on_gpus(2, energy=600)},
+        {"a": on_gpus(2), "b": on_gpus(2, energy=700)},
+        {"a": on_gpus(2, energy=50), "b": on_gpus(2, energy=700)},
+        {"a": on_gpus(2, energy=80), "b": on_gpus(2, energy=700)},
+    ]
+    seen = [cluster.poll(**parts)["gpu_energy_joules_total"] for parts in polls]
+    assert seen == [1000, 1100, 1300, 1300, 1330]
+
+
+def test_requeued_job_starts_again(cluster):
+    cluster.poll(a=on_gpus(4, 1, 900, 500), b=[])
+    cluster.listed = cluster.listed._replace(start_time=T0 + 100)
+    totals = cluster.poll(a=on_gpus(4, 0.5, 100, 20, start=100, cgroup="2"), b=[])
+    assert (totals["gpu_energy_joules_total"], totals["gpu_memory_used_peak_bytes"]) == (20, 100)
+
+
+def test_totals_are_stored_in_a_record_that_the_release_before_can_read(cluster):
+    for busy, energy in ((1, 100), (0.5, 400)):
+        cluster.poll(a=on_gpus(4, busy, 1000 * busy, energy), b=[])
+    (job,) = cluster.ledger.jobs
+    stored = records.dump(job)
+    assert set(json.loads(stored)["listed"]) == set(ListedJob._fields) - {"gpus"}
+    cluster.ledger = type(cluster.ledger)(linger=300)
+    cluster.ledger.restore([records.load(job.key, stored)], {})
+    totals = cluster.poll(a=on_gpus(4, 0, 0, 450), b=[])
+    assert totals["gpu_energy_joules_total"] == 450
+    assert totals["gpu_memory_used_peak_bytes"] == 1000
+    assert totals["gpu_utilization_mean_ratio"] == 0.75
