@@ -42,8 +42,8 @@ def edit(path):
 def written_earlier(folder, name, content):
     """As if another release had written it."""
     (folder / name).write_bytes(content)
-    digests = record.read(folder.path, force=False)
-    (folder / record.NAME).write_bytes(record.encode({**digests, name: record.digest(content)}))
+    digests = {**record.read(folder.path, force=False).digests, name: record.digest(content)}
+    (folder / record.NAME).write_bytes(record.encode(record.Record(digests)))
 
 
 def test_a_first_run_lists_what_it_wrote_and_a_second_writes_nothing(tmp_path):
@@ -168,6 +168,16 @@ def test_a_site_file_elsewhere_wins(folder, tmp_path):
     folder.write("--site.file", tmp_path / "other.yml", site="cluster: here")
     assert "elsewhere" in (folder / SCRAPES).read_text()
     assert (folder / "site.yml").read_text() == "cluster: here"
+
+
+def test_a_site_file_elsewhere_is_remembered_until_another_is_named(folder, fresh, tmp_path):
+    other = tmp_path / "other.yml"
+    other.write_text("cluster: elsewhere")
+    again = folder.write("--site.file", other).run()
+    assert (again.status, again.written, str(other) in again.message) == (0, [], True)
+    other.unlink()
+    assert folder.run() == (2, [], f"rusage-exporter bundle: {other}: No such file or directory\n")
+    assert folder.write("--site.file", folder / "site.yml").snapshot() == fresh.snapshot()
 
 
 def test_a_link_stays_a_link(folder, tmp_path):

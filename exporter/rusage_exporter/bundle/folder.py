@@ -32,7 +32,7 @@ class Update:
     def __init__(self, directory: Path, *, force: bool) -> None:
         self._directory = directory
         self._force = force
-        self._before = record.read(directory, force=force)
+        self._before, self.site_file = record.read(directory, force=force)
         self._after: dict[str, str] = {}
         self._changes: list[Change] = []
         self._conflicts: list[Path] = []
@@ -59,7 +59,8 @@ class Update:
     def commit(self) -> None:
         if self._conflicts:
             raise ChangedFilesError(self._conflicts)
-        path, content = self._directory / record.NAME, record.encode(self._after)
+        path = self._directory / record.NAME
+        content = record.encode(record.Record(self._after, self.site_file))
         last = [Change(path, content)] if _read(path) != content else []
         transaction.commit([*self._changes, *last])
 

@@ -6,6 +6,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 NAME = ".rusage-bundle.json"
 _FORMAT = 1
@@ -17,17 +18,25 @@ class RecordError(Exception):
     pass
 
 
+class Record(NamedTuple):
+    # By each file's path within the folder.
+    digests: Mapping[str, str]
+    # Where the settings came from, if not from the folder's own file.
+    site_file: str | None = None
+
+
 def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def encode(digests: Mapping[str, str]) -> bytes:
-    document = {"format": _FORMAT, "files": dict(sorted(digests.items()))}
+def encode(record: Record) -> bytes:
+    files = dict(sorted(record.digests.items()))
+    document = {"format": _FORMAT, "site_file": record.site_file, "files": files}
     return f"{json.dumps(document, indent=2)}\n".encode()
 
 
-def read(directory: Path, *, force: bool) -> dict[str, str]:
-    """Each file's digest. With `force`, a record that cannot be used counts as none."""
+def read(directory: Path, *, force: bool) -> Record:
+    """With `force`, a record that cannot be used counts as none."""
     try:
         return _decode(directory / NAME)
     except FileNotFoundError:
@@ -38,14 +47,17 @@ def read(directory: Path, *, force: bool) -> dict[str, str]:
     return _decode(_UNRECORDED)
 
 
-def _decode(path: Path) -> dict[str, str]:
+def _decode(path: Path) -> Record:
     try:
         document = json.loads(path.read_bytes())
         if document["format"] > _FORMAT:
             raise RecordError(f"{path}: a later release wrote this folder; --force goes back")
         digests = dict(document["files"].items())
-        if all(_is_inside(name) and isinstance(known, str) for name, known in digests.items()):
-            return digests
+        site_file = document.get("site_file")
+        if (site_file is None or site_file.isprintable()) and all(
+            _is_inside(name) and isinstance(known, str) for name, known in digests.items()
+        ):
+            return Record(digests, site_file)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         pass
     raise RecordError(f"{path}: damaged; restore it, or use --force")

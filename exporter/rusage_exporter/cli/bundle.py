@@ -23,23 +23,28 @@ _SITE_FILE = "site.yml"
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if not arguments.directory or not os.path.abspath(arguments.directory).isprintable():
-        raise UsageError(
-            f"expected a directory with a printable path; found {arguments.directory!r}"
-        )
+    for given in (arguments.directory, arguments.site_file):
+        if given is not None and not (given and os.path.abspath(given).isprintable()):
+            raise UsageError(f"expected a printable path; found {given!r}")
     directory = Path(arguments.directory)
     catalogue = Catalogue.shipped()
-    site = _site(arguments.site_file, directory, catalogue)
     try:
         update = Update(directory, force=arguments.force)
-        if arguments.site_file is None:
+        # Remembered, or an upgrade without the flag would silently undo every setting.
+        if arguments.site_file:
+            path = os.path.abspath(arguments.site_file)
+            update.site_file = None if path == os.path.abspath(directory / _SITE_FILE) else path
+        elif update.site_file:
+            update.notes.append(f"read {update.site_file}, as the last run did")
+        site = _site(arguments.site_file or update.site_file, directory, catalogue)
+        if update.site_file is None:
             update.offer(_SITE_FILE, example.site_file(catalogue).encode())
         update.put(contents.render(site, catalogue))
         update.commit()
     except ChangedFilesError as error:
         raise CommandError(
             "nothing was written, because you have changed these files. Move the changes to "
-            f"{arguments.site_file or directory / _SITE_FILE} or to files of your own, and then "
+            f"{update.site_file or directory / _SITE_FILE} or to files of your own, and then "
             "delete these. Or use --force, which replaces your configuration files as well, and "
             "saves a copy of each:" + "".join(f"\n  {path}" for path in error.paths)
         ) from error
@@ -48,8 +53,8 @@ def run(arguments: argparse.Namespace) -> None:
     except OSError as error:
         cause = f"{error.filename or directory}: {error.strerror}"
         raise CommandError(f"{cause}; nothing was written") from error
-    for path in update.written:
-        print(path)
+    for written in update.written:
+        print(written)
     for note in update.notes or ([] if update.written else [f"{directory} is up to date"]):
         print(f"rusage-exporter bundle: {printable(note)}", file=sys.stderr)
 

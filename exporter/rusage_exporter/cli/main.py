@@ -61,7 +61,8 @@ def build_parser() -> argparse.ArgumentParser:
         "--site.file",
         dest="site_file",
         metavar="FILE",
-        help="The site's thresholds, selectors and addresses. Default: DIR/site.yml",
+        help="The site's thresholds, selectors and addresses. "
+        "Default: that of the last run, or DIR/site.yml",
     )
     bundle.add_argument("--force", action="store_true", help="Overwrite files that you changed.")
 
