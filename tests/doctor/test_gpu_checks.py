@@ -8,7 +8,7 @@ from tests.support.machine import SCOPE
 @pytest.fixture(autouse=True)
 def job(machine):
     machine.slurm_job(7)
-    machine.cgroup(SCOPE, {"cgroup.controllers": "cpuset cpu memory\n"})
+    machine.cgroup(SCOPE, {"memory.stat": ""})
 
 
 def test_node_without_a_driver_hears_nothing_of_gpus(machine, doctor):
