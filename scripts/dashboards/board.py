@@ -102,16 +102,27 @@ def lay_out(
         board.with_panel(panel)
 
 
-def fold(board: dashboard.Dashboard, title: str, height: int, panel: Builder[model.Panel]) -> None:
-    """Adds a closed row. Its panel's queries run only once it is opened."""
-    panel.build().grid_pos = model.GridPos(h=height, w=24, x=0, y=0)
-    board.with_row(dashboard.Row(title).with_panel(panel))
+def fold(
+    board: dashboard.Dashboard, title: str, *panels: tuple[int, int, Builder[model.Panel]]
+) -> None:
+    """Adds a closed row of panels, each with its width and height. They query once it opens."""
+    row = dashboard.Row(title)
+    for width, height, panel in panels:
+        panel.build().grid_pos = model.GridPos(h=height, w=width, x=0, y=0)
+        row.with_panel(panel)
+    board.with_row(row)
 
 
 def to_json(board: dashboard.Dashboard) -> str:
     built = board.build()
     ids = itertools.count(1)
+    # The SDK leaves room below a closed row for its panels.
+    room = 0
     for panel in built.panels or ():
-        for each in (panel, *getattr(panel, "panels", ())):
+        folded = getattr(panel, "panels", ())
+        for each in (panel, *folded):
             each.id_val = next(ids)
+            assert each.grid_pos is not None
+            each.grid_pos.y -= room
+        room += sum(each.grid_pos.h for each in folded if each.grid_pos.x == 0)
     return json.dumps(built, cls=JSONEncoder, indent=2, sort_keys=True) + "\n"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from grafana_foundation_sdk.builders import dashboard, table
+from grafana_foundation_sdk.builders import dashboard, table, timeseries
 
 from . import board, links, panels
 from .panels import BYTES, COUNT, CPUS, DATE, EFFICIENCY, RATIO, SECONDS, Label, Line, Value
@@ -280,6 +280,42 @@ def _details(dash: dashboard.Dashboard) -> None:
     board.lay_out(dash, 7, (8, memory), (8, waiting), (8, disks))
 
 
+def _gpus(dash: dashboard.Dashboard) -> None:
+    def each(title: str, description: str, unit: str, expr: str) -> timeseries.Panel:
+        line = Line("{{host}} GPU {{gpu}} {{schedd}}", named(expr))
+        return panels.graph(title, description, unit, line, empty="No GPU has this figure")
+
+    totals = _totals(
+        "GPU totals",
+        "Held is what the nodes see, where a GPU that two jobs share is half for each.",
+        ("Allocated", CPUS, _final("allocated_gpus")),
+        ("Held", CPUS, _final("gpus")),
+        ("Utilisation now", RATIO, _now("gpu_utilization_ratio")),
+        ("Mean utilisation", RATIO, _final("gpu_utilization_mean_ratio")),
+        ("Memory now", BYTES, _now("gpu_memory_used_bytes")),
+        ("Peak memory", BYTES, _final("gpu_memory_used_peak_bytes")),
+        # Not 3600, which the demo would take for a span of time.
+        ("Energy", "watth", f"{_final('gpu_energy_joules_total')} / (60 * 60)"),
+    )
+    busy = each(
+        "Utilisation of each GPU",
+        "The share of time in which a kernel ran. There is none while several jobs run on a GPU, "
+        "or for MIG before Hopper.",
+        RATIO,
+        _part("gpu_utilization_ratio"),
+    )
+    memory = each(
+        "Memory on each GPU", "Of the job's own processes.", BYTES, _part("gpu_memory_used_bytes")
+    )
+    power = each(
+        "Power of each GPU",
+        "The job's part of it, where the GPU is shared. A MIG instance has none.",
+        "watt",
+        f"({_speed(_part('gpu_energy_joules_total'))}) and ignoring (model) {_part('gpu_info')}",
+    )
+    board.fold(dash, "GPUs", (24, 4, totals), (8, 8, busy), (8, 8, memory), (8, 8, power))
+
+
 def build() -> dashboard.Dashboard:
     # Typed, because a list of every job's id would be too long to load.
     jobid = dashboard.TextBoxVariable("jobid").label("Job id").default_value("")
@@ -303,4 +339,5 @@ def build() -> dashboard.Dashboard:
     _all_totals(dash)
     _nodes(dash)
     _details(dash)
+    _gpus(dash)
     return dash

@@ -176,6 +176,32 @@ def _groups(group: str, title: str, description: str, *to: links.Link) -> table.
     )
 
 
+def _gpus(dash: dashboard.Dashboard) -> None:
+    def total(expr: str) -> str:
+        return f"sum({expr} and on ({JOB}) {select('rusage_cluster_job_info', _USER)})"
+
+    held = of_jobs("gpus")
+    history = panels.graph(
+        "GPUs: allocated and busy",
+        "Of the jobs within --jobs.limit. Held is what the nodes see. Busy is held times "
+        "utilisation, without the jobs that have no such figure, as on shared GPUs.",
+        CPUS,
+        Line("Allocated", total(of_jobs("allocated_gpus")), "blue", dashed=True),
+        Line("Held", total(held), "blue"),
+        Line("Busy", total(f"{held} * {of_jobs('gpu_utilization_ratio')}"), "green"),
+        empty="No job has GPUs",
+    )
+    idle = _wasteful_jobs(
+        "Jobs with the most idle GPUs",
+        "GPUs that the job holds and has left idle, on average since its start.",
+        "Idle",
+        CPUS,
+        "gpus",
+        "gpu_utilization_mean_ratio",
+    )
+    board.fold(dash, "GPUs", (12, 10, history), (12, 10, idle))
+
+
 def _every_job() -> table.Panel:
     owners = f"topk by ({JOB}) (1, max by ({JOB}, user) ({last(select('rusage_job_info', _USER))}))"
     cpu = f"sum by ({JOB}) ({last(select('rusage_job_cpu_seconds_total'))})"
@@ -229,5 +255,6 @@ def build() -> dashboard.Dashboard:
         (12, _groups("account", "Accounts, all users", "Slurm accounts and HTCondor groups.")),
         (12, _groups("partition", "Partitions, all users", "Only Slurm has partitions.")),
     )
-    board.fold(dash, "Find a job", 12, _every_job())
+    _gpus(dash)
+    board.fold(dash, "Find a job", (24, 12, _every_job()))
     return dash

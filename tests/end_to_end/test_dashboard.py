@@ -194,6 +194,27 @@ def test_user_beyond_the_limit_has_totals_and_jobs_and_an_odd_name_stays_text(vi
     assert job.stat("CPU efficiency") == []
 
 
+def test_idle_gpus_lead_to_the_job_and_its_devices(view):
+    page, wasteful = view(OVERVIEW), "Jobs with the most idle GPUs"
+    settles(
+        lambda: {name: line[-1] for name, line in page.lines("GPUs: allocated and busy").items()},
+        {"Allocated": 2, "Held": 2, "Busy": approx(0.8)},
+    )
+    settles(lambda: columns(page, wasteful, "jobid", "user", "Idle"), [("101", "alice", near(1.2))])
+    assert view(OVERVIEW, user="bob").lines("GPUs: allocated and busy") == {}
+    job = page.click(wasteful, "jobid", row_of(page, wasteful))
+    settles(
+        lambda: columns(job, "GPU totals", "Allocated", "Held", "Mean utilisation", "Peak memory"),
+        [(2, 2, near(0.4), 5 * GIB)],
+    )
+    for title, expected in {
+        "Utilisation of each GPU": busy_cluster.GPU_PERCENT / 100,
+        "Memory on each GPU": 5 * GIB,
+        "Power of each GPU": approx(busy_cluster.GPU_WATTS, rel=0.2),
+    }.items():
+        settles(lambda t=title: sorted(v[-1] for v in job.lines(t).values()), [0, expected])
+
+
 def test_one_id_on_two_schedds_is_two_jobs(view):
     both = view(JOB, jobid=CONDOR_ID)
     settles(lambda: both.stat("Peak memory"), [0.25 * GIB, 1.5 * GIB])

@@ -12,10 +12,13 @@ from typing import NamedTuple
 
 from tests.support.commands import booked, job, node
 from tests.support.exporters import COMMAND
+from tests.support.gpus import Gpus, build_library, give
 from tests.support.machine import BOOT_TIME, GIB, MIB, Machine
 
 AGE = 3600
 LEAK_BYTES_PER_SECOND = 8 * MIB
+# Of the first of job 101's two GPUs on n1. The other is idle.
+GPU_PERCENT, GPU_WATTS = 80, 300
 RPCS_PER_SECOND = {"REQUEST_JOB_INFO": 50, "REQUEST_UPDATE_JOB": 20}
 # Dots, brackets and a backslash mean something to a pattern.
 ODD_USER = r"lab\d.(o'neil)"
@@ -76,9 +79,10 @@ class BusyCluster:
         self._advance()
         self._thread = threading.Thread(target=self._keep_advancing, daemon=True)
         self._thread.start()
+        driver = [f"{name}={value}" for name, value in self._gpus.environment.items()]
         self.nodes = {
             name: children.serve(
-                name, [*COMMAND, "node", *self._machines[name].flags, "--linger=9s"]
+                name, ["env", *driver, *COMMAND, "node", *self._machines[name].flags, "--linger=9s"]
             )
             for name in ("n1", "n2")
         }
@@ -123,6 +127,9 @@ class BusyCluster:
         self._machines["n1"].usage(_XCE_JOB, cpu=1, anon=MIB)
         self._machines["n1"].members(_XCE_JOB, 6000)
         self._machines["n1"].process(6000, "work", uid=_UIDS["bob"], cgroup=_XCE_JOB)
+        self._gpus = Gpus(self._machines["n1"], build_library(self._directory / "lib"), count=2)
+        self._gpus[0].run({1011: 5 * GIB}, busy=GPU_PERCENT)
+        give(self._machines["n1"], 1011, SLURM_JOB_GPUS="0,1")
         head = self._machines["head"]
         head.write({"etc/hostname": "head\n"})
         head.process(700, "slurmctld", started=since_boot, anon=GIB)
@@ -143,11 +150,12 @@ class BusyCluster:
     def _list(self, **changes_to_103):
         def listed(jobid, work):
             count = len(work.use)
+            tres = f"cpu={work.cpus * count},mem={work.gibibytes * count}G,node={count}"
             return job(
                 jobid,
                 UserName=work.user,
                 Account="physics" if work.user == "alice" else "chemistry",
-                tres_alloc=f"cpu={work.cpus * count},mem={work.gibibytes * count}G,node={count}",
+                tres_alloc=tres + ",gres/gpu=2" * (jobid == 101),
                 NodeList=",".join(work.use),
                 StartTime=self._start,
                 **({"ArrayJobID": 100, "ArrayTaskID": 2} if jobid == 102 else {}),
@@ -212,6 +220,7 @@ class BusyCluster:
             }
             for name, text in files.items():
                 _replace(directory / name, text)
+        self._gpus[0].joules(GPU_WATTS * age)
         held = (GIB + round(seconds * LEAK_BYTES_PER_SECOND)) // 1024
         _replace(
             self._machines["head"].root / "proc/700/status",

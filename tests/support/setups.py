@@ -128,7 +128,7 @@ def htcondor_job_that_condor_who_names_and_that_ends(bench):
 
 
 @setup
-def job_with_gpus(bench):
+def jobs_with_gpus(bench):
     machine = Machine.empty(bench.directory / "machine")
     gpus = Gpus(machine, build_library(bench.directory / "lib"))
     for name, value in gpus.environment.items():
@@ -137,10 +137,18 @@ def job_with_gpus(bench):
     machine.slurm_job(7)
     give(machine, 71, SLURM_JOB_GPUS="0,1")
     bench.commands.slurm([job(7, tres_alloc="cpu=1,gres/gpu=2")], [node("n1")])
+    machine.condor_job(None, 100)
+    ad = f'{slot_ad("8.0")}AssignedGPUs = "{gpus[2].uuid}"\n'
+    machine.write({"var/lib/condor/execute/dir_100/htcondor/.update.ad": ad})
+    schedds = [{"Name": "submit.example.org"}]
+    bench.commands.condor("condor_status", (["-schedd"], schedds), ([], []))
+    queued = {"GlobalJobId": "submit.example.org#8.0#1", "JobStatus": 2, "RemoteHost": "slot1@n1"}
+    bench.commands.condor("condor_q", ([], [{**queued, "GPUsProvisioned": 1}]))
     exporter, port = bench.node(machine)
-    flags = ("--scheduler=slurm", "--collect=jobs", f"--node.port={port}")
+    flags = ("--scheduler=slurm,htcondor", "--collect=jobs", f"--node.port={port}")
     yield exporter.scrape()
     gpus[0].run({71: MIB}, busy=50).joules(6000)
+    gpus[2].joules(6000)
     yield from (exporter.scrape(after=60), bench.controller(*flags, *machine.flags).poll())
 
 
