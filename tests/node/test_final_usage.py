@@ -179,7 +179,7 @@ def test_io_from_proc_is_final_too_unless_its_ration_is_spent(
         machine.remove(path)
     page = watcher.scrape()
     assert (written(page), page.value("job_usage_final")) == (expected, 1)
-    assert page.value("job_fallback_info", resource="io") == (1 if expected else None)
+    assert page.value("job_io_from_proc_info") == (1 if expected else None)
 
 
 def test_io_of_a_step_between_two_scrapes_is_kept(machine, watch):

@@ -34,7 +34,8 @@ def job(machine, node):
 
 def test_is_marked_and_is_no_warning(job, caplog):
     page = job()
-    assert (io(page), page.by("resource", "job_fallback_info")) == ((101, 202), {"io": 1})
+    assert (io(page), page.value("job_io_from_proc_info")) == ((101, 202), 1)
+    assert page.find("job_fallback_info") == []
     assert caplog.messages == []
 
 
@@ -60,7 +61,7 @@ def test_absent_while_any_process_is_unreadable(machine, job, pid):
     file = machine.root / f"proc/{pid}/io"
     file.rename(machine.root / "away")
     page = job()
-    assert (io(page), page.find("job_fallback_info")) == ((None, None), [])
+    assert (io(page), page.find("job_io_from_proc_info")) == ((None, None), [])
     assert page.find("source_errors_total") == []
     (machine.root / "away").rename(file)
     assert io(job()) == (101, 202)
@@ -69,7 +70,7 @@ def test_absent_while_any_process_is_unreadable(machine, job, pid):
 def test_cgroups_own_figure_comes_first(machine, job):
     machine.cgroup(job.path, {"io.stat": "8:0 rbytes=7 wbytes=8\n"})
     page = job()
-    assert (io(page), page.find("job_fallback_info")) == ((7, 8), [])
+    assert (io(page), page.find("job_io_from_proc_info")) == ((7, 8), [])
 
 
 def test_controller_that_comes_late_does_not_lower_the_count(machine, job):
@@ -84,7 +85,7 @@ def test_final_figures_go_without_an_earlier_sample(machine, job):
     machine.usage(job.path, cpu=5000, populated=0)
     page = job.exporter.scrape()
     assert (page.value("job_usage_final"), io(page)) == (1, (None, None))
-    assert page.find("job_fallback_info") == []
+    assert page.find("job_io_from_proc_info") == []
 
 
 def test_sum_keeps_the_share_of_a_cgroup_that_ends_first(machine, job):
@@ -102,7 +103,8 @@ def test_job_without_a_cgroup(machine, job):
     machine.remove(job.path)
     page = job.exporter.scrape()
     assert io(page) == (101, 202)
-    assert page.by("resource", "job_fallback_info").keys() == {"cpu", "memory", "io"}
+    assert page.by("resource", "job_fallback_info") == {"cpu": 1, "memory": 1}
+    assert page.value("job_io_from_proc_info") == 1
 
 
 def test_processes_are_read_once_a_minute_and_only_when_busy(machine, job, monkeypatch):

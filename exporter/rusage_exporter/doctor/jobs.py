@@ -81,9 +81,7 @@ def _fallback(survey: Survey, parts: Sequence[PartReport]) -> Finding:
     found = [
         (key, labels["resource"])
         for labels in survey.labels("rusage_job_fallback_info")
-        # I/O from /proc is usual, since few schedulers turn on its controller.
-        if labels["resource"] in ESSENTIAL
-        and (key := JobKey(labels["scheduler"], labels["jobid"], labels.get("schedd", "")))
+        if (key := JobKey(labels["scheduler"], labels["jobid"], labels.get("schedd", "")))
         in running
     ]
     if not found:
