@@ -31,11 +31,16 @@ groups:
 
       # A schedd holds descriptors for each running job. More running jobs excuse growth in the
       # same proportion; the 100 keeps one job more on an idle cluster from excusing a doubling.
+      # A schedd's own host knows only how many jobs it holds in all.
       - record: scheduler:rusage_running_jobs:ratio4h
         expr: |
           sum without (state) (
             (100 + max_over_time(rusage_scheduler_jobs{state="running"}[1h]))
               / (100 + min_over_time(rusage_scheduler_jobs{state="running"}[4h]))
+          )
+          or max without (schedd) (
+            (100 + max_over_time(rusage_scheduler_local_jobs[1h]))
+              / (100 + min_over_time(rusage_scheduler_local_jobs[4h]))
           )
 
       # A new high in each of three hours, which a step does not make, by a tenth and 20 in all.

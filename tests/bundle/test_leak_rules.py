@@ -172,6 +172,9 @@ def test_descriptors_and_threads(tmp_path):
             return 2000 + 1500 * wave(hour, 24, 18)
 
         daemon("follows-jobs", lambda hour: 200 + running(hour), jobs=running).is_quiet()
+        daemon("own-host", lambda hour: 200 + running(hour)).is_quiet()
+        own = {"instance": f"{series}-own-host", "scheduler": "slurm", "schedd": "submit"}
+        history.add("rusage_scheduler_local_jobs", own, running)
     history.check(tmp_path)
 
 

@@ -127,6 +127,21 @@ def test_recorded_schedd(commands):
     assert page.value("controller_active", scheduler="htcondor") == 1
 
 
+def test_a_schedds_own_host_gives_its_requests_and_jobs_and_no_totals(commands, machine):
+    machine.write({"etc/hostname": "a\n"})
+    commands.condor(
+        "condor_status",
+        (["<a.invalid:9618>"], [{"DCCommand_X": 1, "TotalJobAds": 10}]),
+        (["-schedd"], [{"Name": "a.pool", "Machine": "a.pool", "MyAddress": "<a.invalid:9618>"}]),
+    )
+    controller = Controller("--scheduler=htcondor", "--collect=rpcs", "--once", *machine.flags)
+    page = controller.poll()
+    assert page.by("schedd", "scheduler_rpcs_total") == {"a.pool": 1}
+    assert page.by("schedd", "scheduler_local_jobs") == {"a.pool": 10}
+    assert page.by("source", "source_up") == {"condor_statistics": 1}
+    assert controller.exporter.routes() == {}
+
+
 @pytest.mark.parametrize(
     ("host", "flags", "calls", "local_jobs"),
     [

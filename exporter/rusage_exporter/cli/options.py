@@ -162,9 +162,10 @@ CONTROLLER = (
     Option(
         "collect",
         "collect",
-        values.some_of("daemons", "jobs", "audit"),
+        values.some_of("daemons", "jobs", "audit", "rpcs"),
         "LIST",
-        "What to publish. A database host wants only daemons.",
+        "What to publish: daemons, jobs, audit, rpcs. jobs includes rpcs. "
+        "A database host wants only daemons, and a schedd's own host daemons,rpcs.",
         "daemons,jobs,audit",
     ),
     Option(

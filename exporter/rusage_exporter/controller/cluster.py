@@ -17,6 +17,8 @@ class ClusterCollector:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.jobs = JobCollector(settings)
+        # A schedd's own host wants its requests and its job count, and no second set of totals.
+        self.wants_jobs = "jobs" in settings.collect
         self._has_totals = False
         self.discovery = Discovery(settings)
         self.rpcs: list[RpcCollector] = []
@@ -52,6 +54,8 @@ class ClusterCollector:
 
     def poll(self, patience: float | None) -> None:
         """`patience` is how long to wait for the schedulers before going on without them."""
+        if not self.wants_jobs:
+            return
         publishing = self.is_publishing
         if self._has_totals and not publishing:
             # The totals would be stale at a failback, and a shared state directory must be freed.
@@ -88,8 +92,10 @@ class ClusterCollector:
         sources = [role.source for role in roles.values()]
         if not publishing:
             return [], samples, sources
+        samples += (sample for rpcs in self.rpcs for sample in rpcs.samples())
+        sources += (rpcs.source for rpcs in self.rpcs)
+        if not self.wants_jobs:
+            return [], samples, sources
         snapshot = jobs.snapshot
         samples += [*snapshot.samples, *jobs.listings.samples()]
-        samples += (sample for rpcs in self.rpcs for sample in rpcs.samples())
-        sources += [*jobs.sources, *(rpcs.source for rpcs in self.rpcs)]
-        return snapshot.write(page_format), samples, sources
+        return snapshot.write(page_format), samples, [*sources, *jobs.sources]

@@ -69,7 +69,7 @@ class ControllerExporter:
             self._cluster.jobs.close()
 
     def routes(self) -> dict[str, Route]:
-        if self._cluster is None:
+        if self._cluster is None or not self._cluster.wants_jobs:
             return {}
         return {
             summary.ROUTE: partial(_find_job, self._cluster),
@@ -88,7 +88,7 @@ class ControllerExporter:
 def _collectors(settings: Settings) -> tuple[DaemonCollector | None, ClusterCollector | None]:
     return (
         DaemonCollector(settings) if "daemons" in settings.collect else None,
-        ClusterCollector(settings) if "jobs" in settings.collect else None,
+        ClusterCollector(settings) if settings.collect & {"jobs", "rpcs"} else None,
     )
 
 

@@ -38,7 +38,7 @@ def work_out(settings: Settings, survey: Survey) -> Roles:
     is_head = not running.isdisjoint(HEAD_DAEMONS.values())
     keeps_totals = "jobs" in settings.collect and (is_head or is_client or _asks_for_jobs(settings))
     watches_daemons = "daemons" in settings.collect and (
-        has_servers or keeps_totals or bool(settings.daemons) or settings.collect == {"daemons"}
+        has_servers or keeps_totals or bool(settings.daemons) or "jobs" not in settings.collect
     )
     return Roles(frozenset(node_of), is_node, keeps_totals, watches_daemons)
 
