@@ -21,6 +21,7 @@ class Cluster:
         self.name, self.minute, self.size = name, minute, 4
         self.controller_up = self.slurmctld_up = self.totals = True
         self.backup = None
+        self.blind_to_memory = False
         self.failing, self.zero_books = set(), set()
         self.dead = self.silent = self.off = self.blind = ()
 
@@ -54,7 +55,9 @@ class Cluster:
             job, seen = {**target, "scheduler": "slurm", "jobid": n}, n not in self.blind
             yield self._line("rusage_node_jobs", 1, scheduler="slurm", **target)
             yield self._line("rusage_job_cpu_seconds_total", 60 * seen, mode="user", **job)
-            yield self._line("rusage_job_memory_rss_bytes", 2**30 * seen, **job)
+            yield self._line(
+                "rusage_job_memory_rss_bytes", 2**30 * (seen or not self.blind_to_memory), **job
+            )
 
     def _controller(self, instance, active, daemon_up):
         def line(name, value, **labels):
@@ -81,8 +84,9 @@ class Cluster:
             if self.totals and n not in self.off:
                 yield line("cluster_job_coverage_ratio", n not in self.silent, jobid=n, **slurm)
             if self.totals and n not in self.silent:
-                for total in ("cpu_seconds_total", "memory_used_bytes"):
-                    yield line(f"cluster_job_{total}", n not in self.blind, jobid=n, **slurm)
+                seen, job = n not in self.blind, {"jobid": n, **slurm}
+                yield line("cluster_job_cpu_seconds_total", seen, **job)
+                yield line("cluster_job_memory_used_bytes", seen or not self.blind_to_memory, **job)
 
 
 OUTAGES = {}
@@ -131,7 +135,12 @@ def five_hundred_nodes(c):
     c.silent = {n for n in range(500) if c.during(3, lag=LAG)}
 
 
-@outage(once("page", "RusageClusterCpuAlwaysZero", "RusageClusterMemoryAlwaysZero"))
+@outage(once("page", "RusageClusterCpuAlwaysZero", "RusageClusterMemoryAlwaysZero")[:1])
+def nodes_that_stay_blind_to_both(c):
+    c.blind, c.blind_to_memory = range(3), True
+
+
+@outage(once("page", "RusageClusterCpuAlwaysZero"))
 def blind_nodes(c):
     c.blind = [n for n in range(3) if c.during(n, lag=0 if n else LAG)]
 

@@ -95,6 +95,12 @@ def write(children, name, document):
 
 def start_alertmanager(children, site):
     config = shorten_document(routing_with_examples(), SPEEDUP)
+    # It counts from the evaluation's start, and a busy machine takes longer than the shortened wait
+    # to send that evaluation's alerts. The half keeps messages between two evaluations.
+    config["route"]["group_wait"] = "2500ms"
+    # There, a scrape can also land between two rules, and start one of them evaluations later.
+    (zeros,) = (each for each in config["route"]["routes"] if "AlwaysZero" in each["matchers"][0])
+    zeros["group_wait"] = "10500ms"
     chat = {**config["receivers"][0]["slack_configs"][0], "api_url": f"http://{site.address}/chat"}
     webhook = {"url": f"http://{site.address}/webhook"}
     config["receivers"] = [
