@@ -1,5 +1,7 @@
 """What is concluded from a history whose truth is known."""
 
+import math
+import random
 from dataclasses import replace
 
 import pytest
@@ -83,6 +85,15 @@ def test_a_healthy_daemon_has_no_leak(changes):
     text = report(history(leak=None, **changes))
     assert "No leak shows in 2 days" in text
     assert_blames_nobody(text)
+
+
+def test_a_noisy_count_of_a_growing_queue_makes_no_leak():
+    found, rng = history(leak=None), random.Random(0)
+    ramp = (100 * min(200, max(0, n - 150)) for n in range(found.grid.size))
+    queue = [10_000 + jobs + 1000 * math.sin(n / 20) for n, jobs in enumerate(ramp)]
+    found.held = [(500 * MIB + 25_600 * jobs) * rng.gauss(1, 0.002) for jobs in queue]
+    found.jobs = [jobs + rng.gauss(0, 80) for jobs in queue]
+    assert examine(found).leak is None
 
 
 def test_a_few_mib_are_no_leak():

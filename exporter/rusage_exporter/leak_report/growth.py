@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from statistics import median
 
 from rusage_exporter.leak_report.history import History
@@ -20,6 +20,7 @@ _FEWEST_LEAKING_INTERVALS = 8
 LEAST_BYTES = 8 * 2**20
 _LEAST_SHARE = 0.06
 _RISE_OVER_FALL = 3
+_JOB_COST_DOUBT = 1.25
 _STEP_INTERVALS, _STEP_SHARE, _MOST_STEPS = 3, 0.55, 4
 _LONGEST_WARM_UP = 3 * 3600
 
@@ -89,7 +90,27 @@ def measure(history: History, lives: Sequence[Life]) -> Growth | None:
         ]
         for r in rises
     ]
-    return fitter.growth([intervals.seconds, *trends]) if trends else growth
+    growth = fitter.growth([intervals.seconds, *trends]) if trends else growth
+    return replace(growth, leak=None) if _follows_jobs(growth) else growth
+
+
+def _follows_jobs(growth: Growth) -> bool:
+    """Whether the leak is only a cost per job that was fitted too low, as noisy counts make it.
+
+    Then it is of the size of the jobs' part, and their curve fits it about as well as a line does.
+    """
+    rows = set(growth.during(growth.leak))
+    from_jobs = sum(growth.from_jobs[row] for row in rows)
+    if growth.leak is None or growth.leak.size > _JOB_COST_DOUBT * from_jobs:
+        return False
+    level = list(itertools.accumulate(growth.unexplained))
+
+    def misfit(changes: Iterable[float]) -> float:
+        rest = Controls([[1.0] * len(level), list(itertools.accumulate(changes))]).remove(level)
+        return dot(rest, rest)
+
+    line = (seconds * (row in rows) for row, seconds in enumerate(growth.intervals.seconds))
+    return misfit(growth.from_jobs) < 3 * misfit(line)
 
 
 def _typical_life(lives: Sequence[Life]) -> int:
@@ -189,7 +210,9 @@ class _Fitter:
         pause = _best_run(shortfall)
         quiet = max(_STEP_INTERVALS, 2 * len(pause), len(rows) // 20)
         first = rows.start if rows.start > quiet else 0
-        stop = rows.stop if len(changes) - rows.stop > quiet else len(changes)
+        # To call a leak cured that is not would be the worse mistake.
+        has_stopped = len(changes) - rows.stop > max(quiet, len(rows) // 8)
+        stop = rows.stop if has_stopped else len(changes)
         rows = range(first, stop)
         return Rise(
             intervals.starts[first],

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rusage_exporter.controller import rpc_metrics
+from rusage_exporter.controller import metrics, role, rpc_metrics
 from rusage_exporter.leak_report.prometheus import Grid, Key, Prometheus, Values
 
 _SURVEY_POINTS = 500
@@ -54,7 +54,7 @@ def survey(
 ) -> list[History]:
     """A coarse look at the memory and the starts of every daemon with these labels."""
     grid = Grid.ending(end, span, span / _SURVEY_POINTS)
-    starts = prometheus.series("rusage_daemon_start_time_seconds", labels, Daemon._fields, grid)
+    starts = prometheus.series(metrics.DAEMON_START.name, labels, Daemon._fields, grid)
     nothing: Values = [None] * grid.size
     return [
         History(daemon, grid, held, starts.get(daemon, nothing), nothing, [False] * grid.size)
@@ -85,18 +85,18 @@ def load(prometheus: Prometheus, surveyed: History) -> History:
     def single(metric: str, labels: Mapping[str, str]) -> Values:
         return prometheus.series(metric, labels, (), grid).get((), nothing)
 
-    versions = prometheus.series("rusage_daemon_info", own, ("version",), grid)
+    versions = prometheus.series(metrics.DAEMON_INFO.name, own, ("version",), grid)
     history = History(
         daemon,
         grid,
         held=_held(prometheus, own, grid).get(daemon, nothing),
-        started=single("rusage_daemon_start_time_seconds", own),
-        limit=single("rusage_daemon_memory_limit_bytes", own),
+        started=single(metrics.DAEMON_START.name, own),
+        limit=single(metrics.DAEMON_LIMIT.name, own),
         standby=[False] * grid.size,
         versions={version: values for (version,), values in versions.items()},
     )
     if daemon.kind in _JOB_HOLDERS:
-        history.standby = _standby(single("rusage_controller_active", host))
+        history.standby = _standby(single(role.ACTIVE.name, host))
         history.table_fill = single(rpc_metrics.FILL.name, {**host, "table": "type"})
         _add_counts(prometheus, history, host)
     else:
@@ -106,8 +106,8 @@ def load(prometheus: Prometheus, surveyed: History) -> History:
 
 def _held(prometheus: Prometheus, labels: Mapping[str, str], grid: Grid) -> dict[Daemon, Values]:
     """Anonymous memory and swap: resident memory would fall as a leak is swapped out."""
-    anon = prometheus.series("rusage_daemon_anon_bytes", labels, Daemon._fields, grid)
-    swap = prometheus.series("rusage_daemon_swap_bytes", labels, Daemon._fields, grid)
+    anon = prometheus.series(metrics.DAEMON_ANON.name, labels, Daemon._fields, grid)
+    swap = prometheus.series(metrics.DAEMON_SWAP.name, labels, Daemon._fields, grid)
     return {
         Daemon(*key): _total([values, swap[key]]) if key in swap else values
         for key, values in anon.items()
@@ -140,7 +140,7 @@ def _add_counts(prometheus: Prometheus, history: History, host: Mapping[str, str
     tables = [
         prometheus.series(metric, host, ("schedd", label), grid)
         for metric, label in (
-            ("rusage_scheduler_jobs", "state"),
+            (metrics.SCHEDULER_JOBS.name, "state"),
             (rpc_metrics.LOCAL_JOBS.name, "scheduler"),
             (rpc_metrics.CALLS.name, "type"),
             (rpc_metrics.USER_CALLS.name, "user"),
@@ -171,7 +171,7 @@ def _add_counts(prometheus: Prometheus, history: History, host: Mapping[str, str
 def _has_twin(prometheus: Prometheus, history: History, host: Mapping[str, str]) -> bool:
     """Whether another of its kind ran beside it for longer than a restart's overlap."""
     name = history.daemon.daemon
-    daemons = prometheus.series("rusage_daemon_anon_bytes", host, ("daemon",), history.grid)
+    daemons = prometheus.series(metrics.DAEMON_ANON.name, host, ("daemon",), history.grid)
     seen = [index for index, value in enumerate(history.held) if value is not None]
     return any(
         sum(values[index] is not None for index in seen) > len(seen) / 10
