@@ -14,9 +14,9 @@ from rusage_exporter.leak_report.suspects import Match, Ranking
 _ROWS = 5
 _COLUMNS = ("Finding", "Calls in the leak", "Correlation", "Bytes per call", "Share of the leak")
 _METHOD = (
-    "This is a correlation, and no proof of cause. It compares each one's own ups and downs with "
-    "the growth, after the job count and the load that all calls share are taken out. To test a "
-    "suspect, pause those calls and see whether the growth pauses."
+    "This is a correlation, and no proof of cause. The calls of each RPC type and user are "
+    "compared with the growth, after the job count and the load that all calls share are taken "
+    "out. To test a suspect, pause those calls and see whether the growth pauses."
 )
 
 
@@ -69,7 +69,10 @@ class Suspects:
             # A table's first row would be read as an accusation, whatever stood above it.
             yield document.Paragraph([f"No {kind} stands out of {len(ranking.matches)} compared."])
             return
-        rows = [[[names[match.name]], *_cells(match)] for match in ranking.matches[:_ROWS]]
+        others = [match for match in ranking.matches if not match.is_suspect]
+        others.sort(key=lambda match: -(match.correlation or 0))
+        shown = [*ranking.suspects, *others][:_ROWS]
+        rows = [[[names[match.name]], *_cells(match)] for match in shown]
         yield document.Table((kind[0].upper() + kind[1:], *_COLUMNS), rows)
         if ranking.is_tied:
             yield document.Paragraph(["These suspects move together, and cannot be told apart."])
@@ -101,5 +104,5 @@ def _cells(match: Match) -> list[Text]:
         margin = "" if match.margin is None else f" ± {size(match.margin)}"
         price = size(match.bytes_per_call) + margin
         share = "" if match.share is None else f"{match.share:.0%}"
-    finding = "suspect" if match.is_suspect else "no suspect"
+    finding = "suspect" if match.is_suspect else "for comparison"
     return [[cell] for cell in (finding, f"{match.calls:,.0f}", correlation, price, share)]
