@@ -25,6 +25,33 @@ def test_recorded_steps_add_up_to_their_jobs_and_leave_those_alone(tmp_path, nod
     assert promtool_findings(exporter.exporter.metrics(Format())) == (0, "")
 
 
+def test_recorded_limit_is_on_the_cgroup_of_the_steps_tasks(tmp_path, node):
+    machine = Machine.recorded(tmp_path, "slurm-26.05-v2")
+    machine.load("slurm-26.05-v2", "steps")
+    page = node(machine, STEPS).scrape()
+    assert page.value("step_memory_limit_bytes", step="2") == 120 * MIB
+    assert len(page.find("step_memory_limit_bytes")) == len(page.find("step_memory_rss_bytes"))
+
+
+@pytest.mark.parametrize(
+    ("own", "of_tasks", "expected"), [(5, 7, 5), (7, 5, 5), (5, "max", 5), ("max", "max", None)]
+)
+def test_lower_limit_counts(machine, node, own, of_tasks, expected):
+    step = f"{machine.slurm_job(1)}/step_batch"
+    machine.usage(step, limit=own)
+    machine.usage(f"{step}/user", limit=of_tasks)
+    assert node(machine, STEPS).scrape().value("step_memory_limit_bytes") == expected
+
+
+def test_step_that_v1_left_behind_has_ended(machine, node):
+    job = "slurm/uid_42001/job_1"
+    machine.as_v1().v1_job(job)
+    machine.v1_job(f"{job}/step_0")
+    machine.v1_job(f"{job}/step_1")
+    machine.v1_job(f"{job}/step_1/task_0", 10)
+    assert node(machine, STEPS).scrape().by("step", "step_memory_rss_bytes") == {"1": 100 * MIB}
+
+
 def test_step_goes_when_it_ends(machine, node):
     path = machine.slurm_job(1, cpu=30)
     for name, cpu in (("batch", 1), ("0", 9), ("1", 20)):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from collections.abc import Iterator, Sequence
 
@@ -10,10 +9,13 @@ from rusage_exporter import usage as resources
 from rusage_exporter.health import Source, SourceError
 from rusage_exporter.kernel import cgroup_reader
 from rusage_exporter.kernel.cgroup_reader import CgroupGoneError, CgroupReader
-from rusage_exporter.kernel.cgroup_v2 import POPULATED
+from rusage_exporter.kernel.cgroup_v2 import POPULATED, UNIFIED
 from rusage_exporter.kernel.files import DescriptorBudget
-from rusage_exporter.kernel.subtree import children
+from rusage_exporter.kernel.limits import Directories
+from rusage_exporter.kernel.parsers import CgroupFile
+from rusage_exporter.kernel.subtree import Subtree, children
 from rusage_exporter.metric import Column, Metric
+from rusage_exporter.node.cgroup_finder import SEARCHED
 from rusage_exporter.node.jobs import Job
 from rusage_exporter.node.part import Part
 from rusage_exporter.usage import Usage
@@ -28,6 +30,7 @@ _KEYS = {
     *(resources.CACHE, resources.CURRENT, resources.PEAK, resources.LIMIT, resources.OOM_KILLS),
 }
 _FILES = [file for file in cgroup_reader.FILES if file.provides in {*_KEYS, POPULATED}]
+_LIMIT_FILES = [file for file in _FILES if file.provides == resources.LIMIT]
 _METRICS = {
     metric: Metric(
         metric.name.replace("rusage_job_", "rusage_step_"),
@@ -91,9 +94,32 @@ class StepPublisher:
         for name in sorted(name for name in listed if name.startswith(prefix) and name != prefix):
             candidates = {n: f"{path}/{name}" for n, path in part.directories.items()}
             directories = {n: path for n, path in candidates.items() if os.path.isdir(path)}
-            # Steps come and go in seconds, so their files are not held open.
-            reader = CgroupReader(directories, DescriptorBudget(0), self._source, _FILES)
-            with contextlib.suppress(CgroupGoneError):
-                reading = reader.read()
-                if reading.get(POPULATED) != 0:
-                    yield name.removeprefix(prefix), reading
+            reading = self._read(directories, _FILES)
+            if reading and not _has_ended(directories, reading):
+                limit = self._limit(directories, part.layout.tasks_cgroup, reading)
+                yield name.removeprefix(prefix), {**reading, **limit}
+
+    def _limit(self, directories: Directories, tasks: str | None, own: Usage) -> Usage:
+        """On v2 Slurm limits the cgroup of the step's tasks, so as to spare its step daemon."""
+        if tasks is None or UNIFIED not in directories:
+            return {}
+        below = self._read({UNIFIED: f"{directories[UNIFIED]}/{tasks}"}, _LIMIT_FILES)
+        return {key: min(limit, own.get(key, limit)) for key, limit in below.items()}
+
+    def _read(self, directories: Directories, files: Sequence[CgroupFile]) -> Usage:
+        """Steps come and go in seconds, so their files are not held open."""
+        try:
+            return CgroupReader(directories, DescriptorBudget(0), self._source, files).read()
+        except CgroupGoneError:
+            return {}
+
+
+def _has_ended(directories: Directories, reading: Usage) -> bool:
+    if POPULATED in reading:
+        return not reading[POPULATED]
+    # v1 does not say, and Slurm can leave a step's directories behind.
+    holder = next((directories[name] for name in SEARCHED if name in directories), None)
+    try:
+        return holder is not None and not Subtree(holder).some_processes()
+    except (OSError, ValueError):
+        return False
