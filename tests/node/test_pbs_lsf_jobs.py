@@ -120,6 +120,20 @@ def test_cpus_without_a_cpuset(machine, node, monkeypatch, path, environ, cpus):
     assert node(machine).scrape().value("job_cpus") == cpus
 
 
+def test_lsf_slots_in_a_container_are_those_of_its_host(machine, node, monkeypatch):
+    monkeypatch.setattr(socket, "gethostname", lambda: "3f2a9c")
+    machine.write({"etc/hostname": "n1\n"})
+    v2_job(machine, LSF, environ="LSB_MCPU_HOSTS=n0 8 n1 2\0")
+    assert node(machine).scrape().value("job_cpus") == 2
+
+
+def test_site_that_named_its_units_lsf_keeps_them(machine, node):
+    v2_job(machine, "batch.slice/job-7")
+    assert node(machine, "--unit=lsf=job-{jobid}").scrape().by("scheduler", "node_jobs") == {
+        "lsf": 1
+    }
+
+
 def test_controller_totals_them_and_job_finds_them(tmp_path, served_node, children):
     one, two = Machine.empty(tmp_path / "n1").as_v1(), Machine.empty(tmp_path / "n2")
     one.v1_job("pbs_jobs.service/jobid/123[4].pbs01", 10, cpu=30, cpus="0-1")

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import re
-import socket
 
 from rusage_exporter.kernel import limits
 from rusage_exporter.kernel.files import read_optional
-from rusage_exporter.schedulers import assignment
+from rusage_exporter.schedulers import assignment, this_host
 from rusage_exporter.schedulers.assignment import VISIBLE_DEVICES, Assignment
 from rusage_exporter.schedulers.layout import Host, Identity, JobLayout, Place, whole_number
 from rusage_exporter.settings import Settings
@@ -28,6 +27,7 @@ class LsfLayout(JobLayout):
 
     def __init__(self, host: Host, settings: Settings) -> None:
         self._host = host
+        self._rootfs = settings.rootfs
         self._devices = f"{settings.cgroup_mount}/devices"
 
     def is_home(self, path: str) -> bool:
@@ -40,7 +40,8 @@ class LsfLayout(JobLayout):
         match = _JOB.search(place.path)
         # Root's processes prove nothing: sbatchd's child is root's until it starts the job.
         uid = self._host.first_ordinary_uid(place.processes)
-        slots = map(_slots_here, self._host.environment_values(place.processes, "LSB_MCPU_HOSTS"))
+        allocations = self._host.environment_values(place.processes, "LSB_MCPU_HOSTS")
+        slots = (_slots_here(allocation, self._rootfs) for allocation in allocations)
         return Identity(
             jobid="".join(match.groups("")) if match else None,
             user=self._host.users.known_name(uid),
@@ -72,12 +73,16 @@ class LsfLayout(JobLayout):
         return frozenset(_ALLOWED_GPU.findall(listing.decode(errors="replace")))
 
 
-def _slots_here(allocation: str) -> int | None:
+def _slots_here(allocation: str, rootfs: str) -> int | None:
     """From `hostA 4 hostB 2`. A job on one host is on this one, by whatever name."""
     words = allocation.split()
-    names = [name.partition(".")[0].lower() for name in words[::2]]
+    names = [_short(name) for name in words[::2]]
     counts = [whole_number(word) for word in words[1::2]]
     if not names or len(names) != len(counts) or None in counts:
         return None
-    here = names[0] if len(set(names)) == 1 else socket.gethostname().partition(".")[0].lower()
-    return sum(count or 0 for name, count in zip(names, counts) if name == here) or None
+    here = set(names if len(set(names)) == 1 else map(_short, this_host.names(rootfs)))
+    return sum(count or 0 for name, count in zip(names, counts) if name in here) or None
+
+
+def _short(host: str) -> str:
+    return host.partition(".")[0].lower()
