@@ -9,6 +9,7 @@ from __future__ import annotations
 import errno
 import os
 from collections.abc import Mapping, Sequence
+from functools import cache
 from itertools import repeat
 from typing import Union
 
@@ -28,6 +29,12 @@ class CgroupGoneError(Exception):
     """The cgroup was removed while it was being read."""
 
 
+@cache
+def _provided_by(files: tuple[CgroupFile, ...]) -> frozenset[str]:
+    """One set for all the cgroups that have these files."""
+    return frozenset(file.provides for file in files)
+
+
 class CgroupReader:
     def __init__(
         self,
@@ -39,18 +46,16 @@ class CgroupReader:
         """Of `files`, those that are held open must come first."""
         self._budget = budget
         self._source = source
+        self._directories = directories
         self._files: list[CgroupFile] = []
-        self._paths: list[str] = []
-        self._lacking: list[str] = []
-        self.provides: set[str] = set()
+        self._lacking: list[CgroupFile] = []
         # Set when a file has gone and the cgroup has not: its controller was turned off.
         self.has_lost_files = False
-        for file in files:
-            if file.controller in directories and file.provides not in self.provides:
-                self._consider(file, f"{directories[file.controller]}/{file.name}")
-        self._holdable = self._paths[: sum(file.held for file in self._files)]
+        self._choose(files)
+        self.provides = _provided_by(tuple(self._files))
+        self._holdable = sum(file.held for file in self._files)
         self._descriptors = self._hold_open()
-        self._not_held = self._paths[len(self._descriptors) :]
+        self._not_held = self._paths(self._files[len(self._descriptors) :])
         # cgroup.events first: what is read after it says "empty" is final.
         provided = [file.provides for file in self._files[: len(self._descriptors)]]
         self._lasting = [i for i, key in enumerate(provided) if key == cgroup_v2.POPULATED]
@@ -60,29 +65,39 @@ class CgroupReader:
         self._errors: dict[int, SourceError] = {}
         self._usage = _NOTHING
 
-    def _consider(self, file: CgroupFile, path: str) -> None:
-        if os.access(path, os.F_OK):
-            self._files.append(file)
-            self._paths.append(path)
-            self.provides.add(file.provides)
-        else:
-            self._lacking.append(path)
+    def _path(self, file: CgroupFile) -> str:
+        """Made when needed: kept for every file, paths would be a tenth of a job's memory."""
+        return f"{self._directories[file.controller]}/{file.name}"
+
+    def _paths(self, files: Sequence[CgroupFile]) -> list[str]:
+        return list(map(self._path, files))
+
+    def _choose(self, files: Sequence[CgroupFile]) -> None:
+        provided = set()
+        for file in files:
+            if file.controller in self._directories and file.provides not in provided:
+                if os.access(self._path(file), os.F_OK):
+                    self._files.append(file)
+                    provided.add(file.provides)
+                else:
+                    self._lacking.append(file)
 
     def _hold_open(self) -> list[int]:
         """All the files or none: without descriptors, each read opens its file anew."""
         descriptors: list[int] = []
-        if self._budget.take(len(self._holdable)):
+        if self._budget.take(self._holdable):
+            paths = self._paths(self._files[: self._holdable])
             try:
-                descriptors.extend(os.open(path, os.O_RDONLY) for path in self._holdable)
+                descriptors.extend(os.open(path, os.O_RDONLY) for path in paths)
             except OSError:
-                self._budget.give_back(len(self._holdable))
+                self._budget.give_back(self._holdable)
                 while descriptors:
                     os.close(descriptors.pop())
         return descriptors
 
     def close(self) -> None:
         self._budget.give_back(len(self._descriptors))
-        self._not_held = self._paths
+        self._not_held = self._paths(self._files)
         while self._descriptors:
             os.close(self._descriptors.pop())
 
@@ -93,9 +108,9 @@ class CgroupReader:
 
     def could_improve(self) -> bool:
         """Whether a new reader would find more files, or descriptors to hold them with."""
-        if not self._descriptors and 0 < len(self._holdable) <= self._budget.available:
+        if not self._descriptors and 0 < self._holdable <= self._budget.available:
             return True
-        return any(os.access(path, os.F_OK) for path in self._lacking)
+        return any(os.access(path, os.F_OK) for path in self._paths(self._lacking))
 
     def read(self) -> Usage:
         """The usage now. While nothing changes, the same object comes back."""
@@ -139,7 +154,7 @@ class CgroupReader:
         except OSError:
             pass
         # One of them failed or is long. Take each alone, so that the others are kept.
-        return [self._read_one(path) for path in self._paths]
+        return [self._read_one(path) for path in self._paths(self._files)]
 
     def _read_one(self, path: str) -> _Reading:
         try:
@@ -153,16 +168,18 @@ class CgroupReader:
             return error
 
     def _parse(self, index: int, reading: _Reading) -> Usage:
-        file, path = self._files[index], self._paths[index]
+        file = self._files[index]
         self._errors.pop(index, None)
         if isinstance(reading, OSError):
             # Pressure files exist, and refuse to be read, on kernels booted with psi=0.
             if reading.errno != errno.EOPNOTSUPP:
-                self._errors[index] = SourceError.from_os_error(reading, path, file.name)
+                self._errors[index] = SourceError.from_os_error(
+                    reading, self._path(file), file.name
+                )
             return _NOTHING
         try:
             return file.parse(reading)
         except ValueError as error:
             reason = "malformed" if reading.strip() else "empty"
-            self._errors[index] = SourceError(reason, f"{path}: {error}", file.name)
+            self._errors[index] = SourceError(reason, f"{self._path(file)}: {error}", file.name)
             return _NOTHING

@@ -18,7 +18,7 @@ from rusage_exporter.kernel.subtree import LegacyOomKills, Subtree
 from rusage_exporter.node import self_check
 from rusage_exporter.node.cgroup_finder import SEARCHED, CgroupFinder, Stamp
 from rusage_exporter.node.fallback import Fallback
-from rusage_exporter.node.part import REFRESH_SECONDS, Part
+from rusage_exporter.node.part import NO_RESOURCES, REFRESH_SECONDS, Part
 from rusage_exporter.schedulers.layout import JobLayout, Place
 from rusage_exporter.usage import Usage
 
@@ -76,7 +76,7 @@ class CgroupWatch:
             self._oom_kills = LegacyOomKills(self._directories["memory"])
         lacks = {n for n, key in resources.ESSENTIAL.items() if key not in self._reader.provides}
         # v1 hierarchies go one by one at a job's end. CPU time must not start again from /proc.
-        self._lacks = frozenset(lacks if "cpu" in self._lacks else lacks - {"cpu"})
+        self._lacks = frozenset(lacks if "cpu" in self._lacks else lacks - {"cpu"}) or NO_RESOURCES
 
     def is_same_cgroup(self, stamp: Stamp) -> bool:
         return not {mark[:2] for mark in stamp}.isdisjoint(mark[:2] for mark in self.stamp)
@@ -189,7 +189,7 @@ class CgroupWatch:
 
     def _check_zeros(self, part: Part, now: float) -> None:
         zeros = self_check.zeros(self._reading)
-        part.misread = frozenset()
+        part.misread = NO_RESOURCES
         # By both clocks, since the wall clock may have been set back.
         age = max(time.time() - part.start_time, now - self._first_seen)
         if zeros and age >= self_check.LEAST_AGE:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from rusage_exporter import usage as resources
 from rusage_exporter.kernel.process_meter import IoMeter, ProcessMeter
 from rusage_exporter.kernel.procfs import Procfs
-from rusage_exporter.node.part import NO_FALLBACK, ONLY_IO
+from rusage_exporter.node.part import NO_RESOURCES, ONLY_IO
 from rusage_exporter.usage import FROM_PROCESSES, Usage
 
 _NOTHING: Usage = {}
@@ -82,7 +82,7 @@ class Fallback:
     ) -> frozenset[str]:
         """Add what the processes give, and name those resources."""
         usage.update(self._io)
-        filled = ONLY_IO if self._io else NO_FALLBACK
+        filled = ONLY_IO if self._io else NO_RESOURCES
         if not lacking or (pids := list_pids()) is None:
             return filled
         self._meter = self._meter or ProcessMeter(self._procfs)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from rusage_exporter.node.part import NO_FALLBACK, Part
+from rusage_exporter.node.part import NO_RESOURCES, Part
 from rusage_exporter.usage import COUNTERS, LASTING, JobKey, Usage
 
 
@@ -22,7 +22,7 @@ class Job:
         self.start_time = 0.0
         self.end_time: float | None = None
         self.final = False
-        self.fallback = NO_FALLBACK
+        self.fallback = NO_RESOURCES
         # Goes up whenever the above may have changed.
         self.revision = 0
         # By the monotonic clock.
@@ -46,7 +46,7 @@ class Job:
             self.start_time = min(
                 self.start_time or parts[0].start_time, *(p.start_time for p in parts)
             )
-            self.fallback = NO_FALLBACK.union(*(part.fallback for part in parts))
+            self.fallback = NO_RESOURCES.union(*(part.fallback for part in parts))
         # The latest word counts: a job that is seen as it starts may not have its user yet.
         for part in reversed(parts):
             if part.identity.user:

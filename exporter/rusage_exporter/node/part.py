@@ -24,7 +24,8 @@ from rusage_exporter.web.exposition import valid_text
 
 # How long slowly changing facts are remembered: tasks, CPUs, and which files exist.
 REFRESH_SECONDS = 60
-NO_FALLBACK: frozenset[str] = frozenset()
+# Shared, since each empty set takes 216 bytes.
+NO_RESOURCES: frozenset[str] = frozenset()
 ONLY_IO = frozenset({"io"})
 # Pressure files are not held open, so a last reading in a hurry goes without them.
 _VITAL = LASTING - set(PRESSURE.values())
@@ -47,11 +48,11 @@ class Part:
         self.end_time: float | None = None
         self.usage: Usage = {}
         # The resources that come from /proc.
-        self.fallback = NO_FALLBACK
+        self.fallback = NO_RESOURCES
         # Whether its last reading was taken after its processes had gone.
         self.final = False
         # The resources that its cgroup reads as zero while its processes use them.
-        self.misread: frozenset[str] = frozenset()
+        self.misread = NO_RESOURCES
         # Set whenever anything above changes, and cleared by its job.
         self.changed = True
         self._last_known: dict[str, float] = {}
@@ -83,7 +84,7 @@ class Part:
         if cpus != self.identity.cpus:
             self.identity, self.changed = self.identity._replace(cpus=cpus), True
 
-    def record(self, usage: dict[str, float], fallback: frozenset[str] = NO_FALLBACK) -> None:
+    def record(self, usage: dict[str, float], fallback: frozenset[str] = NO_RESOURCES) -> None:
         if self.identity.cpus is not None:
             usage[CPUS] = self.identity.cpus
         self._last_known.update(usage)
