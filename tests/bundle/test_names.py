@@ -44,9 +44,9 @@ def metrics(tmp_path_factory):
             own = {label: {value} for label, value in sample.labels.items()}
             target = TARGET_LABELS[build.labels["command"]]
             shapes[sample.name] = merge(shapes.get(sample.name, {}), target, own)
-    # Any source has this once it has worked, and some are staged only as failing.
-    success = "rusage_source_last_success_timestamp_seconds"
-    shapes[success]["source"] |= shapes["rusage_source_up"]["source"]
+    # Any source has these once it has worked or failed, and most are staged only one way.
+    for suffix in ("last_success_timestamp_seconds", "errors_total"):
+        shapes[f"rusage_source_{suffix}"]["source"] |= shapes["rusage_source_up"]["source"]
     # Rules read one another's results, in any order and in circles.
     before = None
     while before != shapes:
