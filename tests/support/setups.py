@@ -17,7 +17,7 @@ from rusage_exporter.kernel.cgroup_reader import CgroupReader
 from rusage_exporter.node.gpus import meter
 from tests.support.commands import Commands, booked, job, node
 from tests.support.exporters import Controller, Node, serving
-from tests.support.gpus import Gpus, build_library, give
+from tests.support.gpus import LOST, Gpus, build_library, give
 from tests.support.machine import BOOT_TIME, FIXTURES, MIB, Machine, slot_ad
 
 SETUPS = []
@@ -149,6 +149,7 @@ def jobs_with_gpus(bench):
     yield exporter.scrape()
     gpus[0].run({71: MIB}, busy=50).joules(6000)
     gpus[2].joules(6000)
+    gpus[3].set(handle=LOST)
     yield from (exporter.scrape(after=60), bench.controller(*flags, *machine.flags).poll())
 
 
