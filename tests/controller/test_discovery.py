@@ -1,5 +1,8 @@
 import json
 
+import pytest
+
+from rusage_exporter.controller.cluster import ClusterCollector
 from rusage_exporter.controller.discovery import Discovery
 from rusage_exporter.schedulers.listing import ListedNode, NodeListing
 from rusage_exporter.web.server import Reply, Request
@@ -45,6 +48,10 @@ def test_nodes_outlast_a_dead_scheduler_and_a_collector_that_restarts():
         (120, listing(a="a"), "ab"),
         (700, listing(a="a"), "a"),
         (9000, None, "a"),
+        # However long the collector was away, it then needs its time.
+        (9060, listing(b="b"), "ab"),
+        (9600, listing(b="b"), "ab"),
+        (9660, listing(b="b"), "b"),
     ]
     for now, answer, expected in steps:  # noqa: B007 (it is the clock)
         discovery.update({"condor_status": answer})
@@ -56,6 +63,24 @@ def test_machine_in_two_schedulers_is_one_target():
     pool = listing(**{"n1.example.org": "192.0.2.1", "n2.example.org": "192.0.2.2"})
     discovery.update({"sinfo": listing(n1="n1"), "condor_status": pool})
     assert targets(discovery.serve) == {"n1": ["n1:10117"], "n2.example.org": ["192.0.2.2:10117"]}
+
+
+@pytest.mark.parametrize(
+    ("flag", "expected"),
+    [
+        ("--node.port=1", {"n1": ["127.0.0.1:1"]}),
+        ("--node.target=n2=127.0.0.1:0", {"n2": ["127.0.0.1:0"]}),
+        ("--scheduler=none", 503),
+    ],
+)
+def test_a_reload_keeps_the_nodes_that_the_new_settings_cover(commands, flag, expected):
+    commands.slurm([], [node("n1")])
+    flags = ("controller", "--scheduler=slurm", "--collect=jobs", "--node.port=0")
+    before, after = ClusterCollector(settings(*flags)), ClusterCollector(settings(*flags, flag))
+    before.check_roles()
+    before.poll(patience=None)
+    after.take_over(before)
+    assert targets(after.discovery.serve) == expected
 
 
 def test_prometheus_scrapes_every_node_and_keeps_them_through_a_503(

@@ -24,7 +24,7 @@ class ClusterCollector:
         self.rpcs: list[RpcCollector] = []
         self._roles: dict[str, Role] = {}
         clients = clients_for(settings)
-        self._node_sources = {client.nodes_source for client in clients.values()}
+        self._schedulers = list(clients)
         self._without_backups = [name for name in clients if SCHEDULERS[name].pinger is None]
         for name, client in clients.items():
             scheduler = SCHEDULERS[name]
@@ -41,6 +41,7 @@ class ClusterCollector:
         """After a reload. `previous` has stopped, and this one has not begun."""
         self.jobs.take_over(previous.jobs)
         self._has_totals = previous._has_totals
+        self.discovery.take_over(previous.discovery, self._schedulers)
         for name in self._roles.keys() & previous._roles.keys():
             self._roles[name].take_over(previous._roles[name])
         before = {rpcs.source.name: rpcs for rpcs in previous.rpcs}
@@ -62,16 +63,14 @@ class ClusterCollector:
             self.jobs.close()
             self.jobs = JobCollector(self._settings)
         self._has_totals = publishing
-        feeds = [
-            each for each in self.jobs.listings.feeds if each.source.name in self._node_sources
-        ]
+        feeds = self.jobs.listings.node_feeds
         if publishing:
             self.jobs.collect(patience)
         elif self.discovery.needs_listings:
-            feed.refresh(feeds, patience)
+            feed.refresh(feeds.values(), patience)
         # Until each has had its say, a list would make Prometheus drop the slower one's nodes.
-        if all(each.source.up is not None for each in feeds):
-            self.discovery.update({each.source.name: each.latest for each in feeds})
+        if all(each.source.up is not None for each in feeds.values()):
+            self.discovery.update({name: each.latest for name, each in feeds.items()})
 
     def count_rpcs(self, rpcs: RpcCollector) -> None:
         if self.is_publishing:

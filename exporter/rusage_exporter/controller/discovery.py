@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from http import HTTPStatus
 
 from rusage_exporter.schedulers.listing import NodeListing
@@ -27,13 +27,19 @@ class Discovery:
         self._given = dict(settings.node_targets)
         self._port = settings.node_port
         self._clock = clock
-        # By listing and node: the host, and when it was last listed.
-        self._nodes: dict[str, dict[str, tuple[str, float]]] = {}
+        # By scheduler and node: the host, and since when the listings have lacked it.
+        self._nodes: dict[str, dict[str, tuple[str, float | None]]] = {}
         self._reply = _reply(self._given)
 
     @property
     def needs_listings(self) -> bool:
         return not self._given
+
+    def take_over(self, previous: Discovery, schedulers: Iterable[str]) -> None:
+        """So that a reload while a scheduler is down does not lose its nodes."""
+        if self.needs_listings:
+            self._nodes = {name: previous._nodes.get(name, {}) for name in schedulers}
+            self._reply = _reply(self._targets())
 
     def serve(self, request: Request) -> Reply:
         return self._reply
@@ -43,15 +49,16 @@ class Discovery:
         if not self.needs_listings:
             return
         now = self._clock()
-        for source, listing in listings.items():
-            known = self._nodes.setdefault(source, {})
+        for scheduler, listing in listings.items():
+            known = self._nodes.setdefault(scheduler, {})
             if listing is not None:
-                known.update({name: (n.host or name, now) for name, n in listing.nodes.items()})
-                self._nodes[source] = {
-                    name: (host, listed)
-                    for name, (host, listed) in known.items()
-                    if now - listed < _MISSED_FOR_SECONDS
+                nodes: dict[str, tuple[str, float | None]] = {
+                    name: (host, now if missed is None else missed)
+                    for name, (host, missed) in known.items()
+                    if missed is None or now - missed < _MISSED_FOR_SECONDS
                 }
+                nodes.update({name: (n.host or name, None) for name, n in listing.nodes.items()})
+                self._nodes[scheduler] = nodes
         self._reply = _reply(self._targets())
 
     def _targets(self) -> dict[str, Address]:

@@ -33,8 +33,8 @@ class Listings:
     def __init__(self, clients: Mapping[str, Client], node_port: int) -> None:
         self._port = node_port
         self._jobs = {name: Feed(c.jobs_source, c.list_jobs) for name, c in clients.items()}
-        self._nodes = {name: Feed(c.nodes_source, c.list_nodes) for name, c in clients.items()}
-        self.feeds: list[Feed[Any]] = [*self._jobs.values(), *self._nodes.values()]
+        self.node_feeds = {name: Feed(c.nodes_source, c.list_nodes) for name, c in clients.items()}
+        self.feeds: list[Feed[Any]] = [*self._jobs.values(), *self.node_feeds.values()]
         # Nodes go on running jobs while their scheduler is down, so they are still polled.
         self._last_nodes: dict[str, NodeListing] = {}
         self._targets: dict[str, Address] = {}
@@ -42,14 +42,14 @@ class Listings:
     def take_over(self, previous: Listings) -> None:
         """So that a reload while a scheduler is down does not lose its nodes."""
         known = previous._last_nodes
-        self._last_nodes = {name: known[name] for name in self._nodes if name in known}
+        self._last_nodes = {name: known[name] for name in self.node_feeds if name in known}
 
     def jobs(self) -> dict[str, JobListing | None]:
         return {name: feed.latest for name, feed in self._jobs.items()}
 
     def targets(self, busy: set[str]) -> dict[str, Address] | None:
         """The nodes to poll, or None if there are some and their addresses are unknown."""
-        for name, feed in self._nodes.items():
+        for name, feed in self.node_feeds.items():
             if (listing := feed.latest) is not None:
                 self._last_nodes[name] = listing
         if not self._last_nodes:
@@ -65,6 +65,6 @@ class Listings:
                 for state in STATES:
                     labels = {"scheduler": scheduler, "state": state}
                     yield metrics.SCHEDULER_JOBS, labels, jobs.counts[state]
-        for scheduler, feed in self._nodes.items():
+        for scheduler, feed in self.node_feeds.items():
             for name, node in (feed.latest or NodeListing()).nodes.items():
                 yield metrics.NODE_UP, {"scheduler": scheduler, "node": name}, node.up
