@@ -64,12 +64,15 @@ def scrape_seconds(service):
 
 def measure(service, kind, connections, seconds):
     process = psutil.Process(service.process.pid)
+    descriptors = process.num_fds()
     with crowd(service, kind, connections):
+        # The first scrape comes right behind the crowd's arrival.
         times, end = [], time.monotonic() + seconds
         while time.monotonic() < end:
             times.append(1000 * scrape_seconds(service))
         threads, resident = process.num_threads(), process.memory_info().rss / MIB
-        assert kind == "none" or threads > connections, "the crowd was gone before the end"
+        held = process.num_fds() - descriptors
+        assert kind == "none" or held >= connections - 1, "the crowd was gone before the end"
     return len(times), statistics.median(times), max(times), threads, resident
 
 

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from rusage_exporter.health import Source
 from rusage_exporter.web import connections, pages, server
 from tests.support.exporters import eventually, get, serving
 from tests.support.page import Page
@@ -85,6 +86,66 @@ def test_idle_connections_make_room_for_a_scrape(routes, monkeypatch):
         idle = [stack.enter_context(socket.create_connection(address, 60)) for _ in range(20)]
         assert get(address).status_code == 200
         assert idle[0].recv(1) == b""
+
+
+def test_an_ousted_half_request_starts_no_collection(monkeypatch):
+    """On a connection that has been served once, and so has its thread."""
+    collected, answered, waiting = [], b"", threading.Event()
+    readinto = connections.Connection.readinto
+
+    def collect(request):
+        collected.append(request)
+        return server.Reply(b"")
+
+    def before_the_second_read(connection, buffer):
+        if answered and connection._allowance < connections.MOST_REQUEST_BYTES:
+            waiting.set()
+        return readinto(connection, buffer)
+
+    monkeypatch.setattr(server, "MOST_CONNECTIONS", 1)
+    monkeypatch.setattr(connections.Connection, "readinto", before_the_second_read)
+    with (
+        serving({"/metrics": collect}, timeout=600) as address,
+        socket.create_connection(address, 60) as client,
+    ):
+        client.sendall(b"HEAD / HTTP/1.1\r\n\r\n")
+        answered = client.recv(1)
+        client.sendall(b"GET /metrics HTTP/1.1\r\nHost: n1\r\n")
+        assert waiting.wait(60)
+        assert get(address, "/other").status_code == 404
+    assert collected == []
+
+
+def test_a_lack_of_threads_is_counted_and_passes(routes, monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    source = Source("web")
+    with serving(routes, source=source) as address:
+        with monkeypatch.context() as patch, socket.create_connection(address, 60) as client:
+            patch.setattr(threading.Thread, "start", refuse)
+            client.sendall(b"GET / HTTP/1.1\r\n\r\n")
+            eventually(lambda: source.state().errors == {"limit": 1})
+        assert get(address).ok
+
+
+def test_a_request_in_pieces_gets_a_thread_only_when_it_is_whole(address, monkeypatch):
+    started, start = [], server.Server.process_request
+
+    def counted(self, connection, client_address):
+        started.append(client_address)
+        start(self, connection, client_address)
+
+    monkeypatch.setattr(server.Server, "process_request", counted)
+    with contextlib.ExitStack() as stack:
+        for piece in (b"", b"\x16", b"\x16\x03\x01\x02\x00\x01", b"GET / HTTP/1.1\r\nA: b\r\n"):
+            client = stack.enter_context(socket.create_connection(address, 60))
+            client.sendall(piece)
+        assert get(address).ok
+        assert len(started) == 1
+        client.sendall(b"\r\n")
+        client.shutdown(socket.SHUT_WR)
+        assert client.recv(12) == b"HTTP/1.1 200"
 
 
 def test_waiting_scrapes_are_never_ousted_and_bound_the_threads(monkeypatch):

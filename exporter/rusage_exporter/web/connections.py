@@ -26,6 +26,7 @@ class Connection(io.RawIOBase):
         # While a reply is being worked out. Closing the socket would not free the thread then.
         self.is_busy = False
         self.is_ousted = False
+        self.has_thread = False
         self._timeout = timeout
         self._lock = threading.Lock()
         self.begin()
@@ -34,6 +35,10 @@ class Connection(io.RawIOBase):
         """Starts the time for one request, or for one reply."""
         self.began = time.monotonic()
         self._allowance = MOST_REQUEST_BYTES
+
+    @property
+    def deadline(self) -> float:
+        return self.began + self._timeout
 
     def readable(self) -> bool:
         return True
@@ -48,6 +53,9 @@ class Connection(io.RawIOBase):
         if self._allowance <= 0:
             raise LineTooLong("request")
         count = self._timed().recv_into(buffer)
+        if self.is_ousted:
+            # The end of input would pass for the end of the headers, and start a collection.
+            raise socket.timeout
         self._allowance -= count
         return count
 
@@ -79,7 +87,7 @@ class Connection(io.RawIOBase):
         super().close()
 
     def _timed(self) -> socket.socket:
-        remaining = self.began + self._timeout - time.monotonic()
+        remaining = self.deadline - time.monotonic()
         if remaining <= 0 or self.is_ousted:
             raise socket.timeout
         self.socket.settimeout(remaining)
@@ -87,7 +95,7 @@ class Connection(io.RawIOBase):
 
 
 class Connections:
-    """Each has one thread and one descriptor, so this bounds both."""
+    """Each has one descriptor and at most one thread, so this bounds both."""
 
     def __init__(self, most: int) -> None:
         self._most = most
@@ -109,7 +117,11 @@ class Connections:
             quiet = [each for each in self._open if not (each.is_busy or each.is_ousted)]
             if not quiet:
                 return False
-            min(quiet, key=lambda each: each.began).oust()
+            oldest = min(quiet, key=lambda each: each.began)
+            if oldest.has_thread:
+                oldest.oust()
+            else:
+                self.release(oldest)
             return self._changed.wait_for(lambda: len(self._open) < count, _ENDING_SECONDS)
 
     def release(self, connection: Connection) -> None:

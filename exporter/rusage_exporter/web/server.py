@@ -9,6 +9,7 @@ import logging
 import resource
 import socket
 import socketserver
+import threading
 import time
 import zlib
 from collections.abc import Callable, Mapping
@@ -23,6 +24,7 @@ from rusage_exporter import __version__
 from rusage_exporter.health import Source, SourceError
 from rusage_exporter.settings import Address
 from rusage_exporter.web.connections import Connection, Connections
+from rusage_exporter.web.lobby import TLS_HANDSHAKE, Lobby
 from rusage_exporter.web.policy import Policy
 
 if TYPE_CHECKING:
@@ -36,7 +38,6 @@ MOST_CONNECTIONS = 256
 _GZIP_WINDOW = 16 + zlib.MAX_WBITS
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 _PAUSE_SECONDS = 0.1
-_TLS_HANDSHAKE = b"\x16"
 _NOT_TLS = b"HTTP/1.0 400 Bad Request\r\n\r\nThis server speaks HTTPS, and the request was HTTP.\n"
 
 
@@ -65,12 +66,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile = cast(io.BufferedIOBase, self.request)
 
     def handle(self) -> None:
-        first_byte = self.request.peek()
-        if not first_byte:
-            return
         self._context = self.server.policy().context
         if self._context is not None:
-            if first_byte != _TLS_HANDSHAKE:
+            if self.request.peek() != TLS_HANDSHAKE:
                 # Closing with the request unread would discard the answer.
                 self.request.read(io.DEFAULT_BUFFER_SIZE)
                 self.request.write(_NOT_TLS)
@@ -186,6 +184,8 @@ class Server(socketserver.ThreadingTCPServer):
         # Under a low limit, clients must leave descriptors for the collection.
         descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         self._connections = Connections(min(MOST_CONNECTIONS, descriptors // 2))
+        self._lobby = Lobby(self._start_thread, self._connections.release)
+        self._is_stopping, self._stopped = False, threading.Event()
         host = address.host or ("::" if socket.has_dualstack_ipv6() else "0.0.0.0")
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         super().__init__((host, address.port), _Handler)
@@ -204,8 +204,17 @@ class Server(socketserver.ThreadingTCPServer):
         super().server_bind()
         # A client may give up between the poll and the accept.
         self.socket.setblocking(False)
+        self._lobby.wake_for(self.socket)
 
-    def get_request(self) -> tuple[Any, Any]:
+    def serve_forever(self, poll_interval: float = 0.5) -> None:
+        try:
+            while not self._is_stopping:
+                if self._lobby.wait(poll_interval):
+                    self._accept()
+        finally:
+            self._stopped.set()
+
+    def _accept(self) -> None:
         try:
             accepted, client_address = self.socket.accept()
         except OSError as error:
@@ -215,14 +224,26 @@ class Server(socketserver.ThreadingTCPServer):
                 if not self._connections.make_room():
                     self._shed_descriptors()
                     time.sleep(_PAUSE_SECONDS)
-            raise
-        return Connection(accepted, self._timeout), client_address
+            return
+        connection = Connection(accepted, self._timeout)
+        if not self._connections.admit(connection):
+            self._refuse(connection, "every connection is waiting for its reply")
+            return
+        try:
+            self._lobby.add(connection, client_address)
+        except OSError as error:
+            self._refuse(connection, f"cannot watch a connection: {error.strerror}")
 
-    def verify_request(self, request: Any, client_address: Any) -> bool:
-        is_admitted = self._connections.admit(request)
-        if not is_admitted:
-            self.note("limit", "every connection is waiting for its reply; one more was closed")
-        return is_admitted
+    def _start_thread(self, connection: Connection, client_address: Any) -> None:
+        connection.has_thread = True
+        try:
+            self.process_request(cast(Any, connection), client_address)
+        except (RuntimeError, MemoryError) as error:
+            self._refuse(connection, f"cannot start a thread: {error}")
+
+    def _refuse(self, connection: Connection, cause: str) -> None:
+        self.note("limit", f"{cause}; a client was turned away")
+        self._connections.release(connection)
 
     def shutdown_request(self, request: Any) -> None:
         self._connections.release(request)
@@ -231,11 +252,13 @@ class Server(socketserver.ThreadingTCPServer):
         log.debug("connection from %s failed", client_address[0], exc_info=True)
 
     def shutdown(self) -> None:
+        self._is_stopping = True
         # This wakes the loop, which then need not poll for the news.
         with contextlib.suppress(OSError):
             self.socket.shutdown(socket.SHUT_RDWR)
-        super().shutdown()
+        self._stopped.wait()
 
     def server_close(self) -> None:
         super().server_close()
+        self._lobby.close()
         self._connections.oust_all()
