@@ -199,8 +199,11 @@ def test_a_node_gives_up_its_held_files_to_accept_a_scrape(start, machine):
 
 def test_threads_and_descriptors_are_bounded(start, cleanup):
     node = start("node")
+    address = node.address.split(":")
     for _ in range(400):
-        cleanup.enter_context(socket.create_connection(node.address.split(":"), 60))
+        client = cleanup.enter_context(socket.create_connection(address, 60))
+        client.sendall(b"HEAD / HTTP/1.1\r\n\r\n")
+        assert client.recv(1) == b"H"
     assert node.get().ok
     process = psutil.Process(node.process.pid)
     assert max(process.num_threads(), process.num_fds()) < 280

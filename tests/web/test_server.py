@@ -65,9 +65,10 @@ def test_idle_connection_is_closed(routes):
         assert client.recv(1) == b""
 
 
-def test_request_that_never_ends_is_cut_off(routes):
+@pytest.mark.parametrize("first", [b"", b"HEAD / HTTP/1.1\r\n\r\n"], ids=["new", "with a thread"])
+def test_request_that_never_ends_is_cut_off(routes, first):
     def trickle(client):
-        client.sendall(b"GET / HTTP/1.1\r\nX-Slow: ")
+        client.sendall(first + b"GET / HTTP/1.1\r\nX-Slow: ")
         for _ in range(1200):
             client.sendall(b"x")
             time.sleep(0.05)
