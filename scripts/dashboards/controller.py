@@ -6,7 +6,7 @@ from grafana_foundation_sdk.builders import dashboard, timeseries
 
 from . import board, links, panels
 from .panels import BYTES, COUNT, CPUS, PER_SECOND, RATIO, SECONDS, Label, Line, Value
-from .promql import INSTANCE, rate, select
+from .promql import INSTANCE, last, rate, select
 
 _DAEMON = "cluster, scheduler, instance, daemon"
 _WHICH = "{{daemon}} {{instance}}"
@@ -29,7 +29,10 @@ def _each(expr: str) -> str:
 
 # From the exporter's own series, so that it shows without the rules.
 _HELD = _each(f"{_daemon('anon_bytes')} + {_daemon('swap_bytes')} or {_daemon('anon_bytes')}")
-_GROWTH = f"3600 * {_each(_of_daemons('daemon:rusage_growth_bytes_per_second:rate'))}"
+_RATE = _of_daemons("daemon:rusage_growth_bytes_per_second:rate")
+_GROWTH = f"3600 * {_each(_RATE)}"
+# As in the leak alert. A daemon on a timer spends much of its life warming up, with no estimate.
+_LATEST_GROWTH = f"3600 * {_each(last(_RATE, '8h'))}"
 _LEFT = _each(_of_daemons("daemon:rusage_memory_left_seconds:estimate"))
 _RESTARTS = _each(f"changes({_daemon('start_time_seconds')}[$__range])")
 
@@ -55,15 +58,15 @@ def _headlines(dash: dashboard.Dashboard) -> None:
             "A daemon's memory over its cgroup's limit, or else the machine's memory.",
         ),
         (
-            Value("Fastest growth an hour", BYTES, f"max({_GROWTH})"),
-            "Growth that the number of jobs does not explain. Needs the bundled rules, and is "
-            "unknown while a daemon warms up.",
+            Value("Fastest growth an hour", BYTES, f"max({_LATEST_GROWTH})"),
+            "Growth that the number of jobs does not explain. Needs the bundled rules. While a "
+            "daemon warms up, it is the last estimate from the 8 hours before.",
         ),
         (
             Value(
                 "Least time left",
                 SECONDS,
-                f"min({_LEFT}) or -group({_GROWTH})",
+                f"min({_LEFT}) or -group(max({_LATEST_GROWTH}) == 0)",
                 _TIME_LEFT,
                 _NOT_GROWING,
             ),
@@ -87,6 +90,7 @@ def _busiest(title: str, description: str, unit: str, metric: str, label: str) -
         unit,
         Line(f"{{{{{label}}}}} {{{{schedd}}}}", f"max by ({by}) {rate(counter)} and {most}"),
         aligned=True,
+        empty="No statistics of RPCs from this scheduler",
     )
 
 
@@ -100,7 +104,8 @@ def _stack(dash: dashboard.Dashboard) -> None:
     )
     growth = panels.graph(
         "Growth an hour",
-        "Growth that the number of jobs does not explain, as the leak alerts see it.",
+        "Growth that the number of jobs does not explain, as the leak alerts see it. A daemon "
+        "has no estimate in its first two hours.",
         BYTES,
         Line(_WHICH, _GROWTH),
         aligned=True,
@@ -125,7 +130,7 @@ def _stack(dash: dashboard.Dashboard) -> None:
         "Each costs it memory, finished ones too. Memory that follows these lines is load. "
         "HTCondor's states are those of the whole pool. Where the scheduler gives no count, the "
         "nodes do, and a job counts once for each of its nodes.",
-        "short",
+        COUNT,
         Line(
             "{{state}} {{scheduler}} {{cluster}}", f"max by (cluster, scheduler, state) ({counts})"
         ),
@@ -177,7 +182,7 @@ def _details(dash: dashboard.Dashboard) -> None:
                 words={0: ("Down", "red"), 1: ("Up", "green")},
             ),
             Value("Limit", BYTES, _each(_daemon("memory_limit_bytes"))),
-            Value("Growth an hour", BYTES, _GROWTH),
+            Value("Growth an hour", BYTES, _LATEST_GROWTH),
             Value("Time left", SECONDS, _LEFT, _TIME_LEFT),
             Value("Running for", SECONDS, f"time() - {_each(_daemon('start_time_seconds'))}"),
             Value("Restarts", COUNT, _RESTARTS),
@@ -194,13 +199,13 @@ def _details(dash: dashboard.Dashboard) -> None:
     threads = panels.graph(
         "Threads",
         "A count that only rises is a leak of its own.",
-        "short",
+        COUNT,
         Line(_WHICH, _daemon("threads")),
     )
     descriptors = panels.graph(
         "Open files",
         "File descriptors, sockets among them. Counting them takes the daemon's user or root.",
-        "short",
+        COUNT,
         Line(_WHICH, _daemon("open_fds")),
     )
     board.lay_out(dash, 7, (8, cpu), (8, threads), (8, descriptors))

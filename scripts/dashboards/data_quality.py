@@ -24,7 +24,10 @@ _AGE = f"clamp_min(time() - rusage_source_last_success_timestamp_seconds{{{_REGU
 _FAILING = f'1 - rusage_source_up{{{_EXPORTERS}, source!="condor_who"}}'
 _AGE_STEPS = (("text", None), ("green", 0), ("orange", 180), ("red", 600))
 _UP_OR_DOWN = {0: ("Up", "green"), 1: ("Down", "red")}
-_EXPORTER_LABELS = (Label("host", "Node"), Label("instance", "Exporter", [links.TO_EXPORTER], 150))
+_EXPORTER_LABELS = (
+    Label("host", "Node", width=130),
+    Label("instance", "Exporter", [links.TO_EXPORTER], 140),
+)
 
 
 def _verdicts(resource: str, matcher: str) -> str:
@@ -89,7 +92,7 @@ def _audit(title: str, resource: str) -> timeseries.Panel:
         "Running jobs and those that ended in the last hour. Zero and missing: the books have "
         "nothing for a job that used some. Frozen: the figure has stopped moving. Pending: too "
         "young or small to judge, or not yet booked.",
-        "short",
+        COUNT,
         *(
             Line(verdict, _verdicts(resource, f'verdict="{verdict}"'), colour)
             for verdict, colour in _VERDICTS.items()
@@ -129,10 +132,16 @@ def _exporters() -> table.Panel:
         _EXPORTER_LABELS,
         [
             Value("State", "none", each("max", f"1 - {_UP}"), words=_UP_OR_DOWN),
-            Value("Oldest data", SECONDS, each("max", _AGE), _AGE_STEPS),
+            Value("Oldest data", SECONDS, each("max", _AGE), _AGE_STEPS, width=105),
             Value("Failing", COUNT, each("sum", _FAILING), NONE_IS_GOOD),
             Value("Jobs", COUNT, each("sum", select("rusage_node_jobs", INSTANCE))),
-            Value("Unmeasured", COUNT, each("sum", _jobs_on_nodes("unmeasured")), NONE_IS_GOOD),
+            Value(
+                "Unmeasured",
+                COUNT,
+                each("sum", _jobs_on_nodes("unmeasured")),
+                NONE_IS_GOOD,
+                width=110,
+            ),
             Value("Misread", COUNT, each("sum", _jobs_on_nodes("misread")), NONE_IS_GOOD),
         ],
         hidden=("cluster", "node"),
@@ -162,8 +171,9 @@ def _faults(dash: dashboard.Dashboard) -> None:
         "Jobs that only one side has",
         "Leftover: on a node, after the scheduler has let it go. Unseen: running by the scheduler, "
         "and on none of its nodes.",
-        "short",
+        COUNT,
         Line("{{kind}}", f"sum by (kind) ({once('rusage_cluster_jobs_mismatched', 'kind')})"),
+        empty="No scheduler's listing to compare with",
     )
     names = panels.listing(
         "Unknown resource names",
@@ -210,6 +220,8 @@ def build() -> dashboard.Dashboard:
         SECONDS,
         Line("{{source}}", f"max by (source) ({_AGE})"),
     )
+    # Otherwise the healthy ripple between polls fills the graph.
+    age.axis_soft_max(180)
     fresh, polled = (
         f"sum(max by (cluster, state) (rusage_cluster_nodes{{{CLUSTER}{state}}}))"
         for state in (', state="fresh"', "")

@@ -205,7 +205,7 @@ def _nodes(dash: dashboard.Dashboard) -> None:
         "The last figures from each node in the time range. The peak is the kernel's own, with "
         "page cache. Click a node to see the job there alone, beside the node's other jobs.",
         [
-            Label("host", "Node", [links.TO_JOB_ON_NODE]),
+            Label("host", "Node", [links.TO_JOB_ON_NODE], 150),
             Label("instance", "Exporter", [links.TO_EXPORTER], 150),
             Label("schedd", "Schedd"),
         ],
@@ -269,13 +269,15 @@ def _details(dash: dashboard.Dashboard) -> None:
         "cgroup v2 with pressure stall information.",
         RATIO,
         Line("{{resource}} {{schedd}}", f"max by ({JOB}, resource) ({pressure})"),
+        empty="Not measured for this job",
     )
     disks = panels.graph(
         "Block I/O",
-        "Local disks only, and only where the job's cgroup has the io controller.",
+        "Reads and writes that reach a local disk.",
         "binBps",
         Line("Read {{schedd}}", speed("io_read_bytes_total")),
         Line("Written {{schedd}}", speed("io_written_bytes_total")),
+        empty="Not measured for this job",
     )
     board.lay_out(dash, 7, (8, memory), (8, waiting), (8, disks))
 

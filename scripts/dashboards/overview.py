@@ -57,6 +57,10 @@ def _headlines(dash: dashboard.Dashboard) -> None:
     running, pending = (
         once("rusage_scheduler_jobs", "", f'state="{state}"') for state in ("running", "pending")
     )
+    totalled = (
+        f"(count by (cluster, scheduler) ({of_jobs('coverage_ratio')}) "
+        f"unless {once('rusage_cluster_jobs_omitted', '')} > 0)"
+    )
     on_nodes = f"sum by (cluster, scheduler) ({select('rusage_node_jobs')})"
     stats = (
         panels.headline(
@@ -69,16 +73,17 @@ def _headlines(dash: dashboard.Dashboard) -> None:
         ),
         panels.headline(
             Value("Memory in use", RATIO, _share(*memory), EFFICIENCY),
-            "Anonymous and shared memory over allocated memory. Page cache is not use.",
+            "Anonymous and shared memory over allocated memory. Page cache is not use. A job "
+            "with no allocation adds only to the use.",
         ),
         panels.headline(
             Value("Unused memory", BYTES, _unused(*memory)),
             "Memory that is allocated and not in use.",
         ),
         panels.headline(
-            Value("Running, all users", COUNT, f"sum({running} or {on_nodes})"),
+            Value("Running, all users", COUNT, f"sum({running} or {totalled} or {on_nodes})"),
             "Jobs that the scheduler lists as running. Without its answer, the jobs that nodes "
-            "report, where a job counts once for each of its nodes.",
+            "report; beyond --jobs.limit, a job then counts once for each of its nodes.",
         ),
         panels.headline(
             Value("Pending, all users", COUNT, f"sum({pending})"),
@@ -98,11 +103,13 @@ def _history(dash: dashboard.Dashboard) -> None:
     usage = Usage("user", "$__rate_interval")
     cpus = panels.graph(
         "CPUs: allocated and used",
-        "The space between the lines is CPUs that jobs hold and leave idle. A restart of the "
-        "controller exporter leaves a short gap.",
+        "The space between the lines is CPUs that jobs hold and leave idle, as a mean over at "
+        "least 20 minutes. A restart of the controller exporter leaves a gap as long.",
         CPUS,
         Line("Allocated", f"sum({usage.cpus_allocated})", "blue", dashed=True),
         Line("Used", f"sum({usage.cpus_used})", "green"),
+        # The counters move with each poll. In a short window, one poll more or less is a spike.
+        least_step="5m",
     )
     memory = panels.graph(
         "Memory: allocated and used",
@@ -118,16 +125,9 @@ def _history(dash: dashboard.Dashboard) -> None:
         [
             Label("alertname", "Alert", [links.TO_DATA_QUALITY, links.TO_CONTROLLER], 270),
             Label("cluster", "Cluster"),
-            Label("severity", "Severity"),
+            Label("severity", "Severity", colours={"critical": "red", "warning": "orange"}),
         ],
-        [
-            Value(
-                "Count",
-                COUNT,
-                f"count by (cluster, alertname, severity) ({firing})",
-                panels.NONE_IS_GOOD,
-            )
-        ],
+        [Value("Count", COUNT, f"count by (cluster, alertname, severity) ({firing})")],
         empty="No alert is firing",
     )
     board.lay_out(dash, 8, (8, cpus), (8, memory), (8, alerts))
@@ -170,9 +170,10 @@ def _groups(group: str, title: str, description: str, *to: links.Link) -> table.
         [
             Value("Idle CPUs", CPUS, f"{_unused(*cpus, by)} {active}"),
             Value("CPU use", RATIO, _share(*cpus, by), EFFICIENCY),
-            Value("Unused memory", BYTES, _unused(*memory, by)),
+            Value("Unused memory", BYTES, _unused(*memory, by), width=135),
             Value("Memory use", RATIO, _share(*memory, by), EFFICIENCY),
         ],
+        empty=f"No running job has a known {group}",
     )
 
 

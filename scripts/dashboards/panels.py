@@ -43,6 +43,8 @@ class Label(NamedTuple):
     title: str
     links: Sequence[Link] = ()
     width: int | None = None
+    # By the label's value.
+    colours: Mapping[str, str] = {}
 
 
 class Value(NamedTuple):
@@ -53,6 +55,8 @@ class Value(NamedTuple):
     words: Mapping[int, tuple[str, str]] = {}
     # For a query that only brings rows.
     hidden: bool = False
+    # For a heading that an equal share would cut short.
+    width: int | None = None
 
 
 def _query(index: int, expr: str) -> prometheus.Dataquery:
@@ -64,7 +68,7 @@ def _thresholds(steps: Steps) -> dashboard.ThresholdsConfig:
     return dashboard.ThresholdsConfig().mode(model.ThresholdsMode.ABSOLUTE).steps(levels)
 
 
-def _mappings(words: Mapping[int, tuple[str, str]]) -> list[model.ValueMapping]:
+def _mappings(words: Mapping[Any, tuple[str, str]]) -> list[model.ValueMapping]:
     results = {str(value): model.ValueMappingResult(*word) for value, word in words.items()}
     return [model.ValueMap(results)] if results else []
 
@@ -106,6 +110,7 @@ def graph(
     *lines: Line,
     aligned: bool = False,
     empty: str = "No data",
+    least_step: str = "1m",
 ) -> timeseries.Panel:
     """`aligned` fixes the widths of axis and legend, so that stacked graphs share a time axis."""
     legend = common.VizLegendOptions().show_legend(True).display_mode(style.LegendDisplayMode.LIST)
@@ -129,9 +134,11 @@ def graph(
         panel.legend(legend.placement(style.LegendPlacement.BOTTOM))
     if unit == RATIO:
         panel.axis_soft_max(1)
+    if unit == COUNT:
+        panel.decimals(0)
     for index, line in enumerate(lines):
-        # The least step makes $__rate_interval 4m, whatever the data source assumes of scrapes.
-        query = _query(index, line.expr).range().interval("1m").legend_format(line.legend)
+        # $__rate_interval is four least steps, whatever the data source assumes of scrapes.
+        query = _query(index, line.expr).range().interval(least_step).legend_format(line.legend)
         panel.with_target(query)
         looks = {
             "color": line.colour and {"mode": "fixed", "fixedColor": line.colour},
@@ -174,6 +181,8 @@ def listing(
             "displayName": label.title,
             "links": [link._asdict() for link in label.links],
             "custom.width": label.width,
+            "mappings": _mappings({text: (text, colour) for text, colour in label.colours.items()}),
+            "custom.cellOptions": {"type": "color-text"} if label.colours else None,
         }
         panel.override_by_name(label.name, _settings(looks))
     for name in hidden:
@@ -206,6 +215,7 @@ def _value_settings(value: Value) -> list[model.DynamicConfigValue]:
             "decimals": _DECIMALS.get(value.unit),
             "noValue": "-",
             "custom.hidden": value.hidden or None,
+            "custom.width": value.width,
             "mappings": _mappings(value.words),
             "thresholds": _thresholds(value.steps).build() if coloured else None,
             "custom.cellOptions": {"type": "color-text"} if coloured else None,

@@ -12,6 +12,7 @@ import pytest
 
 from rusage_exporter.demo.monitoring import query
 from tests.support.exporters import COMMAND, eventually
+from tests.support.grafana import panels
 from tests.support.machine import MIB
 
 
@@ -74,11 +75,21 @@ def test_leak_and_zero_books_page_and_ctrl_c_leaves_nothing(tmp_path, demo, prin
     assert set(re.findall(r"\w+AlwaysZero", output)) == {"RusageAccountingAlwaysZero"}
     assert re.findall(r"RusageDaemonMemoryLeak is (\w+)", output) == ["firing"]
 
-    shortened = Path(printed(r"Dashboards +(\S+)")[1], "overview.json").read_text()
+    folder = Path(printed(r"Dashboards +(\S+)")[1])
+    shortened = (folder / "overview.json").read_text()
     assert json.loads(shortened)["uid"] == "rusage-demo-overview"
     assert not re.search("/d/rusage-(?!demo-)", shortened)
-    (users,) = (panel for panel in json.loads(shortened)["panels"] if panel["title"] == "Users")
-    idle_cpus = re.sub(r"\$[a-z]+", ".*", users["targets"][0]["expr"])
+    queries = {
+        panel["title"]: re.sub(r"\$[a-z]+", ".*", panel["targets"][0]["expr"])
+        for name in ("overview", "controller")
+        for panel in panels(json.loads((folder / f"{name}.json").read_text()))
+    }
+    # The daemon is warming up again, and its leak is not forgotten.
+    ((_, growth),) = query(prometheus, queries["Fastest growth an hour"])
+    assert growth == pytest.approx(48 * MIB, rel=0.5)
+    # The job on two nodes counts once.
+    eventually(lambda: query(prometheus, queries["Running, all users"]) == [({}, 4)])
+    idle_cpus = queries["Idle CPUs"]
     assert "[2000ms]" in idle_cpus
     # Of five CPUs, one is busy and two are now and then.
     eventually(lambda: [value for _, value in query(prometheus, idle_cpus) if 2 < value < 5])

@@ -37,8 +37,8 @@ def _run(speedup: int) -> None:
         webhook = stack.enter_context(Webhook())
         alertmanager = monitoring.start_alertmanager(children, webhook.url, speedup)
         nodes, controller = cluster.start(children, speedup)
-        targets = {"rusage-node": list(nodes.values()), "rusage-controller": [controller]}
-        prometheus = monitoring.start_prometheus(children, targets, speedup, alertmanager)
+        scrapes = cluster.scrape_configs(nodes, controller)
+        prometheus = monitoring.start_scraping(children, scrapes, speedup, alertmanager)
         display = Display(prometheus)
         display.introduce(
             {

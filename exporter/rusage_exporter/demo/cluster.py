@@ -75,6 +75,15 @@ def start(children: Children, speedup: int) -> tuple[dict[str, Address], Address
     return nodes, children.serve("controller", [*_EXPORTER, "controller", *flags])
 
 
+def scrape_configs(nodes: dict[str, Address], controller: Address) -> list[dict[str, object]]:
+    """The nodes are named, as the controller's /sd would name them."""
+    named = [{"targets": [str(at)], "labels": {"node": node}} for node, at in nodes.items()]
+    return [
+        {"job_name": "rusage-node", "static_configs": named},
+        {"job_name": "rusage-controller", "static_configs": [{"targets": [str(controller)]}]},
+    ]
+
+
 def _write_books(children: Children) -> Path:
     """As `xce` kept them: its controller knew two names that no worker sent, and left both at 0."""
     usages = [{"resname": name, "value": 0} for name in ("cputime", "mem")]
