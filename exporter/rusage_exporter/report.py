@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from rusage_exporter.usage import JobKey, Usage
@@ -59,36 +59,50 @@ def encode(report: NodeReport) -> bytes:
     return json.dumps({"version": _VERSION, **body}, separators=(",", ":")).encode()
 
 
-def decode(raw: bytes, wanted: Collection[str] | None = None) -> NodeReport:
+def decode(
+    raw: bytes,
+    wanted: Collection[str] | None = None,
+    earlier: Mapping[str, NodeReport] | None = None,
+) -> NodeReport:
     """Raises ValueError. Unknown keys are ignored, so that a newer node can add some.
 
-    With `wanted`, only those resources are kept.
+    With `wanted`, only those resources are kept. `earlier` has each machine's last report, whose
+    text the new one shares, so that a controller does not hold it twice.
     """
     try:
         body = json.loads(raw)
         if (version := _number(body["version"])) != _VERSION:
             kind = NewerFormatError if version > _VERSION else ValueError
             raise kind(f"report version {version:g}; this release reads {_VERSION}")
+        machine = _text(body["machine"])
+        last = earlier.get(machine) if earlier else None
+        names = {it: it for p in last.parts for it in _names(p)} if last else {}
         return NodeReport(
-            _text(body["machine"]),
+            last.machine if last else machine,
             _number(body["time"]),
             _number(body["uptime"]),
-            [_decode_part(part, wanted) for part in body["parts"]],
+            [_decode_part(part, wanted, names) for part in body["parts"]],
         )
     except (KeyError, TypeError, AttributeError, RecursionError) as error:
         raise ValueError(f"not a node's report ({error!r})") from error
 
 
-def _decode_part(part: dict[str, Any], wanted: Collection[str] | None) -> PartReport:
+def _names(part: PartReport) -> tuple[str, ...]:
+    return part.jobid, part.place, part.incarnation
+
+
+def _decode_part(
+    part: dict[str, Any], wanted: Collection[str] | None, names: Mapping[str, str]
+) -> PartReport:
     return PartReport(
         scheduler=sys.intern(_text(part["scheduler"])),
-        jobid=_text(part["jobid"]),
+        jobid=names.get(part["jobid"]) or _text(part["jobid"]),
         schedd=sys.intern(_text(part["schedd"])),
         identified=part["identified"] is True,
         forgeable=part["forgeable"] is not False,
         user=None if part["user"] is None else sys.intern(_text(part["user"])),
-        place=_text(part["place"]),
-        incarnation=_text(part["incarnation"]),
+        place=names.get(part["place"]) or _text(part["place"]),
+        incarnation=names.get(part["incarnation"]) or _text(part["incarnation"]),
         start_time=_number(part["start_time"]),
         end_time=None if part["end_time"] is None else _number(part["end_time"]),
         usage=_decode_usage(part["usage"], wanted),
@@ -96,9 +110,16 @@ def _decode_part(part: dict[str, Any], wanted: Collection[str] | None) -> PartRe
     )
 
 
+class _SharedKeys:
+    """The attribute dicts of one class share their keys (PEP 412), which halves their size."""
+
+
 def _decode_usage(found: dict[str, Any], wanted: Collection[str] | None) -> Usage:
-    keys = found.keys()
-    return {key: _number(found[key]) for key in wanted or keys if key in keys}
+    keys, usage = found.keys(), vars(_SharedKeys())
+    for key in wanted or keys:
+        if key in keys:
+            usage[key] = _number(found[key])
+    return usage
 
 
 def _text(value: object) -> str:

@@ -52,11 +52,11 @@ def test_nodes_that_the_deadline_left_out_go_first_next_time(fake, monkeypatch):
         order.append(name)
         return http_reply()
 
-    def read_until_the_deadline(body, seconds, read=poller._read):
+    def read_until_the_deadline(*arguments, read=NodePoller._read):
         ahead.append(True)
-        return read(body, seconds)
+        return read(*arguments)
 
-    monkeypatch.setattr(poller, "_read", read_until_the_deadline)
+    monkeypatch.setattr(NodePoller, "_read", read_until_the_deadline)
     monkeypatch.setattr(sweep, "_BATCH", 1)
     nodes, targets = NodePoller(60), {name: fake(partial(reply, name)).address for name in "abc"}
     errors = [reasons(nodes.poll(targets)[1]) for _ in targets]

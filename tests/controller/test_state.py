@@ -12,7 +12,7 @@ import time
 import psutil
 import pytest
 
-from rusage_exporter.controller.job import CREDITS
+from rusage_exporter.controller.job import CREDITS, Job
 from rusage_exporter.controller.job_collector import JobCollector
 from rusage_exporter.controller.state import records
 from rusage_exporter.controller.state.store import FILE_NAME, Store
@@ -217,6 +217,13 @@ def test_format_1_opens_whole(database):
     summary = summarise(job)
     assert (summary["account"], summary["accounted"]) == ("physics", {"cpu_seconds": 455})
     assert [(n["node"], n["cpu_seconds"]) for n in summary["nodes"]] == [("a", 400), ("b", 60)]
+
+
+@pytest.mark.parametrize("host", ["node", "machine", "user"])
+def test_report_line_of_a_host_named_like_a_field_is_restored(host):
+    job = Job(KEY)
+    job.run.audit.lines = {host: [60.0, None]}
+    assert records.load(KEY, records.dump(job)).run.audit.lines == {host: [60.0, None]}
 
 
 def test_clock_that_jumps_years_ahead_expires_nothing(tmp_path, monkeypatch):

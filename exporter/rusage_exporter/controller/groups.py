@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from rusage_exporter.controller import metrics
-from rusage_exporter.controller.job import CREDITS, Job
+from rusage_exporter.controller.job import CREDITS, LIFETIME, Job
 from rusage_exporter.usage import sum_known
 from rusage_exporter.web.exposition import Sample
 
@@ -57,8 +57,9 @@ class Groups:
 
     def _credit(self, series: Series, jobs: Iterable[Job]) -> None:
         place, gains = CREDITS.index((series.dimension, series.suffix)), []
+        counter = LIFETIME[series.suffix]
         for job in jobs:
-            if (amount := job.lifetime.get(series.suffix)) is not None:
+            if (amount := getattr(job, counter)) is not None:
                 gains.append(amount - job.credited[place])
                 job.credited[place] = amount
         if gains:

@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from rusage_exporter.controller import metrics
+from rusage_exporter.controller.part_totals import Growth
 from rusage_exporter.controller.poll import Poll, Sighting
 from rusage_exporter.controller.run import Run
-from rusage_exporter.controller.share import START_SLACK, Growth, Share, ShareId
+from rusage_exporter.controller.share import START_SLACK, Share, ShareId
+from rusage_exporter.controller.statistics import plus
 from rusage_exporter.schedulers.listing import ListedJob
 from rusage_exporter.usage import JobKey
 
@@ -17,21 +19,24 @@ from rusage_exporter.usage import JobKey
 SILENCE_SECONDS = 6 * 3600
 # How far a node's clock may lag the scheduler's before a new run's part looks like an old one.
 _CLOCK_SLACK = 30.0
+# The attribute of a job that each counter of the groups is the sum of.
+LIFETIME = {metrics.GROUP_CPU: "cpu", metrics.GROUP_ALLOCATED_CPU: "allocated_cpu"}
 # What each place in `Job.credited` is for. A dict for each job would take three times the memory.
 CREDITS = [(by, suffix) for by in metrics.DIMENSIONS for suffix in metrics.GROUP_COUNTERS]
 
 
 class Job:
     __slots__ = (
-        *("key", "shares", "lifetime", "credited", "mentioned_at", "allocated_until", "run"),
-        *("info", "ended_at", "let_go", "at_rest", "unsaved"),
+        *("key", "shares", "cpu", "allocated_cpu", "credited", "mentioned_at", "allocated_until"),
+        *("run", "info", "ended_at", "let_go", "at_rest", "unsaved"),
     )
 
     def __init__(self, key: JobKey) -> None:
         self.key = key
         self.shares: dict[ShareId, Share] = {}
         # Counters over all runs, and how much of them each dimension's totals have had.
-        self.lifetime: dict[str, float] = {}
+        self.cpu: float | None = None
+        self.allocated_cpu: float | None = None
         self.credited = [0.0] * len(CREDITS)
         self.mentioned_at = 0.0
         self.allocated_until = 0.0
@@ -51,6 +56,8 @@ class Job:
         self.run.audit.earlier_lines = earlier_lines
         self.info = self.ended_at = None
         self.let_go = False
+        for share in self.shares.values():
+            share.totals = None
 
     @property
     def values(self) -> dict[str, float]:
@@ -156,7 +163,7 @@ class Job:
             began = max(share.seen.part.start_time, share.start_time)
             share.outdated = share.ended or not goes_on or began < not_before
             if not share.outdated:
-                self.run.add(share_id, share, Growth(share.cpu, share.oom_kills, share.gpu_energy))
+                self.run.add(share, Growth(share.cpu, share.oom_kills, share.gpu_energy))
 
     def _is_new(self, share_id: ShareId, sighting: Sighting) -> bool:
         return share_id not in self.shares or self.shares[share_id].is_replaced_by(sighting)
@@ -182,17 +189,18 @@ class Job:
     def _absorb(self, sightings: Mapping[ShareId, Sighting], poll: Poll) -> None:
         for share_id, sighting in sightings.items():
             skew = poll.skews.get(sighting.node, 0.0)
-            if self._is_new(share_id, sighting):
-                self.shares[share_id] = Share(sighting, skew)
-                self.shares[share_id].outdated = self._predates_run(sighting, poll)
-            share = self.shares[share_id]
+            share = self.shares.get(share_id)
+            if share is None or share.is_replaced_by(sighting):
+                totals = share.totals if share else None
+                share = self.shares[share_id] = Share(sighting, skew)
+                share.totals, share.outdated = totals, self._predates_run(sighting, poll)
             growth = share.advance(sighting, poll.time, skew)
-            self._count(metrics.GROUP_CPU, growth.cpu)
+            self.cpu = plus(self.cpu, growth.cpu)
             if not share.outdated:
-                self.run.add(share_id, share, growth)
-        for share_id in self.shares.keys() - sightings.keys():
-            share = self.shares[share_id]
-            share.miss(node_answered=share.seen.node in poll.reports)
+                self.run.add(share, growth)
+        for share_id, share in self.shares.items():
+            if share_id not in sightings:
+                share.miss(node_answered=share.seen.node in poll.reports)
 
     def _predates_run(self, sighting: Sighting, poll: Poll) -> bool:
         listed, part = self.run.listed, sighting.part
@@ -235,12 +243,9 @@ class Job:
         until = poll.time if run.alive else run.end_time
         if until is not None and run.began is not None and run.allocated_cpus:
             since = max(self.allocated_until, run.began)
-            self._count(metrics.GROUP_ALLOCATED_CPU, max(0, until - since) * run.allocated_cpus)
+            gain = max(0, until - since) * run.allocated_cpus
+            self.allocated_cpu = plus(self.allocated_cpu, gain)
             self.allocated_until = max(since, until)
-
-    def _count(self, counter: str, gain: float | None) -> None:
-        if gain is not None:
-            self.lifetime[counter] = self.lifetime.get(counter, 0) + gain
 
     def _settle_info(self, poll: Poll) -> None:
         """A scheduler that is asked will yet name the account, unless the job is over."""

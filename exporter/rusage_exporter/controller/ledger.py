@@ -58,11 +58,14 @@ class Ledger:
             if key not in self._jobs:
                 self._jobs[key] = Job(key)
         changed = [
-            job for key, job in self._jobs.items() if job.update(sightings.pop(key, {}), poll)
+            job
+            for key, job in self._jobs.items()
+            if job.update(_by_share(sightings.pop(key, ())), poll)
         ]
         unlisted = {name for name, found in poll.listings.items() if not found or found.failures}
         self.groups.update(changed, unlisted, hide_users=poll.hide_users)
-        self._jobs = {key: job for key, job in self._jobs.items() if self._is_needed(job, poll)}
+        for key in [key for key, job in self._jobs.items() if not self._is_needed(job, poll)]:
+            del self._jobs[key]
         self.current = [
             job for job in self._jobs.values() if job.is_recent(poll.uptime, self.linger)
         ]
@@ -97,12 +100,19 @@ class Ledger:
         return (job.ended_at is None or unconfirmed) and silence < SILENCE_SECONDS
 
 
-def _sightings(poll: Poll) -> dict[JobKey, dict[ShareId, Sighting]]:
-    """A cgroup counts once, however many names or exporters it is reached through."""
-    found: dict[JobKey, dict[ShareId, Sighting]] = defaultdict(dict)
+def _sightings(poll: Poll) -> dict[JobKey, list[Sighting]]:
+    found: dict[JobKey, list[Sighting]] = defaultdict(list)
     for node, report in sorted(poll.reports.items()):
         for part in report.parts:
             if part.identified:
                 sighting = Sighting(node, report.machine, report.time, report.uptime, part)
-                found[part.key].setdefault((report.machine, part.place), sighting)
+                found[part.key].append(sighting)
+    return found
+
+
+def _by_share(sightings: Iterable[Sighting]) -> dict[ShareId, Sighting]:
+    """A cgroup counts once, however many names or exporters it is reached through."""
+    found: dict[ShareId, Sighting] = {}
+    for sighting in sightings:
+        found.setdefault((sighting.machine, sighting.part.place), sighting)
     return found

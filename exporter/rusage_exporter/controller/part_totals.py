@@ -2,9 +2,19 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from rusage_exporter import usage
-from rusage_exporter.controller.share import Growth, Share
+from rusage_exporter.controller.poll import Sighting
 from rusage_exporter.controller.statistics import higher, plus
+
+
+class Growth(NamedTuple):
+    """What the counters gained. None where one cannot be read."""
+
+    cpu: float | None
+    oom_kills: float | None
+    gpu_energy: float | None
 
 
 class PartTotals:
@@ -28,9 +38,9 @@ class PartTotals:
         # The kernel's own high-water mark, cache included.
         self.kernel_peak: float | None = None
 
-    def add(self, share: Share, growth: Growth) -> None:
-        record = share.seen.part.usage
-        self.node = share.seen.node
+    def add(self, seen: Sighting, growth: Growth) -> None:
+        record = seen.part.usage
+        self.node = seen.node
         self.cpu = plus(self.cpu, growth.cpu)
         self.oom_kills = plus(self.oom_kills, growth.oom_kills)
         self.cpus = record.get(usage.CPUS, self.cpus)

@@ -44,6 +44,8 @@ class NodePoller:
         self._dead_for: dict[Address, int] = {}
         # By how much the clock of each node of the last poll is ahead, where that matters.
         self.skews: dict[str, float] = {}
+        # By machine. They are let go before the jobs take in the next, which frees them one by one.
+        self._last_reports: dict[str, NodeReport] = {}
 
     def poll(
         self, targets: Mapping[str, Address]
@@ -56,6 +58,7 @@ class NodePoller:
             for name, address in sorted(targets.items())
             if isinstance(answer := answers.get(address), _Answer)
         }
+        self._last_reports = {answer.report.machine: answer.report for answer in good.values()}
         self.skews = {name: answer.skew for name, answer in good.items() if answer.skew}
         # A node that has left the targets is no longer asked, and so goes stale like any other.
         misses = {name: count + 1 for name, count in self._misses.items()}
@@ -96,8 +99,20 @@ class NodePoller:
         credentials = self._credentials
         tls = credentials.ssl_context() if credentials.scheme == "https" else None
         question = Question(report.ROUTE, credentials.headers(), tls)
-        sweep = Sweep(question, self._resolver, _read, self._connections)
+        sweep = Sweep(question, self._resolver, self._read, self._connections)
         return sweep.run(addresses, time.monotonic() + self._timeout)
+
+    def _read(self, body: bytes, seconds: float) -> _Answer:
+        now = time.time()
+        try:
+            found = report.decode(body, RESOURCES_READ, self._last_reports)
+        except report.NewerFormatError as error:
+            raise SourceError("newer_format", str(error)) from error
+        except ValueError as error:
+            raise SourceError("malformed", str(error)) from error
+        # The node read its clock at some time between the question and the answer.
+        skew = found.time - min(max(found.time, now - seconds), now)
+        return _Answer(found, skew if abs(skew) > _SKEW_SECONDS else 0.0)
 
     def _note_deaths(
         self, targets: Mapping[str, Address], answers: Mapping[Address, _Answer | SourceError]
@@ -116,19 +131,6 @@ class NodePoller:
 def _is_due(dead_for: int) -> bool:
     """At every poll until it is stale, then after one poll's rest, and then after three."""
     return dead_for < MISSES_UNTIL_STALE or dead_for % (_MOST_SKIPPED_POLLS + 1) == 0
-
-
-def _read(body: bytes, seconds: float) -> _Answer:
-    now = time.time()
-    try:
-        found = report.decode(body, RESOURCES_READ)
-    except report.NewerFormatError as error:
-        raise SourceError("newer_format", str(error)) from error
-    except ValueError as error:
-        raise SourceError("malformed", str(error)) from error
-    # The node read its clock at some time between the question and the answer.
-    skew = found.time - min(max(found.time, now - seconds), now)
-    return _Answer(found, skew if abs(skew) > _SKEW_SECONDS else 0.0)
 
 
 def _raise_descriptor_limit(wanted: int) -> int:

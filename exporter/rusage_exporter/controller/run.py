@@ -8,9 +8,9 @@ from rusage_exporter import usage
 from rusage_exporter.controller import metrics
 from rusage_exporter.controller.audit.record import AuditRecord
 from rusage_exporter.controller.gpu_totals import GpuTotals
-from rusage_exporter.controller.part_totals import PartTotals
+from rusage_exporter.controller.part_totals import Growth, PartTotals
 from rusage_exporter.controller.poll import Poll
-from rusage_exporter.controller.share import Growth, Share, ShareId
+from rusage_exporter.controller.share import Share
 from rusage_exporter.controller.statistics import Peak, TimeWeightedMean, higher, plus
 from rusage_exporter.schedulers.listing import ListedJob
 from rusage_exporter.usage import sum_known, sum_of_all
@@ -20,7 +20,7 @@ class Run:
     __slots__ = (
         *("listed", "start_time", "end_time", "clock_shift", "alive"),
         *("allocated_cpus", "allocated_memory", "cpu", "oom_kills", "peak_cpus", "peak_memory"),
-        *("mean_memory", "saw_all_memory", "saw_all_rates", "cpu_efficiency", "parts", "audit"),
+        *("mean_memory", "saw_all_memory", "saw_all_rates", "cpu_efficiency", "audit"),
         *("coverage", "is_complete", "used_memory", "_swap", "_tasks", "_last_poll", "gpus"),
     )
 
@@ -42,7 +42,6 @@ class Run:
         self.mean_memory = TimeWeightedMean()
         self.saw_all_memory = self.saw_all_rates = False
         self.cpu_efficiency: float | None = None
-        self.parts: dict[ShareId, PartTotals] = {}
         self.gpus: GpuTotals | None = None
         self.audit = AuditRecord()
         # As of the last poll.
@@ -53,10 +52,9 @@ class Run:
         self._tasks: float | None = None
         self._last_poll: float | None = None
 
-    def add(self, share_id: ShareId, share: Share, growth: Growth) -> None:
-        if share_id not in self.parts:
-            self.parts[share_id] = PartTotals(share.seen.node)
-        self.parts[share_id].add(share, growth)
+    def add(self, share: Share, growth: Growth) -> None:
+        share.totals = share.totals or PartTotals(share.seen.node)
+        share.totals.add(share.seen, growth)
         self.cpu = plus(self.cpu, growth.cpu)
         self.oom_kills = plus(self.oom_kills, growth.oom_kills)
         if growth.gpu_energy is not None or usage.GPUS in share.seen.part.usage:
@@ -89,6 +87,8 @@ class Run:
         if self._last_poll is not None and (self.end_time is None or any(rates)):
             self.peak_cpus.add(sum_known(rates), poll.uptime - self._last_poll)
             self.saw_all_rates |= complete and all(share.rate is not None for share in running)
+        if self.end_time is not None and not running:
+            self.peak_cpus.end_stretch()
         self._last_poll = poll.uptime
         if self.end_time is None or complete:
             self.cpu_efficiency = self._efficiency(shares) if complete else None

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from rusage_exporter import usage
+from rusage_exporter.controller.part_totals import Growth, PartTotals
 from rusage_exporter.controller.poll import Sighting
 
 # Start times are rounded to a second or so.
@@ -14,17 +13,9 @@ START_SLACK = 2.0
 ShareId = tuple[str, str]
 
 
-class Growth(NamedTuple):
-    """What the counters gained. None where one cannot be read."""
-
-    cpu: float | None
-    oom_kills: float | None
-    gpu_energy: float | None
-
-
 class Share:
     __slots__ = (
-        *("seen", "skew", "start_time", "ended", "heard_at", "alive_at"),
+        *("seen", "skew", "start_time", "ended", "heard_at", "alive_at", "totals"),
         *("rate", "in_last_poll", "outdated", "cpu", "oom_kills", "gpu_energy"),
     )
 
@@ -45,6 +36,8 @@ class Share:
         self.cpu: float | None = None
         self.oom_kills: float | None = None
         self.gpu_energy: float | None = None
+        # What the job's current run has used at this place.
+        self.totals: PartTotals | None = None
 
     def is_replaced_by(self, sighting: Sighting) -> bool:
         """Whether this is a new cgroup at the same place, whose counters began at zero.

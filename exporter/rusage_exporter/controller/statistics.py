@@ -50,9 +50,12 @@ class Peak:
         # A higher peak disqualifies its start, and these steps say how much of it.
         self._steps: tuple[tuple[float, float], ...] = ()
 
+    def end_stretch(self) -> None:
+        self._steps = ()
+
     def add(self, rate: float | None, seconds: float) -> None:
         if rate is None:
-            self._steps = ()
+            self.end_stretch()
             return
         if self.value is None or rate > self.value:
             self.value, self.duration = rate, 0.0

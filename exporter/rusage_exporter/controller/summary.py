@@ -49,8 +49,9 @@ def summarise(job: Job, *, hide_users: bool = False) -> dict[str, Any]:
         totals[metrics.ALLOCATED_GPUS.key] = run.gpus.allocated
         totals.setdefault(metrics.GPUS.key, run.gpus.most_held)
     nodes = []
-    for share_id, part in run.parts.items():
-        share = job.shares[share_id]
+    for share in job.shares.values():
+        if (part := share.totals) is None:
+            continue
         figures = {
             "node": part.node,
             "cpu_seconds": part.cpu,

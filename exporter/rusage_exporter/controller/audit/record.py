@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from rusage_exporter.controller.audit.verdicts import UNDECIDED
@@ -12,6 +13,9 @@ from rusage_exporter.schedulers.reports import Lines
 # The history keeps about this many points for each length of the grace.
 _POINTS = 4
 _NO_LINES: Lines = {}
+# For each resource: its claim, since when, and the measured value at that time.
+_Unchanged = Mapping[str, "tuple[float | None, float, float | None]"]
+_NO_CLAIMS: _Unchanged = {}
 
 
 class Point(NamedTuple):
@@ -42,8 +46,7 @@ class AuditRecord:
         self.best_held: float | None = None
         # The last CPU time that has had a whole grace to reach the books.
         self.settled_cpu: float | None = None
-        # For each resource: its claim, since when, and the measured value at that time.
-        self._unchanged: dict[str, tuple[float | None, float, float | None]] = {}
+        self._unchanged = _NO_CLAIMS
         self._points: tuple[Point, ...] = ()
         self._lowest: tuple[float | None, ...] = ()
 
@@ -65,11 +68,12 @@ class AuditRecord:
 
     def forget_history(self) -> None:
         self._points = self._lowest = ()
+        self._unchanged = _NO_CLAIMS
 
     def follow_clock(self, step: float) -> None:
         self._points = tuple(point._replace(time=point.time + step) for point in self._points)
         for resource, (claimed, since, then) in self._unchanged.items():
-            self._unchanged[resource] = (claimed, since + step, then)
+            self._unchanged = {**self._unchanged, resource: (claimed, since + step, then)}
         if self.closed_at is not None:
             self.closed_at += step
 
@@ -78,7 +82,7 @@ class AuditRecord:
     ) -> float | None:
         """None unless the claim has stood still for longer than the grace."""
         if resource not in self._unchanged or self._unchanged[resource][0] != claimed:
-            self._unchanged[resource] = (claimed, now, measured)
+            self._unchanged = {**self._unchanged, resource: (claimed, now, measured)}
         _, since, then = self._unchanged[resource]
         return then if now - since > grace else None
 

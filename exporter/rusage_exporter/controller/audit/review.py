@@ -42,10 +42,11 @@ class Review:
         self._run, self._record = job.run, job.run.audit
         self._now, self._grace, self._sampling = now, grace, min(sampling, grace)
         self._shares = job.current_shares()
+        self._parts = [share.totals for share in job.shares.values() if share.totals]
         self._has_history = has_history
         self._ended = self._run.end_time is not None
         self._lifetime = (self._run.end_time or now) - (self._run.began or now)
-        self._anon = _anonymous_memory(job)
+        self._anon = None if self._ended else _anonymous_memory(job)
         # The claim was read before the nodes were, so only a figure from this poll, or a final
         # one, bounds it from above. On several nodes, short steps can fall between two polls.
         self._bounded = (
@@ -75,6 +76,16 @@ class Review:
         before = record.verdicts["memory"]
         return before if excused or (unchanged and before != PENDING) else verdict
 
+    def _at_last_change(
+        self, resource: str, claimed: float | None, measured: float | None
+    ) -> float | None:
+        """The claim on a job that has ended rightly stands still."""
+        if self._ended:
+            return None
+        return self._record.measured_at_last_change(
+            resource, claimed, self._now, measured, self._grace
+        )
+
     def _cpu(self, claim: Claim) -> Evidence:
         cpu = self._run.cpu
         at_most = cpu if self._bounded else None
@@ -87,16 +98,13 @@ class Review:
             average = cpu / self._lifetime if self._lifetime > 0 else 0
             then = cpu - self._grace * max(average, self._run.allocated_cpus or 1)
             then = max(then, self._record.settled_cpu or 0)
-        before = self._record.measured_at_last_change("cpu", claim.cpu, self._now, cpu, self._grace)
+        before = self._at_last_change("cpu", claim.cpu, cpu)
         moved = before is not None and (then or 0) - before > TOLERANCES["cpu"].floor
-        return Evidence(then, then, at_most, stuck=moved and not self._ended)
+        return Evidence(then, then, at_most, stuck=moved)
 
     def _memory(self, claim: Claim) -> Evidence:
-        before = self._record.measured_at_last_change(
-            "memory", claim.memory, self._now, self._anon, self._grace
-        )
-        parts = self._run.parts.values()
-        at_most = sum_of_all(part.most_charged for part in parts) if self._bounded else None
+        before = self._at_last_change("memory", claim.memory, self._anon)
+        at_most = sum_of_all(part.most_charged for part in self._parts) if self._bounded else None
         if self._lifetime < (self._sampling if claim.is_whole else self._grace):
             return Evidence(None, None, at_most)
         if self._ended:

@@ -14,7 +14,7 @@ from typing import Any
 
 from rusage_exporter.controller.audit.verdicts import by_resource
 from rusage_exporter.controller.gpu_totals import GpuTotals
-from rusage_exporter.controller.job import CREDITS, Job, shared_labels
+from rusage_exporter.controller.job import CREDITS, LIFETIME, Job, shared_labels
 from rusage_exporter.controller.part_totals import PartTotals
 from rusage_exporter.controller.poll import Sighting
 from rusage_exporter.controller.share import Share
@@ -23,7 +23,7 @@ from rusage_exporter.schedulers.books import Claim
 from rusage_exporter.schedulers.listing import ListedJob
 from rusage_exporter.usage import JobKey
 
-_JOB = ("lifetime", "info", "allocated_until", "let_go")
+_JOB = ("info", "allocated_until", "let_go")
 _RUN = (
     *("start_time", "end_time", "allocated_cpus", "allocated_memory", "cpu", "oom_kills"),
     *("peak_memory", "saw_all_memory", "saw_all_rates", "cpu_efficiency", "clock_shift"),
@@ -53,7 +53,10 @@ _ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 
 def _sharing(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """Restored jobs share their names, as those that came from polls do."""
-    return {sys.intern(k): sys.intern(v) if k in _SHARED and v else v for k, v in pairs}
+    return {
+        sys.intern(key): sys.intern(value) if key in _SHARED and isinstance(value, str) else value
+        for key, value in pairs
+    }
 
 
 _SHARED = {"scheduler", "schedd", "user", "account", "partition", "outcome", "node", "machine"}
@@ -72,8 +75,10 @@ def _put(target: object, names: Sequence[str], stored: dict[str, Any]) -> None:
 
 def dump(job: Job) -> str:
     run, listed, claim = job.run, job.run.listed, job.run.audit.claim
+    lifetime = {suffix: getattr(job, name) for suffix, name in LIFETIME.items()}
     document: dict[str, Any] = {
         **_take(job, _JOB),
+        "lifetime": {suffix: amount for suffix, amount in lifetime.items() if amount is not None},
         "credited": [[*series, amount] for series, amount in zip(CREDITS, job.credited) if amount],
         "run": _take(run, _RUN),
         "listed": listed and {**listed._asdict(), "claim": None},
@@ -84,9 +89,9 @@ def dump(job: Job) -> str:
             {
                 **_take(share, _SHARE),
                 "seen": {**share.seen._asdict(), "part": share.seen.part._asdict()},
-                "totals": _take(run.parts[at], _PART) if at in run.parts else None,
+                "totals": share.totals and _take(share.totals, _PART),
             }
-            for at, share in job.shares.items()
+            for share in job.shares.values()
         ],
     }
     if listed:
@@ -110,6 +115,8 @@ def _load(key: JobKey, stored: dict[str, Any]) -> Job:
     job = Job(key)
     run = job.run
     _put(job, _JOB, stored)
+    for suffix, name in LIFETIME.items():
+        setattr(job, name, stored["lifetime"].get(suffix))
     job.info = job.info and shared_labels(*job.info.items())
     credited = {(by, suffix): amount for by, suffix, amount in stored["credited"]}
     job.credited = [credited.get(series, 0.0) for series in CREDITS]
@@ -128,12 +135,11 @@ def _load(key: JobKey, stored: dict[str, Any]) -> Job:
         run.audit.claim = Claim(**claim)
     for entry in stored["shares"]:
         seen = Sighting(**{**entry["seen"], "part": PartReport(**entry["seen"]["part"])})
-        share_id = (seen.machine, seen.part.place)
-        job.shares[share_id] = Share(seen)
-        _put(job.shares[share_id], _SHARE, entry)
+        share = job.shares[seen.machine, seen.part.place] = Share(seen)
+        _put(share, _SHARE, entry)
         if entry["totals"]:
-            run.parts[share_id] = PartTotals(seen.node)
-            _put(run.parts[share_id], _PART, entry["totals"])
+            share.totals = PartTotals(seen.node)
+            _put(share.totals, _PART, entry["totals"])
     # The monotonic clock does not survive a reboot, so ages are worked out afresh.
     job.mentioned_at = time.monotonic()
     if run.end_time is not None:

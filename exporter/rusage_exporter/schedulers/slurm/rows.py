@@ -39,7 +39,7 @@ _NODE_STATE = re.compile(r"([a-z_+]+)([*~#!%$@^-]*)")
 _WINDING_UP = ("COMPLETING", "STAGE_OUT")
 # Many jobs ask for the same.
 _allocation = lru_cache(maxsize=4096)(values.allocation)
-_PLAIN_HOST = re.compile(r"[\w.-]+", re.ASCII)
+_PLAIN_HOST = re.compile(r"[\w.-]{1,255}", re.ASCII)
 
 
 def add_job(listing: JobListing, row: Mapping[str, str]) -> None:
@@ -79,7 +79,15 @@ def _name(raw: str) -> str | None:
 def _hosts(raw: str) -> tuple[str, ...]:
     if values.text(raw) is None:
         return ()
-    return tuple(map(sys.intern, (raw,) if _PLAIN_HOST.fullmatch(raw) else values.hosts(raw)))
+    if _PLAIN_HOST.fullmatch(raw):
+        return _one_host(raw)
+    return tuple(map(sys.intern, values.hosts(raw)))
+
+
+@lru_cache(maxsize=2**15)
+def _one_host(name: str) -> tuple[str]:
+    """One copy for all the jobs on a node."""
+    return (name,)
 
 
 def add_node(listing: NodeListing, row: Mapping[str, str]) -> None:

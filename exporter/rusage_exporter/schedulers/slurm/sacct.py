@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Iterable
+from functools import lru_cache
 
 from rusage_exporter.schedulers.books import Books
 from rusage_exporter.schedulers.slurm import claims, records, rows, values
@@ -45,14 +46,21 @@ def parse(lines: Iterable[str], since: float) -> Books:
     return books
 
 
+@lru_cache(maxsize=256)
+def _node_count(raw: str) -> int:
+    """It can be printed as `1K`, like a size."""
+    return int(values.used_size(raw) or 1)
+
+
 def _add(runs: list[claims.Run], row: dict[str, str]) -> None:
     match, state = _ID.fullmatch(row["JobIDRaw"]), sys.intern(row["State"].partition(" ")[0])
     if match is None or state not in rows.JOB_STATES:
         raise ValueError("expected a job id and a known state")
     jobid, step = match.groups()
-    cpu, end = values.duration(row["TotalCPU"]), values.epoch(row["End"])
+    cpu = values.duration(row["TotalCPU"])
     if step is None:
-        start, exit_code = values.epoch(row["Start"]), values.text(sys.intern(row["ExitCode"]))
+        start, end = values.epoch(row["Start"]), values.epoch(row["End"])
+        exit_code = values.text(sys.intern(row["ExitCode"]))
         runs.append(claims.Run(jobid, state, exit_code, row["NodeList"], start, end, cpu, []))
     elif runs and runs[-1].jobid == jobid:
         ended = state in claims.ENDED_STATES
@@ -62,9 +70,8 @@ def _add(runs: list[claims.Run], row: dict[str, str]) -> None:
                 # Until a step ends, its 00:00:00 only stands in for a figure.
                 cpu=cpu if ended else None,
                 largest_task=values.used_size(row["MaxRSS"]),
-                all_tasks=values.used_size(values.tres(row["TRESUsageInTot"]).get("mem", "")),
-                # A count of nodes can be printed as `1K`, like a size.
-                nodes=int(values.used_size(row["NNodes"]) or 1),
+                all_tasks=values.used_memory(row["TRESUsageInTot"]),
+                nodes=_node_count(row["NNodes"]),
                 ended=ended,
             )
         )

@@ -16,6 +16,7 @@ _DURATION = re.compile(
 )
 # A million CPUs for three years. Slurm's "no value", printed as a duration, is far above it.
 MOST_CPU_SECONDS = 1e14
+_EPOCH = re.compile("[0-9]{1,11}")
 _SPAN = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10})(?::([1-9][0-9]{0,9}))?)?")
 _HOST = re.compile(r"(?:[^,\[\]\s]|\[[^\[\]]+\])+")
 _MOST_HOSTS = 200_000
@@ -28,7 +29,7 @@ def text(raw: str) -> str | None:
 
 def epoch(raw: str) -> float | None:
     """A time printed under SLURM_TIME_FORMAT=%s. Slurm keeps "never" as 0."""
-    return (int(raw) or None) if re.fullmatch("[0-9]{1,11}", raw) else None
+    return (int(raw) or None) if _EPOCH.fullmatch(raw) else None
 
 
 def size(raw: str) -> float | None:
@@ -68,6 +69,12 @@ def duration(raw: str) -> float | None:
 def tres(raw: str) -> dict[str, str]:
     """The amounts in a list such as `cpu=1,mem=400M`."""
     return dict(item.partition("=")[::2] for item in raw.split(","))
+
+
+def used_memory(raw: str) -> float | None:
+    """Bytes, from a list of usage such as `cpu=00:01:00,mem=2048K`."""
+    _, found, rest = f",{raw}".rpartition(",mem=")
+    return used_size(rest.partition(",")[0]) if found else None
 
 
 def allocation(raw: str) -> tuple[float | None, float | None, float | None]:
