@@ -11,7 +11,7 @@ from rusage_exporter.controller.job_collector import JobCollector
 from rusage_exporter.controller.state import records
 from rusage_exporter.controller.state.store import Store
 from rusage_exporter.health import Source, SourceError
-from tests.support.cluster import Cluster, part
+from tests.support.cluster import LISTED, Cluster, part
 from tests.support.exporters import settings
 from tests.support.fake_nodes import FakeNode, http_reply
 
@@ -49,6 +49,20 @@ def test_nothing_is_kept_of_jobs_that_are_long_over(tmp_path, monkeypatch):
             assert collector.find("1.0", None, None)[0]["state"] == "ended"
     # 400 jobs ended in between. Whether the hour's oldest five are still kept is chance.
     assert sizes[1] < sizes[0] + 300
+
+
+def test_nodes_of_a_wide_job_are_not_gone_through_once_for_each_of_them():
+    walks = []
+
+    class Nodes(tuple):
+        def __iter__(self):
+            walks.append(self)
+            return super().__iter__()
+
+    cluster, parts = Cluster(), {f"n{number}": part(60) for number in range(100)}
+    cluster.listed = LISTED._replace(nodes=Nodes(parts))
+    assert cluster.poll(**parts)["cpu_seconds_total"] == 6000
+    assert len(walks) < 10
 
 
 def test_job_at_rest_is_not_stored_again(tmp_path, monkeypatch):

@@ -213,9 +213,11 @@ class Job:
         if part.end_time is not None:
             return began_before or part.end_time < start
         # It still runs. A wrong clock could explain its age, but not its being on another machine.
-        reports = [poll.reports.get(node) for node in listed.nodes]
-        elsewhere = all(report and report.machine != sighting.machine for report in reports)
-        return began_before and bool(reports) and elsewhere
+        # This is asked for each node of a job, so the walk over all of them comes last.
+        if not began_before or not listed.nodes:
+            return False
+        reports = map(poll.reports.get, listed.nodes)
+        return all(report and report.machine != sighting.machine for report in reports)
 
     def _set_times(self, shares: list[Share], listed: ListedJob | None, poll: Poll) -> None:
         run = self.run
