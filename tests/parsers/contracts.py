@@ -4,11 +4,12 @@ The property tests and the fuzzer both run these, starting from the same samples
 """
 
 import contextlib
+import dataclasses
 import json
 import math
 import tempfile
 from collections.abc import Callable
-from dataclasses import is_dataclass
+from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple, Union
 
@@ -22,6 +23,8 @@ from rusage_exporter.cli.options import BY_COMMAND
 from rusage_exporter.doctor import configuration
 from rusage_exporter.health import Source, SourceError
 from rusage_exporter.kernel import cgroup_v1, cgroup_v2, parsers, procfs
+from rusage_exporter.node.gpus import names as gpu_names
+from rusage_exporter.nvidia.devices import Device, Reading
 from rusage_exporter.schedulers import layouts_for, reports
 from rusage_exporter.schedulers.books import Books
 from rusage_exporter.schedulers.htcondor import ads, history
@@ -40,7 +43,7 @@ from rusage_exporter.schedulers.slurm import (
 )
 from rusage_exporter.schedulers.slurm import client as slurm
 from tests.support.exporters import settings
-from tests.support.machine import FIXTURES
+from tests.support.machine import FIXTURES, Machine
 
 SLURM, CONDOR = FIXTURES / "slurm-26.05-v2", FIXTURES / "htcondor-25.14-v2"
 
@@ -71,7 +74,7 @@ def assert_sane(value):
     if isinstance(value, (int, float)):
         assert 0 <= value < 2**200, value
         assert math.isfinite(value)
-    elif is_dataclass(value):
+    elif dataclasses.is_dataclass(value):
         assert_sane(vars(value))
     elif isinstance(value, (dict, list, tuple)):
         for item in value.values() if isinstance(value, dict) else value:
@@ -147,6 +150,22 @@ def job_in_path(path):
     return [(it.is_home(path), it.is_job(path) and it.identify(place)) for it in LAYOUTS]
 
 
+def gpus_given(raw):
+    """The same bytes as a job's environment, and as each scheduler's record of its GPUs."""
+    gpu = Device("GPU-ab12", 0, 1, *[None] * 6)
+    with tempfile.TemporaryDirectory() as root:
+        files = ("proc/9/environ", "run/gpustat/GPU-ab12", "aux/7.s.env", "devices/j/devices.list")
+        Machine(Path(root)).write(dict.fromkeys(files, raw.decode(errors="surrogateescape")))
+        users = SimpleNamespace(is_trusted=lambda uid, account: True)
+        host = Host(procfs.Procfs(f"{root}/proc", Source("procfs")), users)
+        flags = dataclasses.replace(NODE, rootfs=root, cgroupfs=root, pbs_home="")
+        place = Place("/j", {}, {}, [procfs.Process(9, "work", 1, 9, 0, False, False, 1)])
+        given = filter(None, (layout.gpus(place, "7") for layout in layouts_for(host, flags)))
+        found = [gpu_names.resolve(each, Reading([gpu], False, []), ()) for each in given]
+    assert all(each <= {gpu.uuid} for each in found)
+    return found
+
+
 def hook_ad(raw):
     ad = condor_ad._parse(raw.strip())
     return condor_ad._job(ad), condor_ad._usages(ad)
@@ -169,9 +188,10 @@ def restricted(expression):
 
 
 NOWHERE = "/nonexistent"
+NODE = settings("node", f"--path.rootfs={NOWHERE}")
 LAYOUTS = layouts_for(
     Host(procfs.Procfs(NOWHERE, Source("procfs")), SimpleNamespace(known_name=str, name=str)),
-    settings("node", f"--path.rootfs={NOWHERE}"),
+    NODE,
 )
 PART = report.PartReport("slurm", "7", "", True, False, "al", "/7", "1", 5, None, {"cpu_user": 1})
 ATTRIBUTES = ("Global", "Job", "Own", "Remote", "Res", "Request", "Exit", "Machine", "MyA", "State")
@@ -210,6 +230,17 @@ CONTRACTS = {
             b"/pbs_jobs.service/jobs/12.3",
             b"/lsf/cluster/job.12[3].45.67",
             b"/system.slice/xcecd-worker-7.service",
+        ],
+    ),
+    "gpu assignments": Contract(
+        [gpus_given],
+        (),
+        [
+            b"SLURM_JOB_GPUS=0,2\0SLURM_STEP_ID=3\0SLURM_STEP_GPUS=0\0",
+            b"CUDA_VISIBLE_DEVICES=GPU-ab12,MIG-GPU-ab12/1/0\nCUDA_DEVICE_ORDER=PCI_BUS_ID",
+            b"CUDA_VISIBLE_DEVICES_ORIG=1\0",
+            b"c 195:255 rwm\nc 195:1 rwm\n",
+            b"7 42001\n",
         ],
     ),
     "slurm values": Contract(
