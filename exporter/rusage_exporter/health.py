@@ -84,6 +84,10 @@ class Source:
 
     def count(self, error: SourceError) -> None:
         """Note an error that costs one value and leaves the source up."""
+        self._count(error, begins_outage=False)
+
+    def _count(self, error: SourceError, *, begins_outage: bool) -> None:
+        """An outage is always news, or the log would end on an earlier recovery."""
         cause, now = (error.reason, error.subject), time.monotonic()
         with self._lock:
             self._errors[error.reason] += 1
@@ -91,9 +95,10 @@ class Source:
             self._last_seen[cause] = now
             if len(self._last_seen) > _MOST_CAUSES:
                 del self._last_seen[next(iter(self._last_seen))]
-        if previous is None or now - previous > _QUIET_SECONDS:
+        if begins_outage or previous is None or now - previous > _QUIET_SECONDS:
             # Jobs end all the time, also while they are being read.
-            level = logging.DEBUG if error.reason == VANISHED else logging.WARNING
+            is_routine = error.reason == VANISHED and not begins_outage
+            level = logging.DEBUG if is_routine else logging.WARNING
             message = error.shown(hide_users=self.hide_users)
             log.log(level, "%s: %s: %s", self.name, error.reason, _printable(message))
 
@@ -104,11 +109,11 @@ class Source:
         try:
             yield
         except SourceError as error:
-            self.count(error)
+            self._count(error, begins_outage=self.up is not False)
             self._finish(started, up=False)
         except Exception as error:
             log.debug("%s failed", self.name, exc_info=True)
-            self.count(SourceError.from_fault(error))
+            self._count(SourceError.from_fault(error), begins_outage=self.up is not False)
             self._finish(started, up=False)
         else:
             self._finish(started, up=True)
