@@ -109,8 +109,13 @@ class Value(NamedTuple):
         for typed, value in self.entries():
             key = spellings.get(typed.lower())
             if key is None:
-                is_foreign = typed.lower() in unsupported
-                cause = f"{typed} is not supported" if is_foreign else unknown_key(typed, known)
+                if typed.lower() in unsupported:
+                    cause = f"{typed} is not supported"
+                elif value.content is None:
+                    # In braces, what follows a comma in a secret becomes such a key.
+                    cause = f"unknown key without a value; {_nearest(_shown(typed), known)}"
+                else:
+                    cause = unknown_key(typed, known)
                 raise YamlError(f"{value.where}: {cause}")
             if key in found:
                 raise YamlError(f"{value.where}: {key} is set twice")
@@ -119,14 +124,17 @@ class Value(NamedTuple):
 
 
 def unknown_key(key: str, known: Collection[str]) -> str:
-    nearest = difflib.get_close_matches(_shown(key).lower(), known, n=1, cutoff=0.5)
-    advice = f"did you mean {nearest[0]}?" if nearest else f"expected one of {', '.join(known)}"
-    return f"unknown key {_shown(key)!r}; {advice}"
+    return f"unknown key {_shown(key)!r}; {_nearest(re.split('[:=]', key)[0], known)}"
+
+
+def _nearest(key: str, known: Collection[str]) -> str:
+    nearest = difflib.get_close_matches(key[:80].lower(), known, n=1, cutoff=0.5)
+    return f"did you mean {nearest[0]}?" if nearest else f"expected one of {', '.join(known)}"
 
 
 def _shown(key: str) -> str:
-    """`{password:secret}`, without a space, is all one key."""
-    return re.sub(r"(?s)[:=].*", "...", key)[:80]
+    """`{password:secret}` and `{password secret}` are each all one key."""
+    return re.sub(r"(?s)[:=\s].*", "...", key)[:80]
 
 
 def read(path: str) -> Value:

@@ -234,6 +234,8 @@ def test_unfinished_handshakes_do_not_hold_up_a_scrape(site, cleanup):
         ('http_server_config: {headers: {X-XSS-Protection: "1\\nA: b"}}', "one line of ASCII"),
         ("basic_auth_users: {prom: s3cret}", "prom: expected a bcrypt hash"),
         ("basic_auth_users: {prom:s3cret}", "with a space after the colon"),
+        ("basic_auth_users: {prom s3cret}", "with a space after the colon"),
+        ("tls_server_config: {key s3cret}", "unknown key without a value"),
         ("basic_auth_users:\n  prom:s3cret", "expected 'key: value' lines"),
     ],
 )

@@ -95,7 +95,7 @@ class Passwords:
 
 
 def _hash(name: str, value: Value) -> bytes:
-    if not name or ":" in name:
+    if not name or ":" in name or (" " in name and value.content is None):
         raise value.error("expected 'NAME: HASH', with a space after the colon")
     if not _HASH.fullmatch(value.text().strip()):
         raise value.error("expected a bcrypt hash, as from `htpasswd -nB NAME`, not a password")
