@@ -59,10 +59,10 @@ def load(arguments: argparse.Namespace) -> Configuration:
             from rusage_exporter.web import config
 
             web = config.watch_file(settings.web_config_file)
-        for path in _client_files(settings):
+        for path, url in _client_files(settings):
             from rusage_exporter.web.client import Credentials
 
-            schemes.append(Credentials.load(path).scheme)
+            schemes.append(Credentials.load(path, url).scheme)
     except ValueError as error:
         raise UsageError(str(error)) from error
     return Configuration(settings, web, tuple(schemes))
@@ -70,13 +70,18 @@ def load(arguments: argparse.Namespace) -> Configuration:
 
 def checked(arguments: argparse.Namespace, settings: Settings) -> str:
     """What --config.check prints once `load` has found no fault."""
-    paths = (arguments.config_file, settings.web_config_file, *_client_files(settings))
+    clients = (path for path, _ in _client_files(settings))
+    paths = (arguments.config_file, settings.web_config_file, *clients)
     return "\n".join(f"{path}: ok" for path in paths if path) or "flags: ok"
 
 
-def _client_files(settings: Settings) -> list[str]:
-    paths = (settings.node_http_config_file, settings.slurm_rest_http_config_file)
-    return [path for path in paths if path is not None]
+def _client_files(settings: Settings) -> list[tuple[str, str | None]]:
+    """Each with the URL that it is for. The nodes have none: their file chooses the scheme."""
+    files = (
+        (settings.node_http_config_file, None),
+        (settings.slurm_rest_http_config_file, settings.slurm_rest_url),
+    )
+    return [(path, url) for path, url in files if path is not None]
 
 
 def _merge(arguments: argparse.Namespace) -> Settings:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import re
 from typing import Any
 
 import requests
@@ -14,6 +13,7 @@ from rusage_exporter.cli.errors import CommandError, UsageError
 from rusage_exporter.cli.terminal import printable
 from rusage_exporter.controller.summary import ROUTE
 from rusage_exporter.web.client import Credentials
+from rusage_exporter.web.session import explain_redirect, explain_tls_failure
 
 _TIMEOUT = 30
 _MOST_LISTED = 10
@@ -25,7 +25,7 @@ def run(arguments: argparse.Namespace) -> None:
     except ValueError as error:
         raise UsageError(f"--controller.url: {error}") from error
     try:
-        credentials = Credentials.load(arguments.http_config_file)
+        credentials = Credentials.load(arguments.http_config_file, url)
     except ValueError as error:
         raise UsageError(str(error)) from error
     query = {"id": arguments.jobid, "scheduler": arguments.scheduler, "schedd": arguments.schedd}
@@ -52,13 +52,11 @@ def _ask(url: str, query: dict[str, str | None], credentials: Credentials) -> li
         with credentials.session() as session:
             reply = session.get(url + ROUTE, params=query, timeout=_TIMEOUT)
     except requests.exceptions.SSLError as error:
-        cause = re.search(r"\[\w+: \w+\] ([^(]*)", str(error))
-        raise CommandError(
-            f"{url}: TLS failed: {cause[1].strip() if cause else 'the connection was closed'}. "
-            "--http.config.file names the authority and your certificate"
-        ) from error
+        raise CommandError(explain_tls_failure(url, error)) from error
     except requests.RequestException as error:
         raise CommandError(f"no answer from {url}; is --controller.url right?") from error
+    if reply.is_redirect:
+        raise CommandError(printable(explain_redirect(url, reply)))
     if reply.status_code in (requests.codes.unauthorized, requests.codes.forbidden):
         raise CommandError(f"{url} refused access. Give credentials with --http.config.file")
     if reply.status_code in (requests.codes.service_unavailable, requests.codes.bad_request):

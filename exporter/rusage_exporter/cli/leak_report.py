@@ -32,7 +32,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.until is not None:
         until = _flag("--until", _moment, arguments.until)
     try:
-        credentials = Credentials.load(arguments.http_config_file)
+        credentials = Credentials.load(arguments.http_config_file, url)
     except ValueError as error:
         raise UsageError(str(error)) from error
     try:

@@ -13,6 +13,7 @@ from pathlib import Path
 import requests
 
 from rusage_exporter.settings import Address
+from rusage_exporter.web.client import Credentials
 
 _PR_SET_PDEATHSIG = 1
 _START_SECONDS, _STOP_SECONDS = 120, 10
@@ -30,10 +31,7 @@ def free_address() -> Address:
 
 
 def local_session() -> requests.Session:
-    """Proxy variables do not apply to loopback."""
-    session = requests.Session()
-    session.trust_env = False
-    return session
+    return Credentials.load(None).session()
 
 
 def _die_with_parent() -> None:

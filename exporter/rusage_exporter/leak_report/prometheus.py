@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import math
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Optional
 
 import requests
+
+from rusage_exporter.web.session import explain_redirect, explain_tls_failure
 
 Values = list[Optional[float]]
 Key = tuple[str, ...]
@@ -98,13 +99,11 @@ class Prometheus:
         try:
             reply = self._session.get(url, params=parameters, timeout=_TIMEOUT)
         except requests.exceptions.SSLError as error:
-            why = re.search(r"\[\w+: \w+\] ([^(]*)", str(error))
-            raise QueryError(
-                f"{self._url}: TLS failed: {why[1].strip() if why else 'closed'}. "
-                "--http.config.file names the authority and your certificate"
-            ) from error
+            raise QueryError(explain_tls_failure(self._url, error)) from error
         except requests.RequestException as error:
             raise QueryError(f"no answer from {self._url}; is --prometheus.url right?") from error
+        if reply.is_redirect:
+            raise QueryError(explain_redirect(self._url, reply))
         if reply.ok:
             return reply.json()["data"]["result"]
         status = f"{self._url} answered {reply.status_code}"

@@ -43,9 +43,15 @@ class Credentials:
         self.scheme = "http" if watched.get().context is None else "https"
 
     @classmethod
-    def load(cls, path: str | None) -> Credentials:
-        """Raises ValueError with a message for the user. None gives no credentials."""
-        return cls(Watched(partial(_read, path)))
+    def load(cls, path: str | None, url: str | None = None) -> Credentials:
+        """Raises ValueError with a message for the user. None gives no credentials.
+
+        `url` is where they will be shown, if the user has chosen its scheme.
+        """
+        credentials = cls(Watched(partial(_read, path)))
+        if url is not None and credentials.scheme == "https" and not url.startswith("https:"):
+            raise ValueError(f"{path} has a tls_config, but {url} is not https://")
+        return credentials
 
     def ssl_context(self) -> ssl.SSLContext:
         """It applies `server_name` by itself. Without a `ca_file`, it trusts the system's."""

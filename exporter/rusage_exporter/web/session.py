@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import ssl
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -27,6 +28,20 @@ class Session(requests.Session):
 
     def get_redirect_target(self, resp: requests.Response) -> None:
         """A redirect could show a secret to another host. The caller sees its status instead."""
+
+
+def explain_tls_failure(url: str, error: requests.exceptions.SSLError) -> str:
+    """For a command's user. requests wraps OpenSSL's few words in layers of its own."""
+    cause = re.search(r"\[\w+: \w+\] ([^(]*)", str(error))
+    return (
+        f"{url}: TLS failed: {cause[1].strip() if cause else 'the connection was closed'}. "
+        "--http.config.file names the authority and your certificate"
+    )
+
+
+def explain_redirect(url: str, reply: requests.Response) -> str:
+    target = reply.headers["Location"].partition("?")[0]
+    return f"{url} redirects to {target:.200}; no redirect is followed, so give the final address"
 
 
 class _Adapter(HTTPAdapter):

@@ -28,7 +28,7 @@ def _rest_client(settings: Settings, timeout: float) -> SlurmRestClient | None:
     from rusage_exporter.schedulers.slurm.rest_client import SlurmRestClient
     from rusage_exporter.web.client import Credentials
 
-    credentials = Credentials.load(settings.slurm_rest_http_config_file)
+    credentials = Credentials.load(settings.slurm_rest_http_config_file, url)
     return SlurmRestClient(RestApi(url, token_file, settings.slurm_rest_user, timeout, credentials))
 
 
