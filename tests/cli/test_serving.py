@@ -2,6 +2,7 @@
 
 import os
 import resource
+import signal
 import socket
 
 import bcrypt
@@ -9,6 +10,8 @@ import psutil
 import pytest
 import requests
 
+from rusage_exporter.cli.main import main
+from rusage_exporter.demo.children import free_address
 from rusage_exporter.web.client import Credentials
 from tests.support.certificates import Authority
 from tests.support.exporters import eventually, get, promtool_findings, run
@@ -207,3 +210,33 @@ def test_threads_and_descriptors_are_bounded(start, cleanup):
     assert node.get().ok
     process = psutil.Process(node.process.pid)
     assert max(process.num_threads(), process.num_fds()) < 280
+
+
+@pytest.mark.parametrize(("command", "keys"), [("node", ""), ("controller", "scheduler: none")])
+def test_a_sighup_during_the_start_is_taken_up_after_it(tmp_path, machine, command, keys):
+    os.mkfifo(file := tmp_path / "slow.yml")
+    text = f"web.listen-address: 127.0.0.1:0\n{keys}"
+    with Service(tmp_path, command, *machine.flags, f"--config.file={file}") as service:
+        # It opens once the exporter is reading its configuration.
+        with file.open("w") as pipe:
+            file.unlink()
+            file.write_text(text)
+            service.process.send_signal(signal.SIGHUP)
+            pipe.write(text)
+        assert service.url
+        eventually(lambda: "reloaded the configuration" in service.log)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "job 1 --controller.url={url} --http.config.file={file}",
+        "leak-report --prometheus.url={url} --http.config.file={file}",
+        "controller --config.check --slurm.rest.url={url} --slurm.rest.http.config.file={file} "
+        "--slurm.rest.token-file={file}",
+    ],
+)
+def test_a_tls_config_is_never_dropped_for_a_plain_url(secure, capsys, arguments):
+    url = f"http://{free_address()}"
+    assert main([each.format(url=url, file=secure[1]) for each in arguments.split()]) == 2
+    assert f"http.yml has a tls_config, but {url} is not https://" in capsys.readouterr().err

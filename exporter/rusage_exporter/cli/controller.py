@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 
-from rusage_exporter.cli import configure, logs, serving
+from rusage_exporter.cli import configure, hangup, logs, serving
 from rusage_exporter.controller.exporter import ControllerExporter
 from rusage_exporter.web.exposition import Format
 
@@ -19,6 +19,7 @@ def run(arguments: argparse.Namespace) -> None:
     logs.set_up(settings.log_level, settings.log_format, hide_users=settings.hide_users)
     controller = ControllerExporter(settings)
     if settings.once:
+        hangup.release()
         controller.collect_once()
         sys.stdout.buffer.write(controller.metrics(Format()))
         return

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from rusage_exporter import __version__
-from rusage_exporter.cli import configure
+from rusage_exporter.cli import configure, hangup
 from rusage_exporter.cli.errors import CommandError, UsageError
 from rusage_exporter.cli.options import CONTROLLER_PORT
 
@@ -101,7 +101,14 @@ def _add_leak_report_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = build_parser().parse_args(argv)
+    with hangup.held():
+        arguments = build_parser().parse_args(argv)
+        if arguments.command not in ("node", "controller"):
+            hangup.release()
+        return _run(arguments)
+
+
+def _run(arguments: argparse.Namespace) -> int:
     # Imported by name, so that a node loads none of the other commands' libraries.
     command = importlib.import_module(f"rusage_exporter.cli.{arguments.command.replace('-', '_')}")
     try:

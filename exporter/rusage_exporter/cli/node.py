@@ -7,7 +7,7 @@ import logging
 import sys
 
 from rusage_exporter import nvidia, report
-from rusage_exporter.cli import configure, logs, serving
+from rusage_exporter.cli import configure, hangup, logs, serving
 from rusage_exporter.kernel.files import DescriptorBudget
 from rusage_exporter.node.exporter import NodeExporter
 from rusage_exporter.node.reader import SCRAPES_ONLY
@@ -26,6 +26,7 @@ def run(arguments: argparse.Namespace) -> None:
     logs.set_up(settings.log_level, settings.log_format, hide_users=settings.hide_users)
     node = NodeExporter(settings, DescriptorBudget.from_process_limit())
     if settings.once:
+        hangup.release()
         # No warning: cron mails whatever a command writes to stderr.
         log.debug(SCRAPES_ONLY, "--once was given")
         node.finish_lookups()

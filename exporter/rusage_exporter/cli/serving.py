@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple, NoReturn
 
 from rusage_exporter import __version__
-from rusage_exporter.cli import configure, logs
+from rusage_exporter.cli import configure, hangup, logs
 from rusage_exporter.cli.configure import Configuration
 from rusage_exporter.cli.errors import CommandError, UsageError
 from rusage_exporter.health import Source
@@ -58,6 +58,7 @@ def serve(arguments: argparse.Namespace, configuration: Configuration, exporter:
     os.set_blocking(wakeup, False)
     signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
     signal.signal(signal.SIGHUP, lambda number, frame: None)
+    hangup.release()
     exit_on_signals(signal.SIGTERM, signal.SIGINT)
     service = _Service(arguments, configuration, exporter)
     try:
