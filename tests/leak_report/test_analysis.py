@@ -8,7 +8,8 @@ import pytest
 
 from rusage_exporter.leak_report import markdown, page, summary
 from rusage_exporter.leak_report.evidence import examine
-from rusage_exporter.leak_report.lives import Cause
+from rusage_exporter.leak_report.intervals import refresh_samples
+from rusage_exporter.leak_report.lives import Cause, Life
 from tests.support.histories import DAY, HOUR, MIB, MINUTE, START, Plan, simulate
 
 SHORT = Plan(length=2 * DAY, step=5 * MINUTE, onset=12 * HOUR)
@@ -142,7 +143,7 @@ def test_what_is_unknown_is_said_to_be():
     found.jobs, found.calls_by_type, found.calls_by_user, found.versions = None, {}, {}, {}
     found.limit = found.started = [None] * found.grid.size
     text = report(found)
-    for fact in ("Time to exhaustion", "Version", "Explained by jobs"):
+    for fact in ("Time to exhaustion", "Restarts", "Version", "Explained by jobs"):
         assert f"**{fact}:** unknown" in text
     assert "too little data on RPCs" in text
     assert_blames_nobody(text)
@@ -175,3 +176,10 @@ def test_a_clock_that_moves_the_start_time_is_no_restart():
     found = history()
     found.started = [start + n % 2 for n, start in enumerate(found.started)]
     assert len(examine(found).lives) == 1
+
+
+@pytest.mark.parametrize("steps_per_scrape", [1, 3])
+def test_the_pace_of_polls_is_seen_on_a_grid_finer_than_the_scrapes(steps_per_scrape):
+    scrapes = range(0, 120, steps_per_scrape)
+    counter = [n // (4 * steps_per_scrape) if n in scrapes else None for n in range(120)]
+    assert refresh_samples([Life(None, None, list(scrapes), [])], [counter]) == 4

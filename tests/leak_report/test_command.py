@@ -156,6 +156,7 @@ def test_a_brief_history_in_a_long_range_is_seen_in_detail(report):
     text = report("--cluster=brief")
     assert "The growth matches `REQUEST_UPDATE_JOB`" in text
     assert "There are no samples in the 47.2 hours after" in text
+    assert "**When last seen, at 2026-01-05 00:48 UTC, memory leaked" in text
 
 
 def test_a_short_range_is_too_little_data(report):
@@ -241,3 +242,9 @@ def test_a_failure_leaves_the_old_report_alone(report, url, tmp_path):
         assert "is --prometheus.url right?" in error
     assert old.read_text() == "kept"
     assert "cannot write" in report("--daemon=slurmdbd", f"--output={tmp_path}", status=1)
+
+
+def test_a_redirect_is_named(report, url):
+    # Prometheus redirects a path with two slashes in it.
+    error = report(f"--prometheus.url={url}//prometheus", status=1)
+    assert "redirects to /prometheus/api/v1/query_range; " in error

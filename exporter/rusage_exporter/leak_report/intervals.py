@@ -92,12 +92,11 @@ def _unbroken(indexes: Sequence[int]) -> list[range]:
 
 def refresh_samples(lives: Sequence[Life], polled: Iterable[Values]) -> int:
     """How many samples of memory pass between two polls of the scheduler, at most."""
-    moves = {
-        index
-        for values in polled
-        for index, (a, b) in enumerate(zip(values, values[1:]), 1)
-        if b is not None and a is not None and a != b
-    }
+    moves: set[int] = set()
+    for values in polled:
+        # On a grid finer than the scrapes, no two samples are neighbours.
+        known = [(index, value) for index, value in enumerate(values) if value is not None]
+        moves.update(index for (_, a), (index, b) in zip(known, known[1:]) if a != b)
     samples = itertools.chain.from_iterable(life.indexes for life in lives)
     positions = [position for position, index in enumerate(samples) if index in moves]
     return round(median([b - a for a, b in zip(positions, positions[1:])] or [1]))

@@ -26,7 +26,7 @@ def compose(
     suspects = Suspects(evidence, mask_users=mask_users)
     return [
         document.Title(["Leak report: ", *describe(evidence.history.daemon)]),
-        document.Verdict([_verdict(evidence), " ", *suspects.verdict()]),
+        document.Verdict([_verdict(evidence, until), " ", *suspects.verdict()]),
         document.Facts(list(_facts(evidence))),
         *plots.overview(evidence),
         *suspects.sections(),
@@ -42,7 +42,11 @@ def describe(daemon: Daemon) -> Text:
     return [Name(daemon.daemon), *host, *cluster]
 
 
-def _verdict(evidence: Evidence) -> str:
+def _has_fallen_silent(evidence: Evidence, until: float) -> bool:
+    return until - evidence.last_seen > max(_LATE_SECONDS, 2 * evidence.history.grid.step)
+
+
+def _verdict(evidence: Evidence, until: float) -> str:
     leak = evidence.leak
     if evidence.growth is None:
         return "There is too little data to tell whether memory leaks."
@@ -51,6 +55,8 @@ def _verdict(evidence: Evidence) -> str:
     rate = f"{size(leak.rate * 3600)} an hour"
     if not leak.ongoing:
         return f"Memory leaked {rate} until about {moment(leak.end)}."
+    if _has_fallen_silent(evidence, until):
+        return f"When last seen, at {moment(evidence.last_seen)}, memory leaked {rate}."
     left = evidence.seconds_left
     outlook = "" if left is None else f", and runs out in {duration(left)} without a restart"
     return f"Memory leaks {rate}{outlook}."
@@ -84,7 +90,7 @@ def _exhaustion(evidence: Evidence, leak: Rise) -> str:
     if not leak.ongoing:
         return "none, since the growth has stopped"
     if (left := evidence.seconds_left) is None:
-        return "unknown, since the memory limit is"
+        return "unknown: no memory limit is known"
     return f"{duration(left)} after the last sample, if nothing restarts it"
 
 
@@ -93,7 +99,8 @@ def _restarts(evidence: Evidence) -> str:
     lives = [life for life in evidence.lives if life.cause in kinds]
     times = [evidence.history.grid.time(life.indexes[0]) for life in lives]
     if not times:
-        return "none"
+        has_starts = any(start is not None for start in evidence.history.started)
+        return "none" if has_starts else "unknown: there are no start times"
     text = str(len(times))
     if len(times) > 2:
         text += f", typically {duration(median(b - a for a, b in zip(times, times[1:])))} apart"
@@ -108,7 +115,8 @@ def _version(evidence: Evidence) -> Text:
     if not versions:
         return ["unknown"]
     if len(versions) == 1:
-        return [Name(versions[0].name), f", unchanged since {moment(versions[0].first_seen)}"]
+        since = moment(versions[0].first_seen)
+        return [Name(versions[0].name), f", unchanged since {since} or earlier"]
     changes: list[Text] = []
     for old, new in zip(versions, versions[1:]):
         when = moment(new.first_seen)
@@ -154,8 +162,9 @@ def _restart_table(evidence: Evidence) -> Iterator[Block]:
 
 def _notes(evidence: Evidence, until: float) -> Iterator[str]:
     leak, growth = evidence.leak, evidence.growth
-    if (silence := until - evidence.last_seen) > max(_LATE_SECONDS, 2 * evidence.history.grid.step):
-        yield f"There are no samples in the {duration(silence)} after that history."
+    if _has_fallen_silent(evidence, until):
+        silence = duration(until - evidence.last_seen)
+        yield f"There are no samples in the {silence} after that history."
     if growth is None:
         yield "Judging growth takes over 30 samples between restarts, and better some hours."
     if leak and leak.end - leak.start < _WARM_UP_SECONDS:
