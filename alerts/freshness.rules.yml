@@ -200,7 +200,7 @@ groups:
           summary: The controller exporter has no fresh data from {{ $labels.source }}
           description: >-
             {{ $labels.instance }} keeps failing to read {{ $labels.source }}
-            {{- range printf "time() - rusage_source_last_success_timestamp_seconds{cluster=%q, instance=%q, source=%q}" $labels.cluster $labels.instance $labels.source | query }},
+            {{- range printf "time() - last_over_time(rusage_source_last_success_timestamp_seconds{cluster=%q, instance=%q, source=%q}[3m])" $labels.cluster $labels.instance $labels.source | query }},
             which last worked {{ .Value | humanizeDuration }} ago{{ end }}.
             {{- range $i, $other := printf "source:rusage_source_stale:bool{cluster=%q, instance=%q, source!=%q}" $labels.cluster $labels.instance $labels.source | query | sortByLabel "source" }}{{ if $i }},{{ else }}
             Also stale:{{ end }} {{ $other.Labels.source }}{{ else }} No other source is stale{{ end }}.
