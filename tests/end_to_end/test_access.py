@@ -66,12 +66,9 @@ def test_only_the_right_credentials_scrape(tmp_path, machine, children, cleanup)
     eventually(lambda: jobs_with("count_over_time(up[1h]) > 1") == clients.keys())
     eventually(lambda: jobs_with("rusage_job_info") >= {"right", "tls-1.2"})
     assert jobs_with("max_over_time(up[1h]) == 1") == {"right", "tls-1.2"}
-    refusals = query(prometheus, 'rusage_source_errors_total{source="web", job="right"} > 0')
-    assert {labels["reason"] for labels, _ in refusals} >= {
-        "handshake",
-        "forbidden",
-        "unauthorized",
-    }
+    refusals = 'rusage_source_errors_total{source="web", job="right"} > 0'
+    reasons = {"handshake", "forbidden", "unauthorized"}
+    eventually(lambda: {labels["reason"] for labels, _ in query(prometheus, refusals)} >= reasons)
 
     foreign.issue("server")
     eventually(lambda: jobs_with("up == 1") == {"trusts-the-next"})

@@ -99,6 +99,10 @@ def columns(page, title, *names):
     return [tuple(row.get(name) for name in names) for row in page.table(title)]
 
 
+def latest(page, title):
+    return {legend: line[-1] for legend, line in page.lines(title).items()}
+
+
 def row_of(page, title, **labels):
     return eventually(lambda: [r for r in page.table(title) if labels.items() <= r.items()])[0]
 
@@ -121,8 +125,8 @@ def test_overview_sets_use_against_allocation_and_a_second_controller_doubles_no
             "Coverage": 1,
         },
     )
-    settles(lambda: page.lines("CPUs: allocated and used")["Allocated"][-1], near(20))
-    settles(lambda: page.lines("Memory: allocated and used")["Used"][-1], 9 * GIB)
+    settles(lambda: latest(page, "CPUs: allocated and used").get("Allocated"), near(20))
+    settles(lambda: latest(page, "Memory: allocated and used").get("Used"), 9 * GIB)
     settles(
         lambda: columns(page, "Jobs with the most idle CPUs", "jobid", "user", "Idle", "Allocated")[
             :3
@@ -135,11 +139,13 @@ def test_overview_sets_use_against_allocation_and_a_second_controller_doubles_no
     )
     settles(
         lambda: columns(page, "Jobs with the most unused memory", "jobid", "Unused", "Efficiency")[
-            0
+            :1
         ],
-        ("101", 13 * GIB, 3 / 16),
+        [("101", 13 * GIB, 3 / 16)],
     )
-    assert row_of(page, "Firing alerts", alertname="RusageAccountingAlwaysZero")["Count"] == 1
+    settles(
+        lambda: row_of(page, "Firing alerts", alertname="RusageAccountingAlwaysZero")["Count"], 1
+    )
 
 
 def test_clicks_lead_from_cluster_to_user_to_job_to_node(view, running):
@@ -170,7 +176,7 @@ def test_clicks_lead_from_cluster_to_user_to_job_to_node(view, running):
 
     node = job.click("Nodes", "host", row)
     settles(
-        lambda: {name: line[-1] for name, line in node.lines("Memory on each node").items()},
+        lambda: latest(node, "Memory on each node"),
         {row["host"]: GIB, f"{row['host']}  limit": 8 * GIB},
     )
     settles(
@@ -186,18 +192,18 @@ def test_user_beyond_the_limit_has_totals_and_jobs_and_an_odd_name_stays_text(vi
     user = cluster.click("Users", "user", row_of(cluster, "Users", user=ODD_USER))
     shows(user, {"CPUs in use": near(0.4), "Memory in use": 0.25})
     assert user.table("Jobs with the most idle CPUs") == []
-    (row,) = user.table("Running and ended jobs")
+    (row,) = eventually(lambda: user.table("Running and ended jobs"))
     job = user.click("Running and ended jobs", "jobid", row)
     shows(job, {"State": "Running"})
-    assert columns(job, "Jobs with this id", "jobid", "user") == [("105", ODD_USER)]
-    assert columns(job, "Nodes", "Kernel peak", "Limit") == [(0.25 * GIB, GIB)]
+    settles(lambda: columns(job, "Jobs with this id", "jobid", "user"), [("105", ODD_USER)])
+    settles(lambda: columns(job, "Nodes", "Kernel peak", "Limit"), [(0.25 * GIB, GIB)])
     assert job.stat("CPU efficiency") == []
 
 
 def test_idle_gpus_lead_to_the_job_and_its_devices(view):
     page, wasteful = view(OVERVIEW), "Jobs with the most idle GPUs"
     settles(
-        lambda: {name: line[-1] for name, line in page.lines("GPUs: allocated and busy").items()},
+        lambda: latest(page, "GPUs: allocated and busy"),
         {"Allocated": 2, "Held": 2, "Busy": approx(0.8)},
     )
     settles(lambda: columns(page, wasteful, "jobid", "user", "Idle"), [("101", "alice", near(1.2))])
@@ -224,7 +230,7 @@ def test_one_id_on_two_schedds_is_two_jobs(view):
 
 
 def test_array_task_is_found_by_the_id_that_users_type_and_no_id_finds_nothing(view):
-    assert columns(view(JOB, jobid="100_2"), "Jobs with this id", "jobid") == [("102",)]
+    settles(lambda: columns(view(JOB, jobid="100_2"), "Jobs with this id", "jobid"), [("102",)])
     for jobid in ("", "10.", ".*"):
         page = view(JOB, jobid=jobid)
         assert not any(page.ask(t) for panel in panels(page.dashboard) for t in panel["targets"])
@@ -264,7 +270,7 @@ def test_controller_shows_the_leak_beside_jobs_and_rpcs(view, running):
     shows(calm, {"Least time left": "Not growing", "Restarts": 0})
     both = view(CONTROLLER, scheduler="slurm")
     settles(
-        lambda: {kind: line[-1] for kind, line in both.lines("RPCs by type").items()},
+        lambda: latest(both, "RPCs by type"),
         approx(busy_cluster.RPCS_PER_SECOND, rel=0.1),
     )
     held = "Jobs that the scheduler holds"
@@ -289,7 +295,7 @@ def test_data_quality_sets_the_books_against_the_measurement(view):
         lambda: columns(page, "CPU time: measured and booked", "schedd", "Booked")[:2],
         [(schedd, 0) for schedd in CONDOR],
     )
-    assert page.table("Exporters")[0]["instance"] == "127.0.0.1:1"
+    settles(lambda: columns(page, "Exporters", "instance")[:1], [("127.0.0.1:1",)])
 
 
 def test_all_clusters_are_added_up_and_their_jobs_kept_apart(running):

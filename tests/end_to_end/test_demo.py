@@ -85,7 +85,7 @@ def test_leak_and_zero_books_page_and_ctrl_c_leaves_nothing(tmp_path, demo, prin
         for panel in panels(json.loads((folder / f"{name}.json").read_text()))
     }
     # The daemon is warming up again, and its leak is not forgotten.
-    ((_, growth),) = query(prometheus, queries["Fastest growth an hour"])
+    ((_, growth),) = eventually(lambda: query(prometheus, queries["Fastest growth an hour"]))
     assert growth == pytest.approx(48 * MIB, rel=0.5)
     # The job on two nodes counts once.
     eventually(lambda: query(prometheus, queries["Running, all users"]) == [({}, 4)])

@@ -88,6 +88,6 @@ def test_jobstats_queries_on_a_real_prometheus(tmp_path, machine, gpus, jobs, ch
     assert by_minor("avg_over_time", busy, 9) == {}
     assert by_minor("max_over_time", total, 10) == {"3": 10 * GIB}
     assert by_minor("avg_over_time", busy, 10) == {"3": 25}
-    ((labels, _),) = query(prometheus, "nvidia_gpu_duty_cycle > 0")
+    ((labels, _),) = eventually(lambda: query(prometheus, "nvidia_gpu_duty_cycle > 0"))
     expected = {"ordinal": "0", "uuid": gpus[0].uuid, "name": MODEL, "userid": "42001"}
     assert expected.items() <= labels.items()

@@ -32,15 +32,19 @@ class World:
             each.cluster: pool.submit(each.run, self.prometheus, self.site, stopped)
             for each in staged
         }
-        self._script = outages.Script()
-        self.scripted = self._script.play(children("outages"), self.site, self.alertmanager)
+        self.script = outages.Script(children("outages"), self.alertmanager)
 
     def after_incident(self, cluster):
         return self._runs[cluster].result()
 
     def after_outages(self):
-        eventually(lambda: self._script.minute >= outages.LAST, incidents.PATIENCE)
+        self.script.wait()
         return self.site
+
+    def texts(self, cluster, count=1):
+        """The chat's copy of a message can arrive after the webhook's."""
+        eventually(lambda: len(self.site.texts(cluster)) >= count)
+        return self.site.texts(cluster)
 
     def fire(self, *label_sets):
         """Hands Alertmanager alerts as Prometheus would."""
@@ -99,7 +103,7 @@ def test_message_stays_short_for_many_alerts(world):
 def test_incident_pages_once_and_resolves(world, cluster, alert, words):
     assert world.after_incident(cluster).before == []
     assert world.site.messages(cluster) == once("page", alert)
-    text = world.site.texts(cluster)[0]
+    text = world.texts(cluster)[0]
     assert re.search(words, text)
     assert re.search(rf"Runbook: runbooks/\S+\nDashboard: /d/rusage-\S+cluster={cluster}", text)
 
@@ -115,20 +119,19 @@ def test_leak_and_exhaustion_are_one_incident(world):
 @pytest.mark.parametrize("name", outages.OUTAGES)
 def test_outage(world, name):
     site, expected = world.after_outages(), outages.OUTAGES[name][1]
-    eventually(lambda: len(site.messages(name)) >= len(expected), seconds=30)
+    eventually(lambda: len(site.messages(name)) >= len(expected))
     assert site.messages(name) == expected
 
 
 def test_every_rule_ran_without_an_error(world):
     world.after_outages()
-    for prometheus in (world.prometheus, world.scripted):
+    for prometheus in (world.prometheus, world.script.prometheus):
         pattern = r"(?m)^prometheus_rule_evaluation_failures_total\S+ (\S+)"
         assert set(re.findall(pattern, get(prometheus).text)) == {"0"}
 
 
 def test_message_has_figures_and_links(world):
-    site = world.after_outages()
-    firing, resolved = site.texts("five_hundred_nodes")
+    firing, resolved = world.texts("five_hundred_nodes", 2)
     assert re.sub(r"\d{4}-\d\d-\d\d \d\d:\d\d", "TIME", firing) == (
         "[FIRING] five_hundred_nodes: 500 nodes give no fresh data\n"
         "Of 520 nodes in service, 500 have an exporter that is down or cannot read its cgroups or "
@@ -138,8 +141,8 @@ def test_message_has_figures_and_links(world):
     )
     assert resolved.startswith("[RESOLVED]")
     assert "This is over:\n" in resolved
-    assert "Also stale: sacct, sdiag, sinfo." in site.texts("hung_scheduler")[0]
-    assert "Jobs when last seen: 1." in site.texts("dead_node_exporter")[0]
-    books = site.texts("zero_books")[0]
+    assert "Also stale: sacct, sdiag, sinfo." in world.texts("hung_scheduler")[0]
+    assert "Jobs when last seen: 1." in world.texts("dead_node_exporter")[0]
+    books = world.texts("zero_books")[0]
     assert "measure cpu for 40 jobs" in books
     assert "measure memory for 40 jobs" in books

@@ -173,15 +173,22 @@ class HungScheduler(Incident):
         self.commands.ping(ctl=True)
 
 
+def _rules(children, path):
+    if path.name != "daemon-memory.rules.yml":
+        return paging.shortened_rules(children, path, SPEEDUP)
+    copy = paging.shortened_rules(children, path, LEAK_SPEEDUP)
+    # The look back that rides out missed scrapes would be shorter than one scrape here, so it
+    # runs at the pace of the other rules.
+    short, long = (f":short[{shorten('3m', pace)}]" for pace in (LEAK_SPEEDUP, SPEEDUP))
+    assert short in copy.read_text()
+    copy.write_text(copy.read_text().replace(short, long))
+    return copy
+
+
 def stage(children, alertmanager):
     """The incidents, none begun yet, and the Prometheus that watches them."""
     kinds = (Leak, Runaway, ZeroBooks, HungScheduler)
     incidents = [kind(children, kind.__name__) for kind in kinds]
-    rules = [
-        paging.shortened_rules(
-            children, path, LEAK_SPEEDUP if path.name == "daemon-memory.rules.yml" else SPEEDUP
-        )
-        for path in bundle.rule_files()
-    ]
+    rules = [_rules(children, path) for path in bundle.rule_files()]
     scrapes = [config for incident in incidents for config in incident.scrape_configs()]
     return incidents, paging.start_prometheus(children, scrapes, rules, alertmanager)

@@ -1,17 +1,22 @@
 """Outages too large or too varied to stage, as the series that they leave.
 
-Each outage is a cluster of its own, and all run at once. One page carries every series, `up`
-included, and moves on by a minute at each scrape. As in life, the effects of a cause set in at
-different times, and outlast it.
+Each outage is a cluster of its own, and all run at once. As in life, the effects of a cause set in
+at different times, and outlast it. Prometheus gets every series in advance, `up` included. On a
+busy machine a scrape could time out, or land between two rules, and so change the story.
 """
 
+import collections
+import time
+
 from rusage_exporter import bundle
-from tests.support import paging
+from tests.support import paging, remote_write
 from tests.support.paging import Message, once
 
 BEGIN, END, LAST = 5, 38, 62
 # Longer than the group interval, so that an effect which is left unmuted gets sent.
 LAG = 7
+# Seconds in which Prometheus takes the series in.
+LEAD = 5
 
 
 class Cluster:
@@ -34,59 +39,61 @@ class Cluster:
             if self.during(after, lag=0 if source == "squeue" else LAG):
                 self.failing.add(source)
 
-    def lines(self):
+    def samples(self):
         for n in range(self.size):
             yield from self._node(n)
-        yield self._line("up", self.controller_up, job="rusage-controller", instance="ctl")
+        yield self._sample("up", self.controller_up, job="rusage-controller", instance="ctl")
         if self.controller_up:
             yield from self._controller("ctl", self.backup != "in charge", self.slurmctld_up)
         if self.backup:
-            yield self._line("up", 1, job="rusage-controller", instance="spare")
+            yield self._sample("up", 1, job="rusage-controller", instance="spare")
             yield from self._controller("spare", self.backup == "in charge", True)
 
-    def _line(self, name, value, **labels):
-        pairs = ",".join(f'{k}="{v}"' for k, v in {"cluster": self.name, **labels}.items())
-        return f"{name}{{{pairs}}} {float(value)}\n"
+    def _sample(self, name, value, **labels):
+        labels.update(__name__=name, cluster=self.name)
+        return tuple((label, str(text)) for label, text in labels.items()), float(value)
 
     def _node(self, n):
         target = {"job": "rusage-node", "instance": f"n{n}:10117", "node": f"n{n}"}
-        yield self._line("up", n not in self.dead, **target)
+        yield self._sample("up", n not in self.dead, **target)
         if n not in self.dead:
             job, seen = {**target, "scheduler": "slurm", "jobid": n}, n not in self.blind
-            yield self._line("rusage_node_jobs", 1, scheduler="slurm", **target)
-            yield self._line("rusage_job_cpu_seconds_total", 60 * seen, mode="user", **job)
-            yield self._line(
+            yield self._sample("rusage_node_jobs", 1, scheduler="slurm", **target)
+            yield self._sample("rusage_job_cpu_seconds_total", 60 * seen, mode="user", **job)
+            yield self._sample(
                 "rusage_job_memory_rss_bytes", 2**30 * (seen or not self.blind_to_memory), **job
             )
 
     def _controller(self, instance, active, daemon_up):
-        def line(name, value, **labels):
+        def sample(name, value, **labels):
             target = {"job": "rusage-controller", "instance": instance}
-            return self._line(f"rusage_{name}", value, **target, **labels)
+            return self._sample(f"rusage_{name}", value, **target, **labels)
 
         slurm = {"scheduler": "slurm"}
-        yield line("daemon_up", daemon_up, daemon="slurmctld", **slurm)
+        yield sample("daemon_up", daemon_up, daemon="slurmctld", **slurm)
         if self.backup:
-            yield line("controller_active", active, **slurm)
+            yield sample("controller_active", active, **slurm)
         for source in ("squeue", "sinfo", "sacct", "sdiag", "nodes"):
-            yield line("source_up", active and source not in self.failing, source=source)
+            yield sample("source_up", active and source not in self.failing, source=source)
         if not active:
             return
-        yield line("cluster_nodes", len(self.silent), state="silent")
-        yield line("cluster_nodes", self.size - len(self.silent), state="fresh")
+        yield sample("cluster_nodes", len(self.silent), state="silent")
+        yield sample("cluster_nodes", self.size - len(self.silent), state="fresh")
         for resource in ("cpu", "memory"):
             zero = 40 * (resource in self.zero_books)
             for verdict, jobs in (("zero", zero), ("agrees", 40 - zero)):
-                yield line("audit_jobs", jobs, resource=resource, verdict=verdict, **slurm)
+                yield sample("audit_jobs", jobs, resource=resource, verdict=verdict, **slurm)
         for n in range(self.size):
             if "sinfo" not in self.failing:
-                yield line("scheduler_node_up", n not in self.off, node=f"n{n}", **slurm)
+                yield sample("scheduler_node_up", n not in self.off, node=f"n{n}", **slurm)
             if self.totals and n not in self.off:
-                yield line("cluster_job_coverage_ratio", n not in self.silent, jobid=n, **slurm)
+                yield sample("cluster_job_coverage_ratio", n not in self.silent, jobid=n, **slurm)
             if self.totals and n not in self.silent:
                 seen, job = n not in self.blind, {"jobid": n, **slurm}
-                yield line("cluster_job_cpu_seconds_total", seen, **job)
-                yield line("cluster_job_memory_used_bytes", seen or not self.blind_to_memory, **job)
+                yield sample("cluster_job_cpu_seconds_total", seen, **job)
+                yield sample(
+                    "cluster_job_memory_used_bytes", seen or not self.blind_to_memory, **job
+                )
 
 
 OUTAGES = {}
@@ -181,23 +188,27 @@ def open_ticket_is_not_closed_by_a_wider_outage(c):
     c.dead = range(4) if c.during(15) else (0,)
 
 
-class Script:
-    def __init__(self):
-        self.minute = 0
-
-    def page(self):
-        self.minute += 1
-        lines = []
-        for name, (play, _) in OUTAGES.items():
-            cluster = Cluster(name, self.minute)
+def _series():
+    series = collections.defaultdict(lambda: [None] * (LAST + 1))
+    for name, (play, _) in OUTAGES.items():
+        for minute in range(LAST + 1):
+            cluster = Cluster(name, minute)
             play(cluster)
-            lines += cluster.lines()
-        return "".join(lines)
+            for labels, value in cluster.samples():
+                series[labels][minute] = value
+    return {labels: tuple(values) for labels, values in series.items()}
 
-    def play(self, children, site, alertmanager):
-        """Gives the address of the Prometheus that watches."""
-        site.page = self.page
-        job = {"job_name": "script", "honor_labels": True}
-        job["static_configs"] = paging.targets([site.address])
+
+class Script:
+    """Every outage, at a minute a second, before a Prometheus of its own."""
+
+    def __init__(self, children, alertmanager):
+        series = _series()
         rules = [paging.shortened_rules(children, path) for path in bundle.rule_files()]
-        return paging.start_prometheus(children, [job], rules, alertmanager)
+        # The last minute stands for as long as the tests take.
+        flags = ("--web.enable-remote-write-receiver", "--query.lookback-delta=1h")
+        self.prometheus = paging.start_prometheus(children, [], rules, alertmanager, flags)
+        self._end = remote_write.write(self.prometheus, series, LEAD) + LAST
+
+    def wait(self):
+        time.sleep(max(0, self._end - time.time()))

@@ -20,30 +20,23 @@ GROUP_INTERVAL = 6
 
 
 class _Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self._reply(self.server.page().encode())
-
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.posts.append((self.path, body))
-        self._reply(b"ok")
-
-    def _reply(self, body):
         self.send_response(200)
-        self.send_header("Content-Type", "text/plain; version=0.0.4")
         self.end_headers()
-        self.wfile.write(body)
+        self.wfile.write(b"ok")
 
     def log_message(self, *arguments):
         pass
 
 
 class Site(ThreadingHTTPServer):
-    """Keeps what is posted to it, and serves `page()`."""
+    """Keeps what is posted to it."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.address, self.page, self.posts = f"127.0.0.1:{self.server_port}", str, []
+        self.address, self.posts = f"127.0.0.1:{self.server_port}", []
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def server_close(self):
@@ -98,7 +91,7 @@ def start_alertmanager(children, site):
     # It counts from the evaluation's start, and a busy machine takes longer than the shortened wait
     # to send that evaluation's alerts. The half keeps messages between two evaluations.
     config["route"]["group_wait"] = "2500ms"
-    # There, a scrape can also land between two rules, and start one of them evaluations later.
+    # There, two rules send their alerts one after the other, and the wait must span both.
     (zeros,) = (each for each in config["route"]["routes"] if "AlwaysZero" in each["matchers"][0])
     zeros["group_wait"] = "10500ms"
     chat = {**config["receivers"][0]["slack_configs"][0], "api_url": f"http://{site.address}/chat"}
@@ -125,7 +118,7 @@ def shortened_rules(children, path, speedup=SPEEDUP):
     return write(children, path.name, shorten_document(document, speedup))
 
 
-def start_prometheus(children, scrape_configs, rule_files, alertmanager=None):
+def start_prometheus(children, scrape_configs, rule_files, alertmanager=None, flags=()):
     config = {
         "global": {"scrape_interval": shorten("1m", SPEEDUP)},
         "rule_files": list(map(str, rule_files)),
@@ -137,6 +130,7 @@ def start_prometheus(children, scrape_configs, rule_files, alertmanager=None):
         "prometheus",
         f"--config.file={write(children, 'prometheus.yml', config)}",
         f"--storage.tsdb.path={children.directory / 'prometheus'}",
+        *flags,
     ]
     return children.serve("prometheus", arguments, "/-/ready")
 
