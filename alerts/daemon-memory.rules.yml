@@ -64,8 +64,8 @@ groups:
             and daemon:rusage_life_seconds:age > 0
           or daemon:rusage_held_bytes:floor
 
-      # Only its own exporter's counts, so a backup is never set against the primary's jobs, nor a
-      # schedd against the whole pool's.
+      # Only its own exporter's counts, so a backup is never set against the primary's jobs. A
+      # schedd's own count, where it is known, is taken before the whole pool's.
       - record: daemon:rusage_jobs:sum
         expr: |
           0 * daemon:rusage_held_bytes:floor + ignoring (daemon) group_left () (
