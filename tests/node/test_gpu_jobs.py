@@ -21,8 +21,8 @@ def held(page):
     return found
 
 
-def srun(machine, jobid, pid, **variables):
-    path = f"{SCOPE}/job_{jobid}/step_{pid}/user/task_0"
+def srun(machine, jobid, pid, step=None, **variables):
+    path = f"{SCOPE}/job_{jobid}/step_{step or pid}/user/task_0"
     machine.members(path, pid)
     machine.process(pid, "rank", uid=42001, cgroup=path, started=variables.pop("started", 60))
     give(machine, pid, **variables)
@@ -116,9 +116,31 @@ def test_on_a_jobs_other_nodes_its_steps_add_up_and_the_first_nodes_gpus_are_ign
     assert held(exporter.scrape(after=15)) == {"7": {"2", "3"}}
 
 
-def test_interactive_step_is_not_sruns(machine, gpus, node):
+@pytest.mark.parametrize("step", ["batch", "interactive"])
+@pytest.mark.parametrize(("own", "expected"), [({}, {}), ({"SLURM_JOB_GPUS": 3}, {"7": {"3"}})])
+def test_job_that_was_submitted_from_a_step_does_not_have_that_steps_gpus(
+    machine, gpus, node, step, own, expected
+):
     machine.slurm_job(7)
-    give(machine, 71, SLURM_JOB_GPUS=1, SLURM_STEP_ID=4294967290)
+    srun(machine, 7, 75, step=step, SLURM_STEP_GPUS=0, SLURM_STEP_ID=0, **own)
+    assert held(node(machine).scrape()) == expected
+
+
+@pytest.mark.parametrize(
+    ("here", "expected"), [({}, {}), ({"SLURM_GPUS_ON_NODE": 1}, {"7": {"1"}})]
+)
+def test_mpiruns_step_has_the_jobs_gpus_and_one_without_gpus_has_none(
+    machine, gpus, node, here, expected
+):
+    machine.slurm_job(7)
+    srun(machine, 7, 75, SLURM_JOB_GPUS=1, SLURM_STEP_ID=0, **here)
+    assert held(node(machine).scrape()) == expected
+
+
+def test_interactive_step_without_a_cgroup_is_not_sruns(machine, gpus, node):
+    machine.process(100, "slurmstepd", title="slurmstepd: [7.interactive]")
+    machine.process(101, "bash", uid=42001, parent=100)
+    give(machine, 101, SLURM_JOB_GPUS=1, SLURM_STEP_ID=4294967290)
     assert held(node(machine).scrape()) == {"7": {"1"}}
 
 
@@ -195,7 +217,7 @@ def test_false_claim_takes_nothing_from_the_job_that_runs_there(machine, gpus, n
 )
 def test_name_that_fits_no_one_gpu_gives_none(machine, gpus, node, text):
     machine.slurm_job(7)
-    give(machine, 71, SLURM_JOB_GPUS=text, SLURM_STEP_ID=text + "x")
+    srun(machine, 7, 75, SLURM_JOB_GPUS=text, SLURM_STEP_ID=text + "x")
     page = node(machine).scrape()
     assert (held(page), page.find("source_errors_total")) == ({}, [])
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 
 from rusage_exporter.kernel.files import read_untrusted
 from rusage_exporter.schedulers import assignment
@@ -14,6 +15,9 @@ from rusage_exporter.schedulers.layout import Host, Place
 PROLOG_DIRECTORY = "/run/gpustat"
 _MOST_BYTES = 256
 _OF_JOB, _OF_STEP, _STEP = "SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_STEP_ID"
+_COUNT = "SLURM_GPUS_ON_NODE"
+_VARIABLES = (_OF_JOB, _OF_STEP, _STEP, _COUNT, VISIBLE_DEVICES)
+_MAIN_STEP = re.compile(r"/step_(?:batch|interactive)(?:/|$)")
 # The batch, extern and interactive steps have ids from here up.
 _SPECIAL_STEPS = 0xFFFFFFF0
 
@@ -35,16 +39,23 @@ def from_prolog(host: Host, rootfs: str, jobid: str | None) -> Assignment | None
 
 
 def from_environment(host: Host, place: Place) -> Assignment:
+    """Slurm sets one variable for each kind of step. The other is inherited from the submitter."""
+    in_main_step = {
+        pid for path, pids in place.members.items() if _MAIN_STEP.match(path) for pid in pids
+    }
     of_steps: set[str] = set()
     for process in place.processes:
-        values = host.procfs.environment(process.pid, _OF_JOB, _OF_STEP, _STEP, VISIBLE_DEVICES)
+        values = host.procfs.environment(process.pid, *_VARIABLES)
         # Only these name a MIG instance.
         uuids = assignment.uuids_in([values.get(VISIBLE_DEVICES, "")])
+        is_main = process.pid in in_main_step
         # srun copies the batch script's variables to all nodes, where they are the first node's.
-        if _OF_JOB in values and not _is_sruns(values.get(_STEP, "")):
+        if _OF_JOB in values and (is_main or not _is_sruns(values.get(_STEP, ""))):
             return Assignment(assignment.names_in(values[_OF_JOB]) | uuids, assignment.CLAIMED)
-        if _OF_STEP in values:
-            of_steps |= assignment.names_in(values[_OF_STEP]) | uuids
+        # A step that has GPUs and does not list them is mpirun's, which gets the job's variable.
+        listed = values.get(_OF_STEP, values.get(_OF_JOB) if _COUNT in values else None)
+        if listed is not None and not is_main:
+            of_steps |= assignment.names_in(listed) | uuids
     return Assignment(assignment.names_in(*of_steps), assignment.PARTIAL)
 
 
