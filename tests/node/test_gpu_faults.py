@@ -10,7 +10,7 @@ import pytest
 
 from rusage_exporter import nvidia
 from rusage_exporter.node.gpus import meter
-from tests.support.exporters import eventually
+from tests.support.exporters import eventually, settings
 from tests.support.gpus import CRASH, HANG, LOST, REFUSED, give
 from tests.support.machine import GIB
 
@@ -114,6 +114,14 @@ def test_lost_gpu_costs_only_its_own_series(machine, gpus, job, node):
     assert {key: n for key, n in part["usage"].items() if "gpu" in key} == {"gpus": 2}
 
 
+@pytest.mark.parametrize("kind", ["compute", "mps", "graphics"])
+def test_list_of_processes_that_fails_is_not_an_empty_one(machine, gpus, job, node, kind):
+    gpus[1].set(**{kind: REFUSED})
+    page = node(machine).scrape()
+    assert page.by("gpu", "job_gpu_memory_used_bytes") == {"0": GIB}
+    assert page.value("source_errors_total", source="nvml", reason="permission") == 1
+
+
 def test_hung_driver_is_given_up_and_no_energy_is_lost(machine, gpus, job, node, monkeypatch):
     exporter = node(machine)
     exporter.scrape()
@@ -179,4 +187,13 @@ def test_node_without_jobs_lets_go_of_the_driver(machine, job, node):
     give(machine, 81, SLURM_JOB_GPUS=3)
     assert exporter.scrape().by("gpu", BUSY) == {"3": 0}
     exporter.exporter.close()
+    eventually(lambda: helpers() == [])
+
+
+def test_reload_without_gpus_lets_go_of_the_driver_before_any_scrape(machine, job, node):
+    exporter = node(machine)
+    exporter.scrape()
+    exporter.exporter.reconfigure(settings("node", *machine.flags, "--hide-users"))
+    assert len(helpers()) == 1
+    exporter.exporter.reconfigure(settings("node", *machine.flags, "--gpu=none"))
     eventually(lambda: helpers() == [])

@@ -119,8 +119,9 @@ class NodeExporter:
         if _for_reading(settings) != _for_reading(self._settings):
             new = JobReader(settings, self._table, self._budget, self._clock, self._lock)
         publishers = list(_publishers(settings, new.cgroup_source))
-        with self._lock:
+        with self._request_lock, self._lock:
             self._show(settings, new, publishers)
+            self._switch_gpus(on=_wants_gpus(settings))
             if new is old:
                 return
             old.collect()  # some may have ended since the last request

@@ -106,10 +106,12 @@ class Nvml:
     def _processes(self, handle: object) -> list[GpuProcess] | None:
         """A process that both computes and draws is in two lists, with all its memory in each."""
         found: dict[int, GpuProcess] = {}
+        earlier_errors = len(self._errors)
         for kind in ("Compute", "MPSCompute", "Graphics"):
             call = f"nvmlDeviceGet{kind}RunningProcesses"
             listed = self._ask(call, handle, versions=("", "_v2"))
-            if listed is None and kind == "Compute":
+            # A driver may lack the other two lists, but one that fails could have had anyone.
+            if listed is None and (kind == "Compute" or len(self._errors) > earlier_errors):
                 return None
             for each in listed or ():
                 process = GpuProcess(each.pid, each.usedGpuMemory, computes=kind != "Graphics")
