@@ -20,15 +20,18 @@ AWKWARD = "a.b\"c'\\d$1{é}#|"
 
 def selectors_in(expression):
     """By a parser that is not ours: the name and the matchers of each."""
-    found = []
+    return list(selectors_below(promql_parser.parse(expression)))
 
-    def visit(node):
-        node = getattr(node, "vector_selector", node)
-        if isinstance(node, promql_parser.VectorSelector):
-            found.append((node.name, {(m.name, m.value) for m in node.matchers.matchers}))
 
-    promql_parser.walk(promql_parser.parse(expression), visit)
-    return found
+def selectors_below(node):
+    # The parser's own `walk` is newer than its last release for Python 3.9.
+    if isinstance(node, promql_parser.VectorSelector):
+        yield node.name, {(m.name, m.value) for m in node.matchers.matchers}
+    children = [getattr(node, part, None) for part in ("vector_selector", "expr", "lhs", "rhs")]
+    for child in filter(
+        None, (*children, getattr(node, "param", None), *getattr(node, "args", ()))
+    ):
+        yield from selectors_below(child)
 
 
 @pytest.fixture(scope="module")
@@ -57,9 +60,12 @@ def test_only_selectors_of_scraped_series_are_restricted(expected):
 def test_every_scraped_series_gets_the_selectors(plain, tmp_path):
     folder = Folder(tmp_path).write(site=json.dumps({"selectors": {"env": AWKWARD}}))
     accepted("promtool", "check", "rules", *folder.rule_files())
+    # Only later releases of the parser undo the escapes.
+    ((_, added),) = selectors_in(f"x{{env={json.dumps(AWKWARD, ensure_ascii=False)}}}")
     for before, after in zip(plain.rules(), folder.rules()):
+        assert selectors_in(before["expr"])
         assert selectors_in(after["expr"]) == [
-            (name, {*matchers, ("env", AWKWARD)} if SCRAPED.fullmatch(name) else matchers)
+            (name, matchers | added if SCRAPED.fullmatch(name) else matchers)
             for name, matchers in selectors_in(before["expr"])
         ]
         assert {**after, "expr": ""} == {**before, "expr": ""}
