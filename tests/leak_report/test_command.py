@@ -245,6 +245,6 @@ def test_a_failure_leaves_the_old_report_alone(report, url, tmp_path):
 
 
 def test_a_redirect_is_named(report, url):
-    # Prometheus redirects a path with two slashes in it.
-    error = report(f"--prometheus.url={url}//prometheus", status=1)
-    assert "redirects to /prometheus/api/v1/query_range; " in error
+    # Prometheus redirects a path with two slashes in it. Some clients merge them at its start.
+    error = report(f"--prometheus.url={url}/site//prometheus", status=1)
+    assert "redirects to /site/prometheus/api/v1/query_range; " in error
