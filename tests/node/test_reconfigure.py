@@ -43,8 +43,10 @@ def test_new_way_to_find_jobs_ends_none_and_leaks_nothing(machine, node):
     exporter = node(machine)
     exporter.exporter.follow_events()
     assert exporter.scrape().jobids() == {"1", "2", "4"}
-    machine.remove(ended)
-    machine.kill(10, 11)
+    # The event thread must not see a change half made, which the kernel never shows.
+    with exporter.exporter._lock:
+        machine.remove(ended)
+        machine.kill(10, 11)
     held = []
     for flags in ([UNIT], [], [UNIT]):
         reconfigure(exporter, machine, *flags)
@@ -55,7 +57,8 @@ def test_new_way_to_find_jobs_ends_none_and_leaks_nothing(machine, node):
     assert page.by("jobid", "job_cpu_seconds_total", mode="user") == {"1": 42, "2": 10, "3": 10}
     assert page.by("jobid", "job_end_time_seconds").keys() == {"1"}
     assert page.by("scheduler", "node_jobs") == {"slurm": 1, "mine": 1}
-    machine.usage(running, cpu=77, populated=0)
+    with exporter.exporter._lock:
+        machine.usage(running, cpu=77, populated=0)
     eventually(lambda: exporter.scrape().value("job_usage_final", jobid="2"))
 
 
