@@ -72,8 +72,11 @@ class AuditRecord:
 
     def follow_clock(self, step: float) -> None:
         self._points = tuple(point._replace(time=point.time + step) for point in self._points)
-        for resource, (claimed, since, then) in self._unchanged.items():
-            self._unchanged = {**self._unchanged, resource: (claimed, since + step, then)}
+        if self._unchanged:
+            self._unchanged = {
+                resource: (claimed, since + step, then)
+                for resource, (claimed, since, then) in self._unchanged.items()
+            }
         if self.closed_at is not None:
             self.closed_at += step
 

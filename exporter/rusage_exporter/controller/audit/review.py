@@ -42,7 +42,7 @@ class Review:
         self._run, self._record = job.run, job.run.audit
         self._now, self._grace, self._sampling = now, grace, min(sampling, grace)
         self._shares = job.current_shares()
-        self._parts = [share.totals for share in job.shares.values() if share.totals]
+        self._all_shares = job.shares.values()
         self._has_history = has_history
         self._ended = self._run.end_time is not None
         self._lifetime = (self._run.end_time or now) - (self._run.began or now)
@@ -104,7 +104,8 @@ class Review:
 
     def _memory(self, claim: Claim) -> Evidence:
         before = self._at_last_change("memory", claim.memory, self._anon)
-        at_most = sum_of_all(part.most_charged for part in self._parts) if self._bounded else None
+        charged = (share.totals.most_charged for share in self._all_shares if share.totals)
+        at_most = sum_of_all(charged) if self._bounded else None
         if self._lifetime < (self._sampling if claim.is_whole else self._grace):
             return Evidence(None, None, at_most)
         if self._ended:
