@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-py39 test-cluster lint bench reference dashboards servers clean
+.PHONY: demo test test-py39 test-cluster lint bench expected reference dashboards servers clean
 
 demo: $(VENV)/.product servers
 	$(BIN)/rusage-exporter demo
@@ -31,6 +31,9 @@ bench: $(VENV)/.development servers
 	$(BIN)/python -m tests.benchmarks.idle_connections
 	$(BIN)/python -m tests.benchmarks.leak_suspects
 	$(BIN)/python -m tests.benchmarks.leak_rules
+
+expected: $(VENV)/.development servers
+	REWRITE_EXPECTED=1 $(BIN)/pytest -k 'test_whole_page or test_controller_outputs'
 
 reference: $(VENV)/.development
 	$(BIN)/python scripts/write_reference.py
