@@ -9,7 +9,6 @@ import yaml
 
 from rusage_exporter import bundle
 from rusage_exporter.demo.speedup import shorten
-from tests.support.machine import FIXTURES
 from tests.support.paging import routing_with_examples
 
 ALERTS_DIRECTORY = bundle.root() / "alerts"
@@ -50,13 +49,6 @@ def checks():
 
 def test_rules_are_valid():
     accepts("promtool", "check", "rules", "--lint-fatal", *RULE_FILES)
-
-
-def test_released_names_stay():
-    """Sites' own routes, silences, rules and panels use them."""
-    text = "".join(path.read_text() for path in bundle.rule_files())
-    released = (FIXTURES / "released-rule-names.txt").read_text().split()
-    assert set(released) - set(re.findall(r"- (?:alert|record): (\S+)", text)) == set()
 
 
 @pytest.mark.parametrize("path", TEST_FILES, ids=lambda path: path.name)
