@@ -1,18 +1,30 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# One more than there are cores, since the tests with real servers mostly wait.
+WORKERS ?= $(shell expr $$(nproc) + 1)
+# A file stays on one worker, which then builds its servers once. tests/conftest.py sets the order.
+PYTEST = $(BIN)/pytest -n $(WORKERS) --maxprocesses=8 --dist=loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-py39 test-cluster lint bench expected reference dashboards servers clean
+.PHONY: demo test test-fast test-py39 test-this-python test-cluster lint bench
+.PHONY: expected reference dashboards servers test-tools clean
 
 demo: $(VENV)/.product servers
 	$(BIN)/rusage-exporter demo
 
-test: lint servers
-	@scripts/install-test-tools
-	$(BIN)/pytest
+test: lint test-tools
+	$(PYTEST)
+
+test-fast: $(VENV)/.development test-tools
+	$(PYTEST) -m 'not slow'
 
 test-py39:
-	python="$$(scripts/find-python 3.9)" && $(MAKE) test PYTHON="$$python" VENV=.venv-3.9
+	python="$$(scripts/find-python 3.9)" && $(MAKE) test-this-python PYTHON="$$python" VENV=.venv-3.9
+
+# What another interpreter can change. mypy knows which functions this one's library lacks.
+test-this-python: $(VENV)/.development test-tools
+	$(BIN)/mypy
+	$(PYTEST) -m 'not any_python'
 
 test-cluster: $(VENV)/.development servers
 	$(BIN)/pytest --capture=no --verbose tests/cluster
@@ -33,7 +45,7 @@ bench: $(VENV)/.development servers
 	$(BIN)/python -m tests.benchmarks.leak_rules
 
 expected: $(VENV)/.development servers
-	REWRITE_EXPECTED=1 $(BIN)/pytest -k 'test_whole_page or test_controller_outputs'
+	REWRITE_EXPECTED=1 $(PYTEST) -k 'test_whole_page or test_controller_outputs'
 
 reference: $(VENV)/.development
 	$(BIN)/python scripts/write_reference.py
@@ -43,6 +55,9 @@ dashboards: $(VENV)/.development
 
 servers:
 	@scripts/install-servers
+
+test-tools: servers
+	@scripts/install-test-tools
 
 $(BIN)/pip:
 	scripts/make-venv "$(PYTHON)" "$(VENV)"

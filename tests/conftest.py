@@ -90,3 +90,37 @@ def served_node(node, cleanup):
 def children(tmp_path):
     with Children(tmp_path) as started:
         yield started
+
+
+# Files and folders with their markers. They start in this order, the longest first, so that no
+# worker is left alone with a long one at the end.
+MARKERS = {
+    "bundle/test_leak_rules.py": ("slow", "any_python"),
+    "end_to_end/test_paging.py": ("slow", "any_python"),
+    "end_to_end/test_dashboard.py": ("slow", "any_python"),
+    "end_to_end/test_optional_totals.py": ("slow", "any_python"),
+    "end_to_end": ("slow",),
+    "promises": ("slow",),
+    "bundle/test_packaging.py": ("slow",),
+    "bundle/test_rules.py": ("slow", "any_python"),
+    "leak_report/test_accuracy.py": ("slow",),
+    "leak_report/test_command.py": ("slow",),
+    "controller/test_properties.py": ("slow",),
+    "bundle/test_servers.py": ("slow",),
+}
+
+
+# Before -m has made its choice.
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    marked = {config.rootpath / "tests" / name: markers for name, markers in MARKERS.items()}
+    if gone := [str(path) for path in marked if not path.exists()]:
+        raise pytest.UsageError(f"MARKERS in tests/conftest.py names what is not there: {gone}")
+    places = {}
+    for place, (path, markers) in enumerate(marked.items()):
+        for item in items:
+            if item not in places and path in (item.path, item.path.parent):
+                places[item] = place
+                for marker in markers:
+                    item.add_marker(marker)
+    items.sort(key=lambda item: places.get(item, len(marked)))

@@ -46,6 +46,7 @@ def survivors(processes):
     return [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
 
 
+@pytest.mark.any_python
 def test_leak_and_zero_books_page_and_ctrl_c_leaves_nothing(tmp_path, demo, printed):
     prometheus = printed(r"Prometheus +http://(\S+)/")[1]
     printed("300 times shorter")
