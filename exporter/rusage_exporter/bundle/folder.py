@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import itertools
 import os
 import stat
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,13 +27,23 @@ class ChangedFilesError(Exception):
         self.paths = paths
 
 
+@contextlib.contextmanager
+def updating(directory: Path, *, force: bool) -> Iterator[Update]:
+    """No other run can change the folder between our reading it and our writing it."""
+    with transaction.locked(directory):
+        yield Update(directory, force=force)
+
+
 class Update:
-    """Nothing is touched before `commit`."""
+    """No file is touched before `commit`."""
 
     def __init__(self, directory: Path, *, force: bool) -> None:
         self._directory = directory
         self._force = force
         self._before, self.site_file = record.read(directory, force=force)
+        self._journals = transaction.leftovers(directory / record.NAME)
+        # Each file may be as the last complete run left it, or as any interrupted run did.
+        self._interrupted = [each.digests for each in record.read_journals(self._journals)]
         self._after: dict[str, str] = {}
         self._changes: list[Change] = []
         self._conflicts: list[Path] = []
@@ -51,18 +62,33 @@ class Update:
     def put(self, files: Mapping[str, File]) -> None:
         for name, file in files.items():
             self._put(name, file)
-        for name in sorted(self._before.keys() - files.keys()):
+        for name in sorted(self._earlier_names() - files.keys()):
             # What stands at the top is never ours to remove: the site file is there.
             if "/" in name:
                 self._withdraw(name)
 
     def commit(self) -> None:
+        self._remove_leftovers()
         if self._conflicts:
             raise ChangedFilesError(self._conflicts)
         path = self._directory / record.NAME
         content = record.encode(record.Record(self._after, self.site_file))
         last = [Change(path, content)] if _read(path) != content else []
-        transaction.commit([*self._changes, *last])
+        if changes := [*self._changes, *last]:
+            # With the names that go, or their temporary files could not be found again.
+            journal = record.encode(record.Record({**self._before, **self._after}))
+            transaction.commit(changes, journal=(path, journal))
+        # Not before now, when the record accounts for every file again.
+        transaction.remove(self._journals)
+
+    def _earlier_names(self) -> set[str]:
+        return set(self._before).union(*self._interrupted)
+
+    def _remove_leftovers(self) -> None:
+        """Only beside names that are the bundle's, since the user's own files may look alike."""
+        for name in self._earlier_names() | self._after.keys():
+            for path in (self._directory / name, self._directory / f"{name}.new"):
+                transaction.remove(transaction.leftovers(path))
 
     def _put(self, name: str, file: File) -> None:
         path = self._directory / name
@@ -83,8 +109,10 @@ class Update:
         path = self._directory / name
         new = path.with_name(f"{path.name}.new")
         waiting = _read(new)
-        if self._before.get(name) != self._after[name]:
-            if waiting is not None and not self._is_untouched(name, waiting):
+        ours = waiting is not None and self._is_untouched(name, waiting)
+        # An interrupted run may have left a version for other settings there.
+        if self._before.get(name) != self._after[name] or (ours and waiting != content):
+            if waiting is not None and not ours:
                 self._save(new, waiting)
             self._changes.append(Change(new, content))
         elif waiting is None:
@@ -99,6 +127,9 @@ class Update:
         if present is None:
             return
         if not self._is_untouched(name, present):
+            if name not in self._before:
+                # Only an interrupted run named it, and that may never have written it.
+                return
             if not self._force:
                 self._conflicts.append(path)
                 return
@@ -107,7 +138,8 @@ class Update:
         self.notes.append(f"removed {path}, which is no longer part of the bundle")
 
     def _is_untouched(self, name: str, present: bytes) -> bool:
-        return self._before.get(name) == record.digest(present)
+        digest = record.digest(present)
+        return any(known.get(name) == digest for known in (self._before, *self._interrupted))
 
     def _write(self, path: Path, content: bytes, present: bytes | None) -> None:
         if content != present:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -45,6 +46,16 @@ def read(directory: Path, *, force: bool) -> Record:
         if not force:
             raise
     return _decode(_UNRECORDED)
+
+
+def read_journals(paths: Iterable[Path]) -> list[Record]:
+    """What interrupted runs meant to record. A run whose journal is cut short changed nothing."""
+    records = []
+    for path in paths:
+        with contextlib.suppress(OSError, RecordError):
+            if path.is_file():
+                records.append(_decode(path))
+    return records
 
 
 def _decode(path: Path) -> Record:

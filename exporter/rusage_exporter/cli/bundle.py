@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from rusage_exporter.bundle import contents, example
-from rusage_exporter.bundle.folder import ChangedFilesError, Update
+from rusage_exporter.bundle.folder import ChangedFilesError, updating
 from rusage_exporter.bundle.record import RecordError
 from rusage_exporter.bundle.rules import Catalogue
 from rusage_exporter.bundle.site import Site
@@ -29,18 +29,18 @@ def run(arguments: argparse.Namespace) -> None:
     directory = Path(arguments.directory)
     catalogue = Catalogue.shipped()
     try:
-        update = Update(directory, force=arguments.force)
-        # Remembered, or an upgrade without the flag would silently undo every setting.
-        if arguments.site_file:
-            path = os.path.abspath(arguments.site_file)
-            update.site_file = None if path == os.path.abspath(directory / _SITE_FILE) else path
-        elif update.site_file:
-            update.notes.append(f"read {update.site_file}, as the last run did")
-        site = _site(arguments.site_file or update.site_file, directory, catalogue)
-        if update.site_file is None:
-            update.offer(_SITE_FILE, example.site_file(catalogue).encode())
-        update.put(contents.render(site, catalogue))
-        update.commit()
+        with updating(directory, force=arguments.force) as update:
+            # Remembered, or an upgrade without the flag would silently undo every setting.
+            if arguments.site_file:
+                path = os.path.abspath(arguments.site_file)
+                update.site_file = None if path == os.path.abspath(directory / _SITE_FILE) else path
+            elif update.site_file:
+                update.notes.append(f"read {update.site_file}, as the last run did")
+            site = _site(arguments.site_file or update.site_file, directory, catalogue)
+            if update.site_file is None:
+                update.offer(_SITE_FILE, example.site_file(catalogue).encode())
+            update.put(contents.render(site, catalogue))
+            update.commit()
     except ChangedFilesError as error:
         raise CommandError(
             "nothing was written, because you have changed these files. Move the changes to "
