@@ -45,36 +45,37 @@ def _headlines(dash: dashboard.Dashboard) -> None:
             "Watched daemons that have no process.",
         ),
         (
-            Value("Most memory", BYTES, f"max({_HELD})"),
-            "Anonymous memory and swap of the largest chosen daemon.",
+            Value("Largest daemon", BYTES, f"max({_HELD})"),
+            "Anonymous memory and swap of the largest selected daemon.",
         ),
         (
             Value(
-                "Nearest its limit",
+                "Memory limit used",
                 RATIO,
                 f"max({_HELD} / {limit})",
                 (("text", None), ("orange", 0.75), ("red", 0.9)),
             ),
-            "A daemon's memory over its cgroup's limit, or else the machine's memory.",
+            "The highest share of its memory limit that any daemon uses. The limit is its "
+            "cgroup's, or else the machine's memory.",
         ),
         (
-            Value("Fastest growth an hour", BYTES, f"max({_LATEST_GROWTH})"),
-            "Growth that the number of jobs does not explain. Needs the bundled rules. While a "
-            "daemon warms up, it is the last estimate from the 8 hours before.",
+            Value("Fastest growth per hour", BYTES, f"max({_LATEST_GROWTH})"),
+            "Memory growth that the job count does not explain. Needs the bundled rules. While a "
+            "daemon warms up after a start, this is the last estimate from the previous 8 hours.",
         ),
         (
             Value(
-                "Least time left",
+                "Time until out of memory",
                 SECONDS,
                 f"min({_LEFT}) or -group(max({_LATEST_GROWTH}) == 0)",
                 _TIME_LEFT,
                 _NOT_GROWING,
             ),
-            "Until the first daemon runs out of memory, if it keeps growing as it does.",
+            "Time until the first daemon runs out of memory, at its current rate of growth.",
         ),
         (
             Value("Restarts", COUNT, f"sum({_RESTARTS})", panels.NONE_IS_USUAL),
-            "In the time range. Regular restarts can hide a leak.",
+            "Daemon restarts in the time range. Regular restarts can hide a leak.",
         ),
     )
     board.lay_out(dash, 3, *((4, panels.headline(*stat)) for stat in stats))
@@ -90,22 +91,23 @@ def _busiest(title: str, description: str, unit: str, metric: str, label: str) -
         unit,
         Line(f"{{{{{label}}}}} {{{{schedd}}}}", f"max by ({by}) {rate(counter)} and {most}"),
         aligned=True,
-        empty="No statistics of RPCs from this scheduler",
+        empty="No RPC statistics from this scheduler",
     )
 
 
 def _stack(dash: dashboard.Dashboard) -> None:
     memory = panels.graph(
         "Memory",
-        "Anonymous memory and swap, so a leak shows even as it is swapped out. Marks are restarts.",
+        "Anonymous memory plus swap, so a leak shows even when it is swapped out. Vertical marks "
+        "are restarts.",
         BYTES,
         Line(_WHICH, _HELD),
         aligned=True,
     )
     growth = panels.graph(
-        "Growth an hour",
-        "Growth that the number of jobs does not explain, as the leak alerts see it. A daemon "
-        "has no estimate in its first two hours.",
+        "Growth per hour",
+        "Memory growth that the job count does not explain, as the leak alerts compute it. There "
+        "is no estimate in a daemon's first two hours.",
         BYTES,
         Line(_WHICH, _GROWTH),
         aligned=True,
@@ -113,7 +115,7 @@ def _stack(dash: dashboard.Dashboard) -> None:
     )
     left = panels.graph(
         "Time left",
-        "Until the daemon runs out of memory. There is a line only while it grows.",
+        "Time until the daemon runs out of memory. Shown only while its memory is growing.",
         SECONDS,
         Line(_WHICH, _LEFT),
         aligned=True,
@@ -126,10 +128,11 @@ def _stack(dash: dashboard.Dashboard) -> None:
         f"unless on (cluster, scheduler) {select('rusage_scheduler_jobs')}"
     )
     jobs = panels.graph(
-        "Jobs that the scheduler holds",
-        "Each costs it memory, finished ones too. Memory that follows these lines is load. "
-        "HTCondor's states are those of the whole pool. Where the scheduler gives no count, the "
-        "nodes do, and a job counts once for each of its nodes.",
+        "Jobs in the scheduler",
+        "Every job takes memory in the scheduler, including finished ones. Memory that follows "
+        "these lines is load, not a leak. HTCondor's states cover the whole pool. If the "
+        "scheduler gives no count, the nodes' is shown, in which a job counts once for each of "
+        "its nodes.",
         COUNT,
         Line(
             "{{state}} {{scheduler}} {{cluster}}", f"max by (cluster, scheduler, state) ({counts})"
@@ -147,14 +150,14 @@ def _stack(dash: dashboard.Dashboard) -> None:
     )
     users = _busiest(
         "RPCs by user",
-        "Who sends them. Only Slurm tells.",
+        "The users who send the RPCs. Only Slurm reports this.",
         PER_SECOND,
         "rusage_scheduler_user_rpcs_total",
         "user",
     )
     handling = _busiest(
         "Time in RPCs by type",
-        "Seconds spent handling them, each second. Above 1, several threads were at it.",
+        "Seconds spent handling RPCs, per second. Above 1, several threads were busy at once.",
         SECONDS,
         "rusage_scheduler_rpc_seconds_total",
         "type",
@@ -182,7 +185,7 @@ def _details(dash: dashboard.Dashboard) -> None:
                 words={0: ("Down", "red"), 1: ("Up", "green")},
             ),
             Value("Limit", BYTES, _each(_daemon("memory_limit_bytes"))),
-            Value("Growth an hour", BYTES, _LATEST_GROWTH),
+            Value("Growth per hour", BYTES, _LATEST_GROWTH),
             Value("Time left", SECONDS, _LEFT, _TIME_LEFT),
             Value("Running for", SECONDS, f"time() - {_each(_daemon('start_time_seconds'))}"),
             Value("Restarts", COUNT, _RESTARTS),
@@ -192,19 +195,20 @@ def _details(dash: dashboard.Dashboard) -> None:
     board.lay_out(dash, 7, (24, daemons))
     cpu = panels.graph(
         "CPUs in use",
-        "The daemon's own, without its children.",
+        "CPUs used by the daemon itself, without its child processes.",
         CPUS,
         Line(_WHICH, rate(_daemon("cpu_seconds_total"))),
     )
     threads = panels.graph(
         "Threads",
-        "A count that only rises is a leak of its own.",
+        "The daemon's threads. A count that only ever rises is a thread leak.",
         COUNT,
         Line(_WHICH, _daemon("threads")),
     )
     descriptors = panels.graph(
         "Open files",
-        "File descriptors, sockets among them. Counting them takes the daemon's user or root.",
+        "Open file descriptors, including sockets. The exporter must run as the daemon's user or "
+        "as root to count them.",
         COUNT,
         Line(_WHICH, _daemon("open_fds")),
     )

@@ -1,4 +1,4 @@
-"""Data quality: can the scheduler's books be trusted, and can these measurements?"""
+"""Data quality: can the scheduler's accounting be trusted, and can these measurements?"""
 
 from __future__ import annotations
 
@@ -46,20 +46,21 @@ def _headlines(dash: dashboard.Dashboard) -> None:
         judged = _verdicts(resource, 'verdict!="pending"')
         return (
             Value(title, RATIO, f"{agreed} / ({judged} > 0)", panels.COVERAGE),
-            "Of the running and lately ended jobs that could be judged, those whose entry in the "
-            "scheduler's books agrees with the measurement. Unknown until one is judged.",
+            "The share of audited jobs, running or recently ended, for which the scheduler's "
+            "accounting agrees with the measurement. Unknown until a job has been audited.",
         )
 
     stats = (
-        agreement("CPU books right", "cpu"),
-        agreement("Memory books right", "memory"),
+        agreement("CPU accounting OK", "cpu"),
+        agreement("Memory accounting OK", "memory"),
         (
             Value("Coverage", RATIO, promql.COVERAGE, panels.COVERAGE),
-            "The share of a running job's nodes that report, averaged over jobs.",
+            "The share of a running job's nodes that report its usage, averaged over jobs.",
         ),
         (
             Value("Oldest data", SECONDS, f"max({_AGE})", _AGE_STEPS),
-            "Since the last good reading of the stalest source, among exporters that are up.",
+            "The longest time since any source was last read successfully, on exporters that are "
+            "up.",
         ),
         (
             Value("Exporters down", COUNT, f"sum(1 - {_UP})", NONE_IS_GOOD),
@@ -80,7 +81,8 @@ def _headlines(dash: dashboard.Dashboard) -> None:
                 f"sum({once('rusage_cluster_jobs_omitted', '')})",
                 NONE_IS_USUAL,
             ),
-            "Jobs without totals of their own. They still count for their user and on their nodes.",
+            "Jobs that have no totals of their own because of --jobs.limit. They still count in "
+            "their user's totals, and still have series on their nodes.",
         ),
     )
     board.lay_out(dash, 3, *((3, panels.headline(*stat)) for stat in stats))
@@ -88,10 +90,11 @@ def _headlines(dash: dashboard.Dashboard) -> None:
 
 def _audit(title: str, resource: str) -> timeseries.Panel:
     return panels.graph(
-        f"Verdicts on {title}",
-        "Running jobs and those that ended in the last hour. Zero and missing: the books have "
-        "nothing for a job that used some. Frozen: the figure has stopped moving. Pending: too "
-        "young or small to judge, or not yet booked.",
+        f"Audit results for {title}",
+        "Running jobs, and jobs that ended in the last hour. Zero or missing: the scheduler "
+        "recorded nothing for a job that had usage. Frozen: the recorded value has stopped "
+        "changing. Differs: it is too low or too high. Pending: the job is too young or too small "
+        "to compare, or is not recorded yet.",
         COUNT,
         *(
             Line(verdict, _verdicts(resource, f'verdict="{verdict}"'), colour)
@@ -100,21 +103,22 @@ def _audit(title: str, resource: str) -> timeseries.Panel:
     )
 
 
-def _comparison(title: str, unit: str, measure: str, claim: str, remark: str) -> table.Panel:
-    # Slurm's claim can come after the job's other series have gone.
-    measured, booked = (
+def _comparison(title: str, unit: str, measure: str, accounting: str, remark: str) -> table.Panel:
+    # Slurm's record can arrive after the job's other series have gone.
+    measured, recorded = (
         f"max by ({JOB}) ({last(select(f'rusage_cluster_job_{suffix}'), '1h')})"
-        for suffix in (measure, claim)
+        for suffix in (measure, accounting)
     )
-    furthest = f"topk(20, abs({measured} - {booked}))"
+    furthest = f"topk(20, abs({measured} - {recorded}))"
     return panels.listing(
-        f"{title}: measured and booked",
-        f"The 20 jobs of the last hour whose books are furthest from the measurement. {remark}",
+        f"{title}: measured and recorded",
+        "The 20 jobs of the last hour whose accounting differs most from the measurement. "
+        f"{remark}",
         [Label("jobid", "Job", [links.TO_JOB]), Label("schedd", "Schedd")],
         [
-            Value("Gap", unit, furthest),
+            Value("Difference", unit, furthest),
             Value("Measured", unit, f"{measured} and {furthest}"),
-            Value("Booked", unit, f"{booked} and {furthest}"),
+            Value("Recorded", unit, f"{recorded} and {furthest}"),
         ],
         hidden=("cluster", "scheduler"),
         empty="No job has both figures yet",
@@ -127,8 +131,9 @@ def _exporters() -> table.Panel:
 
     return panels.listing(
         "Exporters",
-        "Every scrape target, those that are down first. Misread jobs have a cgroup that reads "
-        "zero while their processes work. Click an exporter to see it alone.",
+        "Every scrape target, with those that are down first. Failing counts sources. Misread "
+        "counts jobs whose cgroup reads zero although their processes are active. Click an "
+        "exporter to see only that one.",
         _EXPORTER_LABELS,
         [
             Value("State", "none", each("max", f"1 - {_UP}"), words=_UP_OR_DOWN),
@@ -154,8 +159,8 @@ def _faults(dash: dashboard.Dashboard) -> None:
     recent = f"(({errors} - {errors} offset 1h) >= 0 or {errors})"
     failures = panels.listing(
         "Errors in the last hour",
-        "Failed readings and lost values, but for jobs that ended while they were being read. "
-        "Each cause is in the exporter's log once.",
+        "Failed reads and lost values, except those of jobs that ended while they were being "
+        "read. The exporter logs each cause once.",
         [*_EXPORTER_LABELS, Label("source", "Source"), Label("reason", "Reason")],
         [
             Value(
@@ -168,16 +173,17 @@ def _faults(dash: dashboard.Dashboard) -> None:
         empty="No errors reported",
     )
     mismatched = panels.graph(
-        "Jobs that only one side has",
-        "Leftover: on a node, after the scheduler has let it go. Unseen: running by the scheduler, "
-        "and on none of its nodes.",
+        "Leftover and unseen jobs",
+        "Leftover: the job has processes on a node, but the scheduler does not list it as "
+        "running. Unseen: the scheduler lists it as running, but none of its nodes has it.",
         COUNT,
         Line("{{kind}}", f"sum by (kind) ({once('rusage_cluster_jobs_mismatched', 'kind')})"),
-        empty="No scheduler's listing to compare with",
+        empty="No job list from the scheduler to compare with",
     )
     names = panels.listing(
         "Unknown resource names",
-        "Names in accounting reports that nothing maps. The scheduler may be dropping them too.",
+        "Resource names in accounting reports that the exporter does not know. The scheduler may "
+        "be dropping them too.",
         [Label("name", "Name"), Label("scheduler", "Scheduler"), Label("cluster", "Cluster")],
         [Value("Reports", COUNT, once("rusage_audit_unknown_resources", "name"))],
         empty="None reported",
@@ -188,7 +194,8 @@ def _faults(dash: dashboard.Dashboard) -> None:
 def build() -> dashboard.Dashboard:
     dash = board.new(
         links.DATA_QUALITY,
-        "The audit of the scheduler's books, and the age and coverage of the measurements.",
+        "Whether the scheduler's accounting agrees with the measurements, and how fresh and "
+        "complete those are.",
         [board.choice("instance", "Exporter", f'up{{{CLUSTER}, job=~".*rusage.*"}}')],
     )
     _headlines(dash)
@@ -197,14 +204,14 @@ def build() -> dashboard.Dashboard:
         SECONDS,
         "cpu_seconds_total",
         "accounted_cpu_seconds",
-        "A running job's books may lag by the audit's grace.",
+        "The recorded value of a running job may lag by up to --audit.grace.",
     )
     memory = _comparison(
         "Peak memory",
         BYTES,
         "memory_used_peak_bytes",
         "accounted_memory_bytes",
-        "Schedulers may count page cache, so a gap alone is no fault.",
+        "Schedulers may count page cache, so a difference alone is not a fault.",
     )
     board.lay_out(
         dash,
@@ -216,7 +223,7 @@ def build() -> dashboard.Dashboard:
     )
     age = panels.graph(
         "Age of data",
-        "Since each source's last good reading, on the exporter where that is longest.",
+        "Time since each source was last read successfully, on the exporter where it is longest.",
         SECONDS,
         Line("{{source}}", f"max by (source) ({_AGE})"),
     )
@@ -228,7 +235,7 @@ def build() -> dashboard.Dashboard:
     )
     coverage = panels.graph(
         "Coverage over time",
-        "Where it is below 100%, totals fall short and CPU efficiency is unknown.",
+        "Below 100%, job totals are too low and CPU efficiency is unknown.",
         RATIO,
         Line("Nodes that answer", f"{fresh} / ({polled} > 0)"),
         Line("Mean of jobs", promql.COVERAGE),

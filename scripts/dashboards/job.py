@@ -66,29 +66,31 @@ def _headlines(dash: dashboard.Dashboard) -> None:
     stats = (
         (
             Value("State", "none", _state(), words=_STATES),
-            "At the end of the time range. Not reported: it was running when its series stopped.",
+            "The job's state at the end of the time range. Not reported means that it was still "
+            "running when its data stopped.",
         ),
         (Value("Elapsed", SECONDS, elapsed), "From the start of this run until now or its end."),
         (
             Value("CPU efficiency", RATIO, _final("cpu_efficiency_ratio"), EFFICIENCY),
-            "CPU time over elapsed time times allocated CPUs. Unknown while a node is silent.",
+            "CPU time used as a share of elapsed time times allocated CPUs. Unknown while one of "
+            "the job's nodes does not answer.",
         ),
         (
             Value("Memory efficiency", RATIO, _final("memory_efficiency_ratio"), EFFICIENCY),
-            "Peak used memory over allocated memory.",
+            "Peak memory use as a share of allocated memory.",
         ),
-        (Value("CPU time", SECONDS, _final("cpu_seconds_total")), "On all of the job's nodes."),
+        (Value("CPU time", SECONDS, _final("cpu_seconds_total")), "Summed over the job's nodes."),
         (
             Value("Peak memory", BYTES, _final("memory_used_peak_bytes")),
             "The highest sum of anonymous and shared memory that a poll saw.",
         ),
         (
             Value("OOM kills", COUNT, _final("oom_kills_total"), panels.NONE_IS_GOOD),
-            "Processes that the kernel killed for want of memory, on all nodes.",
+            "Processes that the kernel's out-of-memory killer killed, on all of the job's nodes.",
         ),
         (
             Value("Coverage", RATIO, _now("coverage_ratio"), panels.COVERAGE),
-            "The share of the job's nodes that report. Only a running job has it.",
+            "The share of the job's nodes that report its usage. Shown only while it runs.",
         ),
     )
     board.lay_out(dash, 3, *((3, panels.headline(*stat, legend=_WHICH)) for stat in stats))
@@ -146,7 +148,7 @@ def _used(rss: str, shmem: str) -> str:
 def _graphs(dash: dashboard.Dashboard) -> None:
     cpu = panels.graph(
         "CPUs on each node",
-        "CPUs in use, against those that the job was given on the node.",
+        "CPUs in use, and the CPUs allocated to the job on that node.",
         CPUS,
         Line(_WHERE, _running(_by_node(_speed(_part("cpu_seconds_total"))))),
         Line(f"{_WHERE} given", _by_node(_part("cpus")), "text", dashed=True),
@@ -174,23 +176,25 @@ def _totals(title: str, description: str, *columns: tuple[str, str, str]) -> tab
 def _all_totals(dash: dashboard.Dashboard) -> None:
     cpu = _totals(
         "CPU totals",
-        "The peak is the most CPUs used over one poll. Booked is the scheduler's own figure.",
+        "Peak is the most CPUs used between two polls. Recorded is the value in the scheduler's "
+        "accounting.",
         ("Allocated", CPUS, _final("allocated_cpus")),
         ("Peak", CPUS, _final("peak_used_cpus")),
         ("Peak efficiency", RATIO, _final("cpu_peak_efficiency_ratio")),
         ("Time at peak", SECONDS, _final("cpu_peak_duration_seconds")),
         ("CPU time", SECONDS, _final("cpu_seconds_total")),
-        ("Booked", SECONDS, _final("accounted_cpu_seconds")),
+        ("Recorded", SECONDS, _final("accounted_cpu_seconds")),
         ("Threads now", COUNT, _now("tasks")),
     )
     memory = _totals(
         "Memory totals",
-        "Anonymous and shared memory, summed over nodes. Booked is the scheduler's own figure.",
+        "Anonymous and shared memory, summed over nodes. Recorded is the value in the scheduler's "
+        "accounting.",
         ("Allocated", BYTES, _final("allocated_memory_bytes")),
         ("Now", BYTES, _now("memory_used_bytes")),
         ("Mean", BYTES, _final("memory_used_mean_bytes")),
         ("Peak", BYTES, _final("memory_used_peak_bytes")),
-        ("Booked", BYTES, _final("accounted_memory_bytes")),
+        ("Recorded", BYTES, _final("accounted_memory_bytes")),
         ("Swap now", BYTES, _now("memory_swap_bytes")),
     )
     board.lay_out(dash, 4, (12, cpu), (12, memory))
@@ -289,7 +293,8 @@ def _gpus(dash: dashboard.Dashboard) -> None:
 
     totals = _totals(
         "GPU totals",
-        "Held is what the nodes see, where a GPU that two jobs share is half for each.",
+        "Held is the GPUs that the nodes see in the job. One that two jobs share counts half for "
+        "each.",
         ("Allocated", CPUS, _final("allocated_gpus")),
         ("Held", CPUS, _final("gpus")),
         ("Utilisation now", RATIO, _now("gpu_utilization_ratio")),
@@ -301,17 +306,20 @@ def _gpus(dash: dashboard.Dashboard) -> None:
     )
     busy = each(
         "Utilisation of each GPU",
-        "The share of time in which a kernel ran. There is none while several jobs run on a GPU, "
-        "or for MIG before Hopper.",
+        "The share of time in which a GPU kernel was running. Unknown while several jobs share "
+        "the GPU, and for MIG on GPUs older than Hopper.",
         RATIO,
         _part("gpu_utilization_ratio"),
     )
     memory = each(
-        "Memory on each GPU", "Of the job's own processes.", BYTES, _part("gpu_memory_used_bytes")
+        "Memory on each GPU",
+        "GPU memory used by the job's own processes.",
+        BYTES,
+        _part("gpu_memory_used_bytes"),
     )
     power = each(
         "Power of each GPU",
-        "The job's part of it, where the GPU is shared. A MIG instance has none.",
+        "On a shared GPU, only this job's share of the power. Unknown for a MIG instance.",
         "watt",
         f"({_speed(_part('gpu_energy_joules_total'))}) and ignoring (model) {_part('gpu_info')}",
     )

@@ -65,7 +65,7 @@ def _headlines(dash: dashboard.Dashboard) -> None:
     stats = (
         panels.headline(
             Value("CPUs in use", RATIO, _share(*cpus), EFFICIENCY),
-            "CPU time used over CPU time allocated, in the last 10 minutes.",
+            "CPU time used as a share of CPU time allocated, in the last 10 minutes.",
         ),
         panels.headline(
             Value("Idle CPUs", CPUS, _unused(*cpus)),
@@ -73,8 +73,8 @@ def _headlines(dash: dashboard.Dashboard) -> None:
         ),
         panels.headline(
             Value("Memory in use", RATIO, _share(*memory), EFFICIENCY),
-            "Anonymous and shared memory over allocated memory. Page cache is not use. A job "
-            "with no allocation adds only to the use.",
+            "Anonymous and shared memory as a share of allocated memory. Page cache does not "
+            "count. A job with no memory allocation counts as use only.",
         ),
         panels.headline(
             Value("Unused memory", BYTES, _unused(*memory)),
@@ -82,17 +82,18 @@ def _headlines(dash: dashboard.Dashboard) -> None:
         ),
         panels.headline(
             Value("Running, all users", COUNT, f"sum({running} or {totalled} or {on_nodes})"),
-            "Jobs that the scheduler lists as running. Without its answer, the jobs that nodes "
-            "report; beyond --jobs.limit, a job then counts once for each of its nodes.",
+            "Jobs that the scheduler lists as running. If it does not answer, the jobs that nodes "
+            "report are counted. Above --jobs.limit, a job then counts once for each of its "
+            "nodes.",
         ),
         panels.headline(
             Value("Pending, all users", COUNT, f"sum({pending})"),
-            "Jobs that wait or are held. Each task of an array counts.",
+            "Jobs that are waiting or held. Each task of an array counts as one.",
         ),
         panels.headline(
             Value("Coverage", RATIO, promql.COVERAGE, panels.COVERAGE),
-            "The share of a running job's nodes that report, averaged over jobs. Below 100%, "
-            "use on this page falls short of the truth.",
+            "The share of a running job's nodes that report its usage, averaged over jobs. Below "
+            "100%, the usage on this page is too low.",
             link=links.TO_DATA_QUALITY,
         ),
     )
@@ -103,8 +104,8 @@ def _history(dash: dashboard.Dashboard) -> None:
     usage = Usage("user", "$__rate_interval")
     cpus = panels.graph(
         "CPUs: allocated and used",
-        "The space between the lines is CPUs that jobs hold and leave idle, as a mean over at "
-        "least 20 minutes. A restart of the controller exporter leaves a gap as long.",
+        "The gap between the lines is CPUs that are allocated but idle, averaged over at least 20 "
+        "minutes. A restart of the controller exporter leaves a break of that length.",
         CPUS,
         Line("Allocated", f"sum({usage.cpus_allocated})", "blue", dashed=True),
         Line("Used", f"sum({usage.cpus_used})", "green"),
@@ -121,7 +122,7 @@ def _history(dash: dashboard.Dashboard) -> None:
     firing = f'ALERTS{{{CLUSTER}, alertname=~"Rusage.+", alertstate="firing"}}'
     alerts = panels.listing(
         "Firing alerts",
-        "This bundle's alerts that fire in Prometheus, silenced or not.",
+        "The rusage alerts that are firing in Prometheus, including silenced ones.",
         [
             Label("alertname", "Alert", [links.TO_DATA_QUALITY, links.TO_CONTROLLER], 270),
             Label("cluster", "Cluster"),
@@ -184,8 +185,9 @@ def _gpus(dash: dashboard.Dashboard) -> None:
     held = of_jobs("gpus")
     history = panels.graph(
         "GPUs: allocated and busy",
-        "Of the jobs within --jobs.limit. Held is what the nodes see. Busy is held times "
-        "utilisation, without the jobs that have no such figure, as on shared GPUs.",
+        "Only jobs within --jobs.limit count. Allocated comes from the scheduler, and Held from "
+        "the nodes. Busy is Held times utilisation, and leaves out jobs whose utilisation is "
+        "unknown, as on shared GPUs.",
         CPUS,
         Line("Allocated", total(of_jobs("allocated_gpus")), "blue", dashed=True),
         Line("Held", total(held), "blue"),

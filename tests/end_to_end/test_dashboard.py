@@ -249,7 +249,7 @@ def test_ended_job_keeps_its_totals_and_has_no_present(view):
     )
     assert job.stat("Coverage") == []
     settles(
-        lambda: columns(job, "Memory totals", "Allocated", "Peak", "Booked", "Now"),
+        lambda: columns(job, "Memory totals", "Allocated", "Peak", "Recorded", "Now"),
         [(2 * GIB, GIB, GIB, None)],
     )
 
@@ -262,28 +262,28 @@ def test_controller_shows_the_leak_beside_jobs_and_rpcs(view, running):
         {
             "Daemons down": 0,
             "Restarts": 1,
-            "Fastest growth an hour": approx(3600 * leak, rel=0.5),
-            "Least time left": approx(62 * GIB / leak, rel=0.5),
+            "Fastest growth per hour": approx(3600 * leak, rel=0.5),
+            "Time until out of memory": approx(62 * GIB / leak, rel=0.5),
         },
     )
     calm = page.click("Daemons", "daemon", row_of(page, "Daemons", daemon="condor_schedd"))
-    shows(calm, {"Least time left": "Not growing", "Restarts": 0})
+    shows(calm, {"Time until out of memory": "Not growing", "Restarts": 0})
     both = view(CONTROLLER, scheduler="slurm")
     settles(
         lambda: latest(both, "RPCs by type"),
         approx(busy_cluster.RPCS_PER_SECOND, rel=0.1),
     )
-    held = "Jobs that the scheduler holds"
+    held = "Jobs in the scheduler"
     settles(lambda: sorted(line[-1] for line in both.lines(held).values()), [1, 3, 4])
 
 
-def test_data_quality_sets_the_books_against_the_measurement(view):
+def test_data_quality_compares_the_accounting_with_the_measurement(view):
     page = view(DATA_QUALITY)
     shows(
         page,
         {
-            "CPU books right": approx(1 / 3),
-            "Memory books right": 1,
+            "CPU accounting OK": approx(1 / 3),
+            "Memory accounting OK": 1,
             "Exporters down": 1,
             "Failing sources": 0,
             "Unmeasured jobs": 0,
@@ -292,7 +292,7 @@ def test_data_quality_sets_the_books_against_the_measurement(view):
         },
     )
     settles(
-        lambda: columns(page, "CPU time: measured and booked", "schedd", "Booked")[:2],
+        lambda: columns(page, "CPU time: measured and recorded", "schedd", "Recorded")[:2],
         [(schedd, 0) for schedd in CONDOR],
     )
     settles(lambda: columns(page, "Exporters", "instance")[:1], [("127.0.0.1:1",)])
@@ -308,7 +308,7 @@ def test_all_clusters_are_added_up_and_their_jobs_kept_apart(running):
 
 @pytest.mark.parametrize("uid", DASHBOARDS)
 def test_every_query_finds_data(view, uid):
-    # Only Slurm's job has a partition and kills, and only HTCondor's is booked while it runs.
+    # Only Slurm's job has a partition and kills, and only HTCondor's is recorded while it runs.
     pages = [view(uid, jobid=each) for each in ("101", CONDOR_ID)] if uid == JOB else [view(uid)]
     dashboard = DASHBOARDS[uid]
     unanswered = {
