@@ -1,9 +1,12 @@
-# The scheduler's own books, as the controller exporter audits them. Looking back three minutes
-# keeps a missed scrape from ending an alert, only for it to be sent again.
+# Alerts on the scheduler's accounting, which the controller exporter compares with what the nodes
+# measured. See docs/audit.md.
+#
+# The rules look back three minutes, so that a missed scrape does not resolve an alert and then send
+# it again.
 groups:
   - name: rusage-accounting
     rules:
-      # Two exporters that audit one scheduler see the same jobs.
+      # `max`, because two exporters that audit the same scheduler count the same jobs.
       - record: verdict:rusage_audit_jobs:max
         expr: |
           max by (cluster, scheduler, resource, verdict) (last_over_time(rusage_audit_jobs[3m]))
@@ -11,16 +14,17 @@ groups:
       - record: resource:rusage_audit_jobs:judged
         expr: sum without (verdict) (verdict:rusage_audit_jobs:max{verdict!="pending"})
 
-      # An empty field reads as 0 in every report made from the books, so it is the same fault.
+      # A missing value counts as zero, because every usage report made from the accounting shows it
+      # as 0.
       - record: resource:rusage_audit_jobs:zero
         expr: sum without (verdict) (verdict:rusage_audit_jobs:max{verdict=~"zero|missing"})
 
       - record: resource:rusage_audit_jobs:frozen
         expr: sum without (verdict) (verdict:rusage_audit_jobs:max{verdict="frozen"})
 
-      # Nearly every job that was judged, or a steady share: some faults hit only the jobs that
-      # use srun. One or two jobs among many have their own causes, such as a node that crashed,
-      # and so has a lone missing entry.
+      # True for nearly all audited jobs, or for a smaller share with a minimum count: some faults
+      # affect only the jobs that use srun. One or two jobs among many are ignored, and so is a
+      # single missing record. They usually have a cause of their own, such as a crashed node.
       - record: resource:rusage_audit_jobs:too_many_zero
         expr: |
           resource:rusage_audit_jobs:zero > 0 >= resource:rusage_audit_jobs:judged * 0.9
@@ -35,8 +39,9 @@ groups:
           or resource:rusage_audit_jobs:frozen >= 3  # setting: accounting_jobs
             >= resource:rusage_audit_jobs:judged * 0.05  # setting: accounting_share
 
-      # CPU and memory can be judged at different ages of a job. So that one fault in both makes
-      # one message, the first ten minutes of the wait are shared, and `for` adds to them.
+      # A job's CPU time and memory can become auditable at different times. The first ten minutes
+      # of waiting are shared between them, so that one fault in both sends one notification. `for`
+      # comes on top of those ten minutes.
       - alert: RusageAccountingAlwaysZero
         expr: |
           resource:rusage_audit_jobs:too_many_zero
@@ -46,10 +51,11 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.scheduler }} books no {{ $labels.resource }} for jobs that use it"
+          summary: "{{ $labels.scheduler }} recorded no {{ $labels.resource }} usage for jobs that had some"
           description: >-
-            The nodes measure {{ $labels.resource }} for {{ $value }} job{{ if ne $value 1.0 }}s{{ end }}
-            whose entry in the accounting of {{ $labels.scheduler }} is zero or missing.
+            The nodes measured {{ $labels.resource }} usage for {{ $value }}
+            job{{ if ne $value 1.0 }}s{{ end }}, but {{ $labels.scheduler }} recorded zero or
+            nothing. Usage reports and bills that come from its accounting are wrong.
           runbook_url: runbooks/accounting.md
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
 
@@ -62,14 +68,16 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: The {{ $labels.resource }} figures of {{ $labels.scheduler }} have stopped moving
+          summary: "{{ $labels.scheduler }} accounting has stopped updating {{ $labels.resource }} usage"
           description: >-
-            For {{ $value }} running job{{ if ne $value 1.0 }}s{{ end }}, the nodes measure more
-            {{ $labels.resource }} while the accounting of {{ $labels.scheduler }} stands still.
+            The nodes measure growing {{ $labels.resource }} usage for {{ $value }} running
+            job{{ if ne $value 1.0 }}s{{ end }}, but the value that {{ $labels.scheduler }} recorded
+            no longer changes.
           runbook_url: runbooks/accounting.md
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
 
-      # Wrong figures have more innocent causes than zeros do, so this asks for a larger share.
+      # A value that differs has a harmless cause more often than a zero has, so this alert needs a
+      # larger share of the jobs.
       - alert: RusageAccountingDiffers
         expr: |
           sum without (verdict) (verdict:rusage_audit_jobs:max{verdict="differs"})
@@ -79,10 +87,10 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: The {{ $labels.resource }} figures of {{ $labels.scheduler }} are far off
+          summary: "{{ $labels.scheduler }} accounting disagrees with the measured {{ $labels.resource }} usage"
           description: >-
-            For {{ $value }} jobs, the accounting of {{ $labels.scheduler }} is outside the
-            tolerance around the {{ $labels.resource }} that the nodes measure.
+            For {{ $value }} jobs, the {{ $labels.resource }} usage that {{ $labels.scheduler }}
+            recorded differs from what the nodes measured by more than the audit's tolerance.
           runbook_url: runbooks/accounting.md
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
 
@@ -93,11 +101,11 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.scheduler }} reports a resource that nothing maps"
+          summary: Accounting reports from {{ $labels.scheduler }} use an unknown resource name
           description: >-
-            {{ $value }} {{ if eq $value 1.0 }}report carries{{ else }}reports carry{{ end }}
-            the name "{{ $labels.name }}", so that usage is not audited.
-            The scheduler's controller may be dropping it too.
+            {{ $value }} {{ if eq $value 1.0 }}report carries{{ else }}reports carry{{ end }} the
+            resource name "{{ $labels.name }}", which the exporter does not know, so that usage is
+            not audited. The scheduler's own controller may be dropping it too.
           runbook_url: runbooks/unknown-resource.md
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
 
@@ -110,10 +118,10 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: Jobs run on after {{ $labels.scheduler }} has let them go
+          summary: Jobs that {{ $labels.scheduler }} no longer lists as running still have processes
           description: >-
             {{ $value }} {{ if eq $value 1.0 }}job still has{{ else }}jobs still have{{ end }}
-            processes on a node, and {{ $labels.scheduler }} does not list them as running. It may
-            give their CPUs and memory to others.
+            processes on a node, but {{ $labels.scheduler }} does not list them as running. It may
+            allocate the same CPUs and memory to other jobs.
           runbook_url: runbooks/leftover-jobs.md
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}

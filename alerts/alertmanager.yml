@@ -1,16 +1,16 @@
-# Routing for the bundled alerts. Give the two receivers your integrations.
+# Routing for the bundled alerts. Add your integrations to the two receivers, `page` and `ticket`.
 templates:
   - rusage.tmpl
 
 route:
   receiver: ticket
-  # Not by instance, so that many nodes that fail together make one message.
+  # Not grouped by instance, so that many nodes failing together send one notification.
   group_by: [alertname, cluster, scheduler]
   group_wait: 30s
   group_interval: 5m
   repeat_interval: 12h
   routes:
-    # Alerts of different names that tell of one fault share a message.
+    # Different alerts about the same fault share one notification.
     - matchers: ['alertname=~"Rusage.*(Cpu|Memory).*AlwaysZero"']
       group_by: [cluster, scheduler]
       routes:
@@ -53,14 +53,15 @@ receivers:
     #     html: ''
     #     text: '{{ template "rusage.text" . }}'
 
-# Most effects also stand aside in the rules. One that was firing before its cause then ends, and
-# these keep that from being announced as a recovery.
+# The rule files already suppress most of these alerts while their cause is firing. But an alert
+# that fired before its cause then resolves, and these inhibitions keep that from being announced as
+# a recovery.
 inhibit_rules:
   - source_matchers: ['alertname="RusageNoData"']
     target_matchers: ['alertname=~"Rusage.+"', 'alertname!="RusageNoData"']
     equal: [cluster]
 
-  # A dead exporter.
+  # An exporter is down.
   - source_matchers: ['alertname="RusageControllerExporterDown"']
     target_matchers: ['alertname=~"Rusage(Cpu|Memory)TotalsAlwaysZero"']
     equal: [cluster]
@@ -68,7 +69,7 @@ inhibit_rules:
     target_matchers: ['alertname=~"Rusage.*(Stale|AlwaysZero)"', 'instance!=""']
     equal: [cluster, instance]
 
-  # A dead or hung scheduler.
+  # The scheduler is down or hangs.
   - source_matchers:
       - alertname=~"RusageDaemon(Down|Restarting)"
       - daemon!~"(slurmdbd|condor_negotiator|condor_startd)(:.+)?"
@@ -87,7 +88,7 @@ inhibit_rules:
       - source!~"squeue|condor_q|slurmrestd_jobs|procfs|state"
     equal: [cluster]
 
-  # Many nodes at once.
+  # Many nodes fail at once.
   - source_matchers: ['alertname="RusageClusterNodesStale"']
     target_matchers:
       - alertname=~"RusageNode(ExporterDown|SourceStale|ReportsStale)|Rusage(Node|Cluster)(Cpu|Memory)AlwaysZero"
@@ -111,7 +112,7 @@ inhibit_rules:
     target_matchers: ['alertname=~"RusageNode(Cpu|Memory)AlwaysZero"']
     equal: [cluster, instance]
 
-  # One leak.
+  # One leak sends only its most urgent alert.
   - source_matchers: ['alertname="RusageDaemonMemoryExhaustion"']
     target_matchers: ['alertname="RusageDaemonMemoryLeak"']
     equal: [cluster, instance, daemon]

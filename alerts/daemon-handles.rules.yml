@@ -1,10 +1,11 @@
-# File descriptors and threads that a daemon never gives back. A daemon's lives are those of
-# daemon-memory.rules.yml, which must be loaded too.
+# Alerts on a daemon that leaks file descriptors or threads. Load daemon-memory.rules.yml too: it
+# defines a daemon's "life", from one start to the next, and these rules use that.
 groups:
   - name: rusage-daemon-handles
     interval: 1m
     rules:
-      # A storm of requests takes hundreds of both, and gives them back within minutes.
+      # The lowest count in 30 minutes. A burst of requests takes hundreds of descriptors and
+      # threads, but releases them within minutes.
       - record: daemon:rusage_handles:floor
         expr: |
           label_replace(
@@ -16,22 +17,24 @@ groups:
             "kind", "threads", "", ""
           )
 
-      # Only a life's new highs count, so a daily cycle makes none after its first day.
+      # The highest count in this life. Only new highs count as growth, so a daily cycle shows none
+      # after its first day.
       - record: daemon:rusage_handles:high
         expr: |
           last_over_time(daemon:rusage_handles:high[1d]) > daemon:rusage_handles:floor
             and ignoring (kind) daemon:rusage_life_seconds:age > 0
           or daemon:rusage_handles:floor
 
-      # Connections are made and pools fill in the first hour.
+      # The first hour is skipped, because the daemon is still opening connections and filling
+      # pools.
       - record: daemon:rusage_handles:rise1h
         expr: |
           daemon:rusage_handles:high - daemon:rusage_handles:high offset 1h
           and ignoring (kind) daemon:rusage_life_seconds:age > 1.5 * 3600
 
-      # A schedd holds descriptors for each running job. More running jobs excuse growth in the
-      # same proportion; the 100 keeps one job more on an idle cluster from excusing a doubling.
-      # A schedd's own host knows only how many jobs it holds in all.
+      # A schedd holds descriptors for each running job, so growth in proportion to the running jobs
+      # is expected. Adding 100 keeps one more job on an idle cluster from explaining a doubling. On
+      # a schedd's own host, only its total number of jobs is known.
       - record: scheduler:rusage_running_jobs:ratio4h
         expr: |
           sum without (state) (
@@ -43,7 +46,8 @@ groups:
               / (100 + min_over_time(rusage_scheduler_local_jobs[4h]))
           )
 
-      # A new high in each of three hours, which a step does not make, by a tenth and 20 in all.
+      # Fast growth: more than a tenth and more than 20 in three hours, with a new high in each of
+      # them. A single step up does not qualify.
       - record: daemon:rusage_handles:fast_rise3h
         expr: |
           (daemon:rusage_handles:high - daemon:rusage_handles:high offset 3h)
@@ -54,7 +58,8 @@ groups:
           unless daemon:rusage_handles:high / daemon:rusage_handles:high offset 3h
             <= ignoring (daemon, kind) group_left () scheduler:rusage_running_jobs:ratio4h
 
-      # A few an hour reach the limit too. A daily cycle does not rise in most hours of a day.
+      # Slow growth: a few an hour also reach the limit in the end. It must rise in most hours of a
+      # day, which a daily cycle does not.
       - record: daemon:rusage_handles:slow_rise1d
         expr: |
           (daemon:rusage_handles:high - daemon:rusage_handles:high offset 1d)
@@ -64,11 +69,11 @@ groups:
           and daemon:rusage_handles:rise1h > 0
           and ignoring (kind) daemon:rusage_life_seconds:age > 86400
 
-      # Growth an hour, by either test.
+      # Growth per hour, from the fast test or else the slow one.
       - record: daemon:rusage_handles:leaked1h
         expr: daemon:rusage_handles:fast_rise3h / 3 or daemon:rusage_handles:slow_rise1d / 24
 
-      # Both are held for eight hours, so that restarts on a timer do not end them.
+      # Both alerts keep firing for eight hours, so that scheduled restarts do not resolve them.
       - alert: RusageDaemonDescriptorsGrowing
         expr: |
           max without (kind) (last_over_time(daemon:rusage_handles:leaked1h{kind="descriptors"}[8h]))

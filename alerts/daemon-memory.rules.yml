@@ -1,18 +1,21 @@
-# A daemon whose memory keeps growing. docs/leaks.md has the score and the limits.
+# Alerts on a daemon whose memory keeps growing. docs/leaks.md has the method and its limits.
 #
-# A "life" runs from one start of a daemon to the next. Highs are kept for each life, and growth is
-# added up across lives, so restarts hide nothing. A rule that names itself carries its last value
-# on; it looks back a day, to outlast gaps and restarts of Prometheus.
+# A "life" is the time from one start of a daemon to the next. A "high" is the highest value so far
+# in a life. Growth is added up across lives, so restarts do not hide a leak.
+#
+# A rule that reads its own series carries its last value forward. It looks back a day, to survive
+# gaps in the scrapes and restarts of Prometheus.
 groups:
   - name: rusage-daemon-memory
     interval: 1m
     rules:
-      # Resident memory would fall as a leak moves into swap, and moves with mapped files.
+      # Anonymous memory plus swap. Resident memory would fall as leaked pages are swapped out, and
+      # also changes with mapped files.
       - record: daemon:rusage_held_bytes:sum
         expr: rusage_daemon_anon_bytes + rusage_daemon_swap_bytes or rusage_daemon_anon_bytes
 
-      # The floor drops spikes, such as one large query. It reads the scraped series, so that it
-      # sees every minute however seldom the rules run.
+      # The "floor" is the lowest value in ten minutes, which removes spikes such as one large
+      # query. It reads the scraped series, so it sees every minute however seldom the rules run.
       - record: daemon:rusage_held_bytes:floor
         expr: |
           min_over_time(
@@ -20,15 +23,16 @@ groups:
           )
           and rusage_daemon_anon_bytes
 
-      # Gaps are bridged, or a restart during one would go unseen.
+      # It looks back across gaps in the scrapes, or a restart during a gap would be missed.
       - record: daemon:rusage_held_bytes:quarter_hour_ratio
         expr: |
           daemon:rusage_held_bytes:floor
             / last_over_time(daemon:rusage_held_bytes:floor[1d] offset 15m)
 
-      # A new start time is not the only sign of a new life. `scontrol reconfigure` may keep it
-      # and drop the memory: by a third, which no cache does, or by a tenth while it leaks.
-      # A standby that takes over keeps it too, and jumps faster than any leak.
+      # When the current life began. A new start time is not the only sign. `scontrol reconfigure`
+      # may keep the start time but free memory, so a drop by a third counts (no cache shrinks that
+      # much), and so does a drop by a tenth during a leak. A backup that takes over also keeps its
+      # start time, and its memory jumps faster than any leak.
       - record: daemon:rusage_life_start_seconds:last
         expr: |
           timestamp(
@@ -48,24 +52,25 @@ groups:
             and daemon:rusage_held_bytes:floor
           or timestamp(daemon:rusage_held_bytes:floor)
 
-      # By Prometheus's clock, and from first sight at the earliest: until then no highs were kept.
+      # Measured by Prometheus's clock. It counts from when the daemon was first seen at the
+      # earliest, because no highs were recorded before then.
       - record: daemon:rusage_life_seconds:age
         expr: time() - daemon:rusage_life_start_seconds:last
 
-      # Tells a daemon that is restarted on a timer from one that was restarted once.
+      # Distinguishes a daemon that is restarted on a schedule from one that was restarted once.
       - record: daemon:rusage_restarts:count1d
         expr: resets(daemon:rusage_life_seconds:age[1d])
 
-      # Only a life's new highs count. A cache's sawtooth, a daily or weekly cycle, and memory that
-      # the allocator keeps make none.
+      # Only new highs count as growth. That excludes a cache that fills and empties, a daily or
+      # weekly cycle, and freed memory that the allocator keeps.
       - record: daemon:rusage_held_bytes:high
         expr: |
           last_over_time(daemon:rusage_held_bytes:high[1d]) > daemon:rusage_held_bytes:floor
             and daemon:rusage_life_seconds:age > 0
           or daemon:rusage_held_bytes:floor
 
-      # Only its own exporter's counts, so a backup is never set against the primary's jobs. A
-      # schedd's own count, where it is known, is taken before the whole pool's.
+      # The job count comes from the exporter that watches the daemon, so a backup is never compared
+      # with the primary's jobs. A schedd's own count is preferred to the whole pool's.
       - record: daemon:rusage_jobs:sum
         expr: |
           0 * daemon:rusage_held_bytes:floor + ignoring (daemon) group_left () (
@@ -73,32 +78,34 @@ groups:
             or sum without (state) (rusage_scheduler_jobs)
           )
 
-      # Delayed as the memory's floor is. Otherwise a burst of jobs would seem to come for free,
-      # and its memory ten minutes later for no reason.
+      # The job count gets the same ten-minute delay as the memory's floor. Otherwise a burst of
+      # jobs would show first, and its memory would look unexplained ten minutes later.
       - record: daemon:rusage_jobs:floor
         expr: min_over_time(daemon:rusage_jobs:sum[10m:1m]) and daemon:rusage_jobs:sum
 
-      # A queue that has been this long before in this life needs no more memory now. The high
-      # stays while the count is unknown.
+      # The most jobs so far in this life. A queue that has been this long before needs no new
+      # memory. The value is kept while the job count is unknown.
       - record: daemon:rusage_jobs:high
         expr: |
           daemon:rusage_jobs:floor > last_over_time(daemon:rusage_jobs:high[1d])
           or last_over_time(daemon:rusage_jobs:high[1d]) and daemon:rusage_life_seconds:age > 0
           or daemon:rusage_jobs:floor
 
-      # No job can cost more than all the memory shared among all the jobs.
+      # An upper bound on the memory per job: all the memory divided by all the jobs.
       - record: daemon:rusage_bytes_per_job:bound
         expr: daemon:rusage_held_bytes:high / (daemon:rusage_jobs:high > 0)
 
-      # What a longer queue can account for, at the day's lowest bound. Nothing is fitted, so a
-      # leak cannot teach the rule that jobs are dear. Without job counts, nothing is explained.
+      # The growth that a longer queue explains, using the day's lowest bound per job. The cost of a
+      # job is not fitted to the data, because a leak would inflate it. Without job counts, no
+      # growth is explained.
       - record: daemon:rusage_explained_bytes:rise30m
         expr: |
           min_over_time(daemon:rusage_bytes_per_job:bound[1d])
             * (daemon:rusage_jobs:high - last_over_time(daemon:rusage_jobs:high[1d] offset 30m)) > 0
           or 0 * daemon:rusage_held_bytes:high
 
-      # The growth that all else is built on. A life's first two hours are its warm-up.
+      # Unexplained growth in 30 minutes, on which the rules below are built. The first two hours of
+      # a life are warm-up, and are skipped.
       - record: daemon:rusage_unexplained_bytes:rise30m
         expr: |
           clamp_min(
@@ -109,8 +116,9 @@ groups:
           )
           and daemon:rusage_life_seconds:age > 2 * 3600
 
-      # Growth over a short window, for fast leaks. Each moment lies in six of the half hours that
-      # are added up. The largest half hour is left out, so that one step is no leak.
+      # Growth over a short window, for fast leaks. The half hours that are summed overlap six
+      # times, hence the division. The largest is subtracted, so that a single step up is not taken
+      # for a leak.
       - record: daemon:rusage_unexplained_bytes:rise90m
         expr: |
           sum_over_time(daemon:rusage_unexplained_bytes:rise30m[90m:5m]) / 6
@@ -122,12 +130,12 @@ groups:
           sum_over_time(daemon:rusage_unexplained_bytes:rise30m[3h:5m]) / 6
             - max_over_time(daemon:rusage_unexplained_bytes:rise30m[3h])
 
-      # All of half a day's growth, steps included.
+      # All unexplained growth in 12 hours, including single steps.
       - record: daemon:rusage_unexplained_bytes:sum12h
         expr: sum_over_time(daemon:rusage_unexplained_bytes:rise30m[12h:5m]) / 6
 
-      # The long window, for leaks that come in bursts or span restarts. Its last third must hold
-      # a quarter of the growth, so that growth which is dying down does not count.
+      # The long window, for leaks that come in bursts or span restarts. A quarter of the growth
+      # must be in the last four hours, so that growth which is levelling off does not count.
       - record: daemon:rusage_unexplained_bytes:rise12h
         expr: |
           daemon:rusage_unexplained_bytes:sum12h
@@ -135,22 +143,24 @@ groups:
           and sum_over_time(daemon:rusage_unexplained_bytes:rise30m[4h:5m]) / 6
             > daemon:rusage_unexplained_bytes:sum12h / 4
 
-      # Under a daily cycle, a slow leak makes a whole day's new highs in the morning's climb.
+      # Present if memory climbed in much the same way at this time yesterday. With a daily cycle, a
+      # whole day of a slow leak appears during the morning's climb, and would look like a fast one.
       - record: daemon:rusage_held_bytes:daily_climb
         expr: |
           delta(daemon:rusage_held_bytes:floor[3h] offset 1d)
             > 2 / 3 * delta(daemon:rusage_held_bytes:floor[3h])
 
-      # Fresh highs are easily passed by chance. Where they have stood for half a day, less growth
-      # is telling.
+      # A recent high is easily exceeded by chance. If the high has hardly moved for 12 hours, less
+      # growth is significant, and lower thresholds apply.
       - record: daemon:rusage_held_bytes:settled_high
         expr: |
           daemon:rusage_held_bytes:high < 1.1 * min_over_time(daemon:rusage_held_bytes:high[12h])
           and daemon:rusage_life_seconds:age > 12 * 3600
           unless daemon:rusage_held_bytes:daily_climb
 
-      # The growth as a share of the memory, where that is over a window's threshold. A leak that
-      # is known stays so on less, since a steady one shrinks beside the memory it has taken.
+      # Growth as a share of the memory, if it exceeds the threshold of any window. A leak that is
+      # already detected has a lower threshold, because a steady leak becomes a smaller share as
+      # memory grows.
       - record: daemon:rusage_unexplained_ratio:suspect
         expr: |
           daemon:rusage_unexplained_bytes:rise90m / daemon:rusage_held_bytes:high
@@ -167,8 +177,8 @@ groups:
             and last_over_time(daemon:rusage_leak:evidence[8h])
             and daemon:rusage_life_seconds:age > 12 * 3600
 
-      # Warming up can take many hours. After a lone restart, a daemon that was not leaking may
-      # climb back to where it was.
+      # Warm-up can take many hours. After a single restart, a daemon that was not leaking is
+      # allowed to climb back to its earlier level.
       - record: daemon:rusage_held_bytes:regaining
         expr: |
           daemon:rusage_held_bytes:high < max_over_time(daemon:rusage_held_bytes:high[1d])
@@ -176,19 +186,20 @@ groups:
           and daemon:rusage_restarts:count1d < 2
           unless last_over_time(daemon:rusage_leak:evidence[8h])
 
-      # A job costs slurmctld twice as much by its end as when it was submitted, about 24 KiB. So
-      # memory can grow for hours under a queue that does not, up to that much for each job.
+      # By the time a job ends, it takes about 24 KiB in slurmctld, twice as much as when it was
+      # submitted. So memory can grow for hours while the queue does not, up to that much per job.
       - record: daemon:rusage_held_bytes:owed_to_jobs
         expr: |
           daemon:rusage_held_bytes:high{daemon=~"slurmctld.*"}
             < daemon:rusage_jobs:high * 2^10 * 25  # setting: leak_slurm_kib_per_job
 
-      # The time, while growth is going on. Less than this is the jitter of a level line.
+      # The current time, while memory is growing. Growth below this threshold is noise.
       - record: daemon:rusage_growing_seconds:timestamp
         expr: |
           timestamp(daemon:rusage_unexplained_bytes:rise30m > 0.0025 * daemon:rusage_held_bytes:high)
 
-      # Suspect growth that is going on now, is more than a few MiB, and has neither excuse.
+      # Evidence of a leak: suspect growth that is still going on, is more than a few MiB, and is
+      # explained neither by warm-up after a restart nor by slurmctld's memory per job.
       - record: daemon:rusage_leak:evidence
         expr: |
           daemon:rusage_unexplained_ratio:suspect
@@ -197,8 +208,8 @@ groups:
           unless daemon:rusage_held_bytes:regaining
           unless daemon:rusage_held_bytes:owed_to_jobs
 
-      # For the message: the first growth in the half day before the first evidence, less the
-      # floor's delay.
+      # When the leak began, for the alert's text: the first growth in the 12 hours before the first
+      # evidence, minus the floor's ten-minute delay.
       - record: daemon:rusage_leak_onset_seconds:first
         expr: |
           (
@@ -207,7 +218,8 @@ groups:
           )
           and daemon:rusage_leak:evidence
 
-      # The half day's mean, which is right for bursts. The largest half hour is left out again.
+      # The mean over 12 hours, which suits leaks that come in bursts. The largest half hour is
+      # again left out.
       - record: daemon:rusage_unexplained_bytes:mean_rise30m
         expr: |
           clamp_min(
@@ -216,8 +228,8 @@ groups:
             0
           ) * 24 / 23
 
-      # A leak that has just begun is faster than that mean. What has lasted 45 minutes is no step.
-      # During a warm-up the rate is unknown.
+      # A leak that has just begun is faster than that mean, so a higher rate is used once it has
+      # lasted 45 minutes, which a single step does not. The rate is unknown during warm-up.
       - record: daemon:rusage_growth_bytes_per_second:rate
         expr: |
           (
@@ -227,8 +239,9 @@ groups:
           ) / (3600 / 2)
           and daemon:rusage_unexplained_bytes:rise30m
 
-      # A runaway outruns all of the above. This is the slowest of the latest ten-minute spells,
-      # whatever their cause and however young the daemon: memory runs out all the same.
+      # A runaway leak can exhaust memory before the rules above react. This is the slowest of the
+      # latest ten-minute growth rates. It ignores the cause and the two hours of warm-up, because
+      # memory runs out either way.
       - record: daemon:rusage_held_bytes_per_second:pace
         expr: |
           min_over_time(
@@ -236,7 +249,8 @@ groups:
           ) / (3600 / 6) > 0
           and daemon:rusage_life_seconds:age > 3600 / 4
 
-      # At the faster of the two rates, and if nothing restarts it. Absent when it does not grow.
+      # Time until memory runs out, at the faster of the two rates and without a restart. Absent
+      # while memory is not growing.
       - record: daemon:rusage_memory_left_seconds:estimate
         expr: |
           clamp_min(rusage_daemon_memory_limit_bytes - daemon:rusage_held_bytes:sum, 0) / (
@@ -245,8 +259,8 @@ groups:
             or daemon:rusage_growth_bytes_per_second:rate > 0
           )
 
-      # Held for eight hours after the last evidence: longer than a restart and its warm-up, or
-      # the pause between two bursts, and short enough to end within half a day of a cure.
+      # It keeps firing for eight hours after the last evidence. That outlasts a restart with its
+      # warm-up, or a pause between bursts, and still resolves within half a day of a fix.
       - alert: RusageDaemonMemoryLeak
         expr: |
           last_over_time(daemon:rusage_growth_bytes_per_second:rate[8h]) * 3600
@@ -254,23 +268,24 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.daemon }} on {{ $labels.instance }} looks to be leaking memory"
+          summary: "{{ $labels.daemon }} on {{ $labels.instance }} is probably leaking memory"
           description: >-
             {{ $it := printf "{cluster=%q,instance=%q,daemon=%q}" $labels.cluster $labels.instance $labels.daemon -}}
-            {{ $labels.daemon }} grows by {{ $value | humanize1024 }}B an hour more than its jobs explain
+            {{ $labels.daemon }} grows by {{ $value | humanize1024 }}B an hour more than its job
+            count explains
             {{- with printf "round(last_over_time(daemon:rusage_leak_onset_seconds:first%s[8h]), 60)" $it | query }},
             since about {{ . | first | value | humanizeTimestamp }}{{ end }}.
             {{- with printf "round(daemon:rusage_memory_left_seconds:estimate%s)" $it | query }}
             Unless it is restarted, its memory runs out in {{ . | first | value | humanizeDuration }}.
             {{- else }} The time left is unknown.{{ end }}
             {{- with printf "daemon:rusage_restarts:count1d%s > 0" $it | query }}
-            Restarts hide the growth: {{ . | first | value }} in the last day.
-            {{- else }} No restart has hidden it in the last day.{{ end }}
+            Restarts in the last day, which hide the growth: {{ . | first | value }}.
+            {{- else }} It has not restarted in the last day.{{ end }}
           runbook_url: runbooks/daemon-memory-leak.md
           dashboard_url: /d/rusage-controller?var-cluster={{ $labels.cluster | urlquery }}&var-instance={{ $labels.instance | urlquery }}&var-daemon={{ $labels.daemon | urlquery }}
 
-      # A forecast alone would page for every burst of jobs. So either most of the memory is gone,
-      # or it goes within four hours by growth that jobs do not explain.
+      # A forecast alone would page for every burst of jobs. So most of the memory must already be
+      # used, or growth that jobs do not explain must be about to use it up within four hours.
       - record: daemon:rusage_memory_left_seconds:short
         expr: |
           round(daemon:rusage_memory_left_seconds:estimate) < 3600 * 6  # setting: exhaustion_hours
@@ -284,7 +299,8 @@ groups:
           and daemon:rusage_held_bytes:high - min_over_time(daemon:rusage_held_bytes:floor[12h])
             > 2^20 * 16  # setting: leak_least_mib
 
-      # It looks back, so that a missed scrape does not end it and page anew.
+      # It looks back three minutes, so that a missed scrape does not resolve it and then page
+      # again.
       - alert: RusageDaemonMemoryExhaustion
         expr: last_over_time(daemon:rusage_memory_left_seconds:short[3m])
         for: 5m
@@ -296,7 +312,7 @@ groups:
             {{ $it := printf "{cluster=%q,instance=%q,daemon=%q}" $labels.cluster $labels.instance $labels.daemon -}}
             {{ $labels.daemon }} runs out of memory in {{ $value | humanizeDuration }}.
             {{- with printf "daemon:rusage_held_bytes:sum%s" $it | query }}
-            It holds {{ . | first | value | humanize1024 }}B{{ end }}
+            It uses {{ . | first | value | humanize1024 }}B{{ end }}
             {{- with printf "rusage_daemon_memory_limit_bytes%s" $it | query }}
             of {{ . | first | value | humanize1024 }}B{{ end }}
             {{- with printf "3600 * (daemon:rusage_held_bytes_per_second:pace%s > daemon:rusage_growth_bytes_per_second:rate or daemon:rusage_growth_bytes_per_second:rate%s or daemon:rusage_held_bytes_per_second:pace%s)" $it $it $it | query }}
@@ -308,18 +324,19 @@ groups:
           runbook_url: runbooks/daemon-memory-leak.md
           dashboard_url: /d/rusage-controller?var-cluster={{ $labels.cluster | urlquery }}&var-instance={{ $labels.instance | urlquery }}&var-daemon={{ $labels.daemon | urlquery }}
 
-      # By day, for the slow leak: a daily cycle makes its new highs within a few hours.
+      # Growth per day, for the slow leak. With a daily cycle, all new highs fall within a few
+      # hours.
       - record: daemon:rusage_unexplained_bytes:rise1d
         expr: sum_over_time(daemon:rusage_unexplained_bytes:rise30m[1d:30m])
 
-  # Its windows are a week long, so it runs less often, yet within the five minutes for which
-  # Prometheus shows a sample.
+  # This group reads a week of data, so it runs less often. The interval must stay below the five
+  # minutes after which Prometheus treats a sample as stale.
   - name: rusage-daemon-memory-slow
     interval: 4m
     rules:
-      # A week's growth without its largest day, still going on, and not undone by restarts.
-      # A life's first week sets the highs of the weekly cycle, so then only growth on six days in
-      # a row counts. A leak that has paged needs no ticket.
+      # A week's growth, without its largest day, that is still going on and that restarts have not
+      # undone. In the first week of a life the weekly cycle sets new highs, so then it must grow on
+      # six days in a row. It is suppressed for a leak that has already paged.
       - alert: RusageDaemonSlowMemoryLeak
         expr: |
           daemon:rusage_unexplained_bytes:rise1d > 0.005 * daemon:rusage_held_bytes:high
@@ -341,11 +358,11 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.daemon }} on {{ $labels.instance }} looks to be leaking memory slowly"
+          summary: "{{ $labels.daemon }} on {{ $labels.instance }} is probably leaking memory slowly"
           description: >-
             {{ $it := printf "{cluster=%q,instance=%q,daemon=%q}" $labels.cluster $labels.instance $labels.daemon -}}
-            {{ $labels.daemon }} has been growing for several days, in the last one by
-            {{ $value | humanize1024 }}B more than its jobs explain.
+            {{ $labels.daemon }} has been growing for several days. In the last day it grew by
+            {{ $value | humanize1024 }}B more than its job count explains.
             {{- with printf "round((rusage_daemon_memory_limit_bytes%s - daemon:rusage_held_bytes:high) / daemon:rusage_unexplained_bytes:rise1d)" $it | query }}
             At that rate its memory runs out in {{ . | first | value }} days.{{ end }}
             {{- with printf "daemon:rusage_restarts:count1d%s" $it | query }}

@@ -1,15 +1,16 @@
-# Data that has stopped coming.
+# Alerts on data that has stopped arriving.
 #
-# A clause `unless ALERTS{...}` makes an alert stand aside while its cause fires. Its `for` then
-# starts again when the cause ends, so what recovers a little later does not page on its way back.
-# A cause must have a shorter `for` than its effects.
+# A clause `unless ALERTS{...}` suppresses an alert while the alert for its cause is firing. Its
+# `for` starts again when the cause resolves, so something that recovers a little later than its
+# cause does not page. For this to work, a cause must have a shorter `for` than its effects.
 #
-# Looking back three minutes keeps a missed scrape from ending an alert, only for it to be sent again.
+# Rules look back three minutes, so that a missed scrape does not resolve an alert and then send it
+# again.
 groups:
   - name: rusage-freshness
     rules:
-      # An exporter that is down cannot say what it is. Its scrape job's name does, or else
-      # what it said when it was last up.
+      # An exporter that is down cannot report whether it is a controller or a node exporter. That
+      # is taken from its scrape job's name, or else from what it reported when it was last up.
       - record: instance:rusage_controller:up
         expr: |
           up{job=~"rusage.*controller.*"}
@@ -31,8 +32,8 @@ groups:
       - record: instance:rusage_controller:standby
         expr: max by (cluster, job, instance) (rusage_controller_active) == 0
 
-      # While the scheduler or its exporter is down, its last word stands. Otherwise every node
-      # that is off on purpose would seem to fail along with it.
+      # While the scheduler or its exporter is down, each node's last known state is kept. Otherwise
+      # every node that is off on purpose would appear to fail at the same moment.
       - record: node:rusage_scheduler_node_up:last
         expr: |
           max by (cluster, scheduler, node) (rusage_scheduler_node_up)
@@ -45,10 +46,12 @@ groups:
       - record: instance:rusage_node_in_service:up
         expr: instance:rusage_node:up unless on (cluster, node) node:rusage_scheduler_node:off
 
-      # Failing, or stuck with no result either way. Asking whether the timestamp moves, and
-      # not how old it is, keeps a wrong clock out of it. condor_who is run only when a job needs
-      # it, so its last result says little about the present. A backup reads only its daemons, and
-      # asks who is in charge.
+      # A source is stale if it fails, or hangs and gives no result. The rule checks that the
+      # timestamp of the last success changes, not how old it is, so a wrong clock does not matter.
+      #
+      # condor_who is left out: it runs only when a job needs it, so its last result may be old. On
+      # a backup controller, only the sources that it uses count: its own daemons, and the ping that
+      # tells which controller is active.
       - record: source:rusage_source_stale:bool
         expr: |
           (
@@ -65,7 +68,8 @@ groups:
             and on (job, instance, cluster) instance:rusage_controller:standby
           )
 
-      # Nothing is scraped; or a cluster's targets have gone; or none of them answers.
+      # Three cases: nothing is scraped at all, a cluster's targets have disappeared, or none of
+      # them answers.
       - alert: RusageNoData
         expr: |
           absent(
@@ -81,10 +85,10 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: No rusage exporter{{ with $labels.cluster }} of {{ . }}{{ end }} gives any data
+          summary: Prometheus gets no data from any rusage exporter{{ with $labels.cluster }} of {{ . }}{{ end }}
           description: >-
-            Prometheus has no exporter among its targets, or reaches none of them. No job is
-            measured, and no other alert can fire.
+            Prometheus has no rusage exporter among its targets, or cannot reach any of them. No job
+            usage is collected, and no other rusage alert can fire.
           runbook_url: runbooks/no-data.md
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}
 
@@ -98,12 +102,12 @@ groups:
         annotations:
           summary: The controller exporter on {{ $labels.instance }} is down
           description: >-
-            Prometheus cannot scrape {{ $labels.instance }}. There are no job totals, and a leak
-            in the scheduler's daemons would go unseen.
+            Prometheus cannot scrape {{ $labels.instance }}. Job totals are missing, and the
+            scheduler's daemons are not being watched for leaks.
           runbook_url: runbooks/exporter-down.md
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}
 
-      # A share of the nodes, and more than one, have a cause in common.
+      # When a share of the nodes fail together, and more than one, they have a common cause.
       - alert: RusageClusterNodesStale
         expr: |
           count by (cluster) (
@@ -117,7 +121,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "{{ $value }} nodes give no fresh data"
+          summary: No fresh data from {{ $value }} nodes
           description: >-
             Of {{ range printf "count(instance:rusage_node_in_service:up{cluster=%q})" $labels.cluster | query }}{{ .Value }}{{ end }}
             nodes in service, {{ $value }} have an exporter that is down or cannot read its cgroups
@@ -154,13 +158,14 @@ groups:
         annotations:
           summary: The node exporter on {{ $labels.instance }} cannot read {{ $labels.source }}
           description: >-
-            {{ $labels.instance }} keeps failing to read {{ $labels.source }}. The reason is in its
-            log and in rusage_source_errors_total.
+            {{ $labels.instance }} keeps failing to read {{ $labels.source }}, so its jobs may not
+            be measured. The reason is in the exporter's log and in rusage_source_errors_total.
           runbook_url: runbooks/source-stale.md
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-instance={{ $labels.instance | urlquery }}
 
-      # A hung scheduler fails all its commands, and each at its own next turn. The listing of jobs
-      # speaks for them: the others wait three minutes longer, and then stand aside.
+      # When the scheduler hangs, all its commands fail, each the next time that it runs. Only the
+      # job listing should page for that. So the other commands wait three minutes longer, and are
+      # suppressed once the listing's alert fires.
       - record: source:rusage_controller_stale:bool
         expr: |
           source:rusage_source_stale:bool{source=~"squeue|condor_q|slurmrestd_jobs|state"}
@@ -210,8 +215,8 @@ groups:
       - record: state:rusage_polled_nodes:last
         expr: last_over_time(rusage_cluster_nodes[3m])
 
-      # Nodes that are off are polled if --node.target names them or they still have jobs. They are
-      # those by which the polled nodes outnumber the ones in service.
+      # How many polled nodes are out of service. Such nodes are still polled if --node.target names
+      # them or they still have jobs. The count is the polled nodes minus the nodes in service.
       - record: instance:rusage_polled_nodes:off
         expr: |
           clamp_min(
@@ -223,8 +228,8 @@ groups:
           )
           or sum without (state) (state:rusage_polled_nodes:last) * 0
 
-      # Prometheus may reach nodes that the controller exporter does not, and one node that
-      # answers is enough to keep its source up.
+      # Prometheus may reach nodes that the controller exporter cannot. RusageControllerSourceStale
+      # would miss that, because the source `nodes` is up as long as one node answers.
       - alert: RusageNodeReportsStale
         expr: |
           sum without (state) (state:rusage_polled_nodes:last{state="silent"})
@@ -239,15 +244,17 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: The controller exporter gets no report from {{ $value }} nodes
+          summary: The controller exporter gets no answer from {{ $value }} nodes
           description: >-
-            {{ $value }} nodes in service do not answer {{ $labels.instance }}, which polls
-            {{ range printf "sum(state:rusage_polled_nodes:last{cluster=%q, instance=%q})" $labels.cluster $labels.instance | query }}{{ .Value }}{{ end }}.
-            Their jobs' totals fall short or are absent.
+            {{ $value }} nodes in service do not answer the controller exporter on
+            {{ $labels.instance }}, which polls
+            {{ range printf "sum(state:rusage_polled_nodes:last{cluster=%q, instance=%q})" $labels.cluster $labels.instance | query }}{{ .Value }}{{ end }}
+            nodes. The totals of their jobs are too low or missing.
           runbook_url: runbooks/totals-always-zero.md
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}
 
-      # A job that has only just started may not have met a poll yet.
+      # Jobs that started in the last five minutes are left out, because they may not have been
+      # polled yet.
       - record: scheduler:rusage_job_coverage_ratio:avg
         expr: |
           avg by (cluster, scheduler) (
@@ -261,8 +268,9 @@ groups:
       - record: cluster:rusage_nodes_down:count
         expr: count by (cluster) (instance:rusage_node_in_service:up == 0)
 
-      # Dead node exporters have tickets of their own. This stands aside where their share of the
-      # busy nodes explains half of what is missing, so one of them does not hide a wider loss.
+      # Node exporters that are down have their own alerts. This one is suppressed if their share of
+      # the nodes with jobs explains at least half of the missing coverage. So one exporter that is
+      # down does not hide a wider loss.
       - alert: RusageCoverageFalling
         expr: |
           last_over_time(scheduler:rusage_job_coverage_ratio:avg[3m]) < 0.9  # setting: coverage
@@ -281,9 +289,10 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: The totals of {{ $labels.scheduler }} jobs cover {{ $value | humanizePercentage }} of their nodes
+          summary: The totals of {{ $labels.scheduler }} jobs include only {{ $value | humanizePercentage }} of their nodes
           description: >-
-            On average, {{ $value | humanizePercentage }} of a running job's nodes report it to the
-            controller exporter. The totals fall short, and those jobs have no CPU efficiency.
+            On average, only {{ $value | humanizePercentage }} of a running job's nodes report its
+            usage to the controller exporter. The totals of those jobs are too low, and their CPU
+            efficiency is unknown.
           runbook_url: runbooks/coverage.md
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}

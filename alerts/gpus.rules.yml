@@ -1,9 +1,9 @@
-# GPUs that jobs hold and do not use, and drivers that do not answer.
+# Alerts on GPUs that are allocated but idle, and on GPU drivers that do not answer.
 groups:
   - name: rusage-gpus
     rules:
-      # Without a utilisation, as on MIG or a shared GPU, a job is idle if it has no memory there.
-      # With neither figure it is not: what cannot be measured must not pass for idle.
+      # 1 if the job leaves this GPU idle. Where utilisation is unknown, as on MIG or a shared GPU,
+      # idle means that the job has no memory on it. If both are unknown, it does not count as idle.
       - record: uuid:rusage_job_gpu_idle:bool
         expr: |
           (
@@ -14,8 +14,8 @@ groups:
           or rusage_job_gpu_memory_used_bytes == bool 0
           or 0 * group without (model) (rusage_job_gpu_info)
 
-      # Each GPU by itself, since the usual waste is a job that uses one of its four. The window
-      # keeps out GPUs that take turns, and the last line rides out a missed scrape.
+      # Each GPU is checked separately, because the usual waste is a job that uses one of its four.
+      # The 15-minute window ignores GPUs that take turns. The last line tolerates a missed scrape.
       - alert: RusageGpusHeldIdle
         expr: |
           count by (cluster, scheduler, schedd, jobid) (
@@ -28,12 +28,13 @@ groups:
         annotations:
           summary: "{{ $labels.scheduler }} job {{ $labels.jobid }} leaves {{ $value }} of its GPUs idle"
           description: >-
-            Job {{ $labels.jobid }}{{ with $labels.schedd }} of {{ . }}{{ end }} keeps holding GPUs
-            on which it runs nothing, now {{ $value }}.
+            Job {{ $labels.jobid }}{{ with $labels.schedd }} of {{ . }}{{ end }} has been running
+            nothing on {{ $value }} of the GPUs allocated to it. Other jobs may be waiting for them.
           runbook_url: runbooks/idle-gpus.md
           dashboard_url: /d/rusage-job?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}&var-jobid={{ $labels.jobid | urlquery }}
 
-      # Apart from RusageNodeSourceStale, which silences the node's alerts on CPU and memory.
+      # Separate from RusageNodeSourceStale, because that alert suppresses the node's CPU and memory
+      # alerts, and a GPU fault should not.
       - alert: RusageNodeGpuSourceStale
         expr: |
           last_over_time(rusage_source_up{source="nvml"}[3m]) == 0

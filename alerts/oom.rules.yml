@@ -1,13 +1,14 @@
-# Jobs that are killed for want of memory.
+# Alerts on jobs whose processes the kernel's out-of-memory (OOM) killer has killed.
 groups:
   - name: rusage-oom
     rules:
-      # Few jobs have any kill, so the long look back below is cheap. The controller's series
-      # serve a site that does not scrape its nodes.
+      # Only jobs with kills are kept. They are few, so the next rule can look back a day cheaply.
+      # The controller exporter's series cover sites that do not scrape their nodes.
       - record: instance_jobid:rusage_oom_kills:nonzero
         expr: rusage_job_oom_kills_total > 0 or rusage_cluster_job_oom_kills_total > 0
 
-      # Not increase(): a job that is killed at once is first seen with its counter above 0.
+      # increase() would miss a job that is killed at once, whose counter is already above 0 at its
+      # first scrape.
       - record: jobid:rusage_oom_kills:increase15m
         expr: |
           max by (cluster, scheduler, schedd, jobid) (
@@ -16,7 +17,8 @@ groups:
             or max_over_time(instance_jobid:rusage_oom_kills:nonzero[15m])
           ) > 0
 
-      # Jobs are counted and not processes: one job that loses all its ranks is its owner's matter.
+      # It counts jobs, not processes: one job that loses all its ranks is a problem for its owner,
+      # not for the admin.
       - alert: RusageOomKillBurst
         expr: |
           count by (cluster, scheduler) (jobid:rusage_oom_kills:increase15m)
@@ -27,7 +29,7 @@ groups:
         annotations:
           summary: "{{ $value }} {{ $labels.scheduler }} jobs have run out of memory"
           description: >-
-            In the last 15 minutes the kernel has killed processes of {{ $value }} jobs for want
-            of memory.
+            In the last 15 minutes, the kernel's OOM killer has killed processes in {{ $value }}
+            jobs.
           runbook_url: runbooks/oom-kills.md
           dashboard_url: /d/rusage-overview?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}

@@ -1,17 +1,21 @@
-# Usage that reads zero, or is not measured at all. freshness.rules.yml explains `unless ALERTS`
-# and the look back of three minutes, and records which nodes are off.
+# Alerts on job usage that reads zero or is not measured at all.
+#
+# freshness.rules.yml explains `unless ALERTS` and why rules look back three minutes. It also
+# records which nodes are out of service.
 groups:
   - name: rusage-usage
     rules:
-      # Ended jobs linger with their counters, and must not vouch for the jobs that run now.
+      # Running jobs only. The counters of ended jobs linger, and would hide that running jobs read
+      # zero.
       - record: job:rusage_running_cpu_seconds:sum
         expr: |
           sum without (mode) (rusage_job_cpu_seconds_total) unless rusage_job_end_time_seconds
 
-      # 1 where no running job on the node has any CPU time, and 0 on other busy nodes.
-      # The test is on the total and not on its rate, since an idle job once used some.
-      # cgroup v1 and /proc count in ticks of 10 ms, which a job as small as `sleep` may never
-      # reach. A node whose jobs are all below 16 MiB is therefore excused.
+      # 1 if no running job on the node has any CPU time, and 0 on other nodes with jobs. It tests
+      # the total, not the rate, because even an idle job used some CPU time once.
+      #
+      # cgroup v1 and /proc count in ticks of 10 ms, and a job as small as `sleep` may never use
+      # one. So a node whose jobs all use less than 16 MiB is ignored.
       - record: instance:rusage_node_cpu_blind:bool
         expr: |
           (
@@ -23,7 +27,8 @@ groups:
           ) > bool 0
           or (rusage_node_jobs > 0) * 0
 
-      # The same for memory. Any process holds some, unless all of it is swapped out.
+      # The same for memory. Every process has some resident memory, unless all of it is swapped
+      # out.
       - record: instance:rusage_node_memory_blind:bool
         expr: |
           (
@@ -49,8 +54,9 @@ groups:
         annotations:
           summary: No job on {{ $labels.instance }} shows any CPU time
           description: >-
-            CPU time has been zero or unmeasured for every running {{ $labels.scheduler }} job on
-            {{ $labels.instance }}, {{ $value }} in all, so their totals are wrong or absent.
+            CPU time reads zero or cannot be read for every running {{ $labels.scheduler }} job on
+            {{ $labels.instance }} ({{ $value }} in all). The jobs are not affected, but their
+            totals are wrong or missing.
           runbook_url: runbooks/always-zero.md
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}&var-instance={{ $labels.instance | urlquery }}
 
@@ -69,12 +75,14 @@ groups:
         annotations:
           summary: No job on {{ $labels.instance }} shows any memory
           description: >-
-            Memory has been zero or unmeasured for every running {{ $labels.scheduler }} job on
-            {{ $labels.instance }}, {{ $value }} in all, so their totals are wrong or absent.
+            Memory reads zero or cannot be read for every running {{ $labels.scheduler }} job on
+            {{ $labels.instance }} ({{ $value }} in all). The jobs are not affected, but their
+            totals are wrong or missing.
           runbook_url: runbooks/always-zero.md
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}&var-instance={{ $labels.instance | urlquery }}
 
-      # A share of the busy nodes, and more than one, is a fault of the configuration.
+      # When this affects a share of the nodes with jobs, and more than one, the configuration is at
+      # fault.
       - alert: RusageClusterCpuAlwaysZero
         expr: |
           sum by (cluster, scheduler) (
@@ -90,8 +98,8 @@ groups:
         annotations:
           summary: Jobs on {{ $value }} {{ $labels.scheduler }} nodes show no CPU time
           description: >-
-            CPU time has been zero or unmeasured for all running jobs on {{ $value }} busy nodes,
-            so their totals are wrong or absent.
+            CPU time reads zero or cannot be read for every running job on {{ $value }} nodes. The
+            jobs are not affected, but their totals are wrong or missing.
           runbook_url: runbooks/always-zero.md
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
 
@@ -110,14 +118,15 @@ groups:
         annotations:
           summary: Jobs on {{ $value }} {{ $labels.scheduler }} nodes show no memory
           description: >-
-            Memory has been zero or unmeasured for all running jobs on {{ $value }} busy nodes,
-            so their totals are wrong or absent.
+            Memory reads zero or cannot be read for every running job on {{ $value }} nodes. The
+            jobs are not affected, but their totals are wrong or missing.
           runbook_url: runbooks/always-zero.md
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
 
-      # Where --jobs.limit has left a scheduler no series of its own, its totals by user vouch.
-      # A site that loads optional/totals.rules.yml does not need the controller's. A poll that no
-      # node answers is a stale source.
+      # If --jobs.limit leaves a scheduler with no per-job series, its per-user totals are checked
+      # instead. The alert is suppressed at sites that load optional/totals.rules.yml, which do not
+      # need the controller exporter's totals. It is also suppressed when no node answers the poll,
+      # because that is reported as a stale source.
       - alert: RusageCpuTotalsAlwaysZero
         expr: |
           count by (cluster, scheduler) (job:rusage_running_cpu_seconds:sum > 0)
@@ -136,10 +145,10 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: No {{ $labels.scheduler }} job has a CPU total
+          summary: The CPU totals of all {{ $labels.scheduler }} jobs are zero or missing
           description: >-
-            Nodes measure CPU time for {{ $value }} running job{{ if ne $value 1.0 }}s{{ end }},
-            but the controller exporter's totals are all zero or absent.
+            The nodes measure CPU time for {{ $value }} running job{{ if ne $value 1.0 }}s{{ end }},
+            but the controller exporter's totals are all zero or missing.
           runbook_url: runbooks/totals-always-zero.md
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
 
@@ -161,9 +170,9 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: No {{ $labels.scheduler }} job has a memory total
+          summary: The memory totals of all {{ $labels.scheduler }} jobs are zero or missing
           description: >-
-            Nodes measure memory for {{ $value }} running job{{ if ne $value 1.0 }}s{{ end }},
-            but the controller exporter's totals are all zero or absent.
+            The nodes measure memory for {{ $value }} running job{{ if ne $value 1.0 }}s{{ end }},
+            but the controller exporter's totals are all zero or missing.
           runbook_url: runbooks/totals-always-zero.md
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}

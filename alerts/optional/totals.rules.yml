@@ -1,14 +1,15 @@
-# Totals of each job and user, from the nodes' own series: for a cluster that is beyond one
-# controller exporter, or whose nodes it cannot reach. Works on Prometheus and with vmalert.
+# Totals for each job and user, computed from the nodes' own series. Use them if the cluster is too
+# large for one controller exporter, or if that cannot reach the nodes. They work on Prometheus and
+# with vmalert. See docs/alerts.md.
 groups:
   - name: rusage-totals
     rules:
-      # Where this exists, the alerts do not ask for the controller exporter's totals.
+      # While this series exists, the alerts do not expect totals from the controller exporter.
       - record: cluster:rusage_totalled_nodes:count
         expr: count by (cluster) (rusage_exporter_build_info{command="node"})
 
-      # The start of the present run. Only running parts count, since those of a requeued job's
-      # last run linger beside them.
+      # When the job's current run started. Only nodes where it is running count, because the series
+      # of a requeued job's previous run linger for a while.
       - record: jobid:rusage_start_time_seconds:min
         expr: |
           min by (cluster, scheduler, schedd, jobid) (
@@ -18,7 +19,8 @@ groups:
             and on (cluster, scheduler, schedd, jobid) rusage_job_start_time_seconds
           or min by (cluster, scheduler, schedd, jobid) (rusage_job_start_time_seconds)
 
-      # When each node's part was last known to run. It is kept for as long as any node has the job.
+      # When the job was last known to be running on each node. Kept while any node still has the
+      # job.
       - record: instance_jobid:rusage_alive_timestamp_seconds:last
         expr: |
           max by (cluster, scheduler, schedd, jobid, instance) (rusage_job_end_time_seconds)
@@ -28,8 +30,9 @@ groups:
           or last_over_time(instance_jobid:rusage_alive_timestamp_seconds:last[15m])
             and on (cluster, scheduler, schedd, jobid) rusage_job_start_time_seconds
 
-      # A node that goes silent or finishes early keeps its last figure, so the total does not fall.
-      # A part that was over before the present run began is of an earlier one.
+      # A node that stops answering or finishes early keeps its last value, so the total does not
+      # fall. A node that finished before the current run started belongs to an earlier run, and is
+      # left out.
       - record: instance_jobid:rusage_cpu_seconds:last
         expr: |
           (
@@ -43,7 +46,7 @@ groups:
       - record: jobid:rusage_cpu_seconds:sum
         expr: sum by (cluster, scheduler, schedd, jobid) (instance_jobid:rusage_cpu_seconds:last)
 
-      # Old cgroup v1 kernels do not tell shared memory from the cache.
+      # Old cgroup v1 kernels do not report shared memory separately from the page cache.
       - record: jobid:rusage_memory_used_bytes:sum
         expr: |
           sum by (cluster, scheduler, schedd, jobid) (
@@ -63,7 +66,7 @@ groups:
       - record: jobid:rusage_memory_limit_bytes:sum
         expr: sum by (cluster, scheduler, schedd, jobid) (rusage_job_memory_limit_bytes)
 
-      # One user for each job, even if its nodes differ: one may know only the uid.
+      # Picks one user for each job even if its nodes disagree, as when one node knows only the uid.
       - record: jobid:rusage_info:owner
         expr: |
           topk by (cluster, scheduler, schedd, jobid) (
@@ -77,7 +80,7 @@ groups:
               * on (cluster, scheduler, schedd, jobid) group_left (user) jobid:rusage_info:owner
           )
 
-      # Of the jobs that run or linger now, so it falls as they leave.
+      # Covers only jobs that are running or have just ended, so it falls as their series go away.
       - record: user:rusage_cpu_seconds:sum
         expr: |
           sum by (cluster, scheduler, user) (
@@ -85,9 +88,9 @@ groups:
               * on (cluster, scheduler, schedd, jobid) group_left (user) jobid:rusage_info:owner
           )
 
-      # Not increase(), which loses what a job used before its first scrape, and so all of a short
-      # job. An old job with no earlier total is not new, and in these rules' own first minutes
-      # every job would look so.
+      # increase() would lose what a job used before its first scrape, which is all of a short job.
+      # A job with no earlier total counts in full only if it started recently. Nothing is recorded
+      # in the first five minutes after the rules are loaded, when no job has an earlier total.
       - record: user:rusage_cpu_seconds:increase5m
         expr: |
           sum by (cluster, scheduler, user) (

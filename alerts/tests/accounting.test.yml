@@ -65,16 +65,18 @@ tests:
         exp_alerts:
           - exp_labels: {scheduler: slurm, resource: cpu, severity: critical}
             exp_annotations:
-              summary: slurm books no cpu for jobs that use it
-              description: The nodes measure cpu for 2000 jobs whose entry in the accounting
-                of slurm is zero or missing.
+              summary: slurm recorded no cpu usage for jobs that had some
+              description: >-
+                The nodes measured cpu usage for 2000 jobs, but slurm recorded zero or nothing.
+                Usage reports and bills that come from its accounting are wrong.
               runbook_url: runbooks/accounting.md
               dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
           - exp_labels: {scheduler: slurm, resource: memory, severity: critical}
             exp_annotations:
-              summary: slurm books no memory for jobs that use it
-              description: The nodes measure memory for 2 jobs whose entry in the accounting
-                of slurm is zero or missing.
+              summary: slurm recorded no memory usage for jobs that had some
+              description: >-
+                The nodes measured memory usage for 2 jobs, but slurm recorded zero or nothing.
+                Usage reports and bills that come from its accounting are wrong.
               runbook_url: runbooks/accounting.md
               dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
       - {alertname: RusageAccountingStale, eval_time: 16m, exp_alerts: []}
@@ -92,9 +94,10 @@ tests:
         exp_alerts:
           - exp_labels: {scheduler: slurm, resource: cpu, severity: critical}
             exp_annotations:
-              summary: slurm books no cpu for jobs that use it
-              description: The nodes measure cpu for 10 jobs whose entry in the accounting
-                of slurm is zero or missing.
+              summary: slurm recorded no cpu usage for jobs that had some
+              description: >-
+                The nodes measured cpu usage for 10 jobs, but slurm recorded zero or nothing. Usage
+                reports and bills that come from its accounting are wrong.
               runbook_url: runbooks/accounting.md
               dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
 
@@ -121,9 +124,10 @@ tests:
         exp_alerts:
           - exp_labels: {scheduler: slurm, resource: cpu, severity: critical}
             exp_annotations:
-              summary: The cpu figures of slurm have stopped moving
-              description: For 30 running jobs, the nodes measure more cpu while the accounting
-                of slurm stands still.
+              summary: slurm accounting has stopped updating cpu usage
+              description: >-
+                The nodes measure growing cpu usage for 30 running jobs, but the value that slurm
+                recorded no longer changes.
               runbook_url: runbooks/accounting.md
               dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
       - {alertname: RusageAccountingAlwaysZero, eval_time: 16m, exp_alerts: []}
@@ -145,9 +149,10 @@ tests:
         exp_alerts:
           - exp_labels: {scheduler: slurm, resource: cpu, severity: critical}
             exp_annotations:
-              summary: slurm books no cpu for jobs that use it
-              description: The nodes measure cpu for 1 job whose entry in the accounting
-                of slurm is zero or missing.
+              summary: slurm recorded no cpu usage for jobs that had some
+              description: >-
+                The nodes measured cpu usage for 1 job, but slurm recorded zero or nothing. Usage
+                reports and bills that come from its accounting are wrong.
               runbook_url: runbooks/accounting.md
               dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
 
@@ -169,9 +174,10 @@ tests:
         exp_alerts:
           - exp_labels: {scheduler: slurm, resource: cpu, severity: warning}
             exp_annotations:
-              summary: The cpu figures of slurm are far off
-              description: For 3 jobs, the accounting of slurm is outside the tolerance
-                around the cpu that the nodes measure.
+              summary: slurm accounting disagrees with the measured cpu usage
+              description: >-
+                For 3 jobs, the cpu usage that slurm recorded differs from what the nodes measured
+                by more than the audit's tolerance.
               runbook_url: runbooks/accounting.md
               dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
 
@@ -186,9 +192,10 @@ tests:
         exp_alerts:
           - exp_labels: {scheduler: xce, name: mem_rss, severity: warning}
             exp_annotations:
-              summary: xce reports a resource that nothing maps
-              description: 7 reports carry the name "mem_rss", so that usage is not audited.
-                The scheduler's controller may be dropping it too.
+              summary: Accounting reports from xce use an unknown resource name
+              description: >-
+                7 reports carry the resource name "mem_rss", which the exporter does not know, so
+                that usage is not audited. The scheduler's own controller may be dropping it too.
               runbook_url: runbooks/unknown-resource.md
               dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=xce
 
@@ -203,9 +210,10 @@ tests:
         exp_alerts:
           - exp_labels: {scheduler: slurm, severity: warning}
             exp_annotations:
-              summary: Jobs run on after slurm has let them go
-              description: 2 jobs still have processes on a node, and slurm does not list
-                them as running. It may give their CPUs and memory to others.
+              summary: Jobs that slurm no longer lists as running still have processes
+              description: >-
+                2 jobs still have processes on a node, but slurm does not list them as running. It
+                may allocate the same CPUs and memory to other jobs.
               runbook_url: runbooks/leftover-jobs.md
               dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
 

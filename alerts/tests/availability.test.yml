@@ -39,8 +39,8 @@ tests:
             exp_annotations:
               summary: slurmctld on ctl:10118 is down
               description: >-
-                No slurmctld process runs on the host of ctl:10118. When last seen it
-                held 2GiB.
+                No slurmctld process runs on the host of ctl:10118. When last seen, it was using
+                2GiB of memory.
               runbook_url: runbooks/daemon-down.md
               dashboard_url: /d/rusage-controller?var-cluster=&var-instance=ctl%3A10118&var-daemon=slurmctld
 
@@ -57,7 +57,7 @@ tests:
             exp_annotations:
               summary: slurmctld on ctl:10118 keeps restarting
               description: >-
-                slurmctld has started anew 3 times in the last hour.
+                slurmctld has restarted 3 times in the last hour.
               runbook_url: runbooks/daemon-down.md
               dashboard_url: /d/rusage-controller?var-cluster=&var-instance=ctl%3A10118&var-daemon=slurmctld
       - {alertname: RusageDaemonRestarting, eval_time: 75m, exp_alerts: []}

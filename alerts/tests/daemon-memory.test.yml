@@ -23,10 +23,11 @@ tests:
         exp_alerts:
           - exp_labels: &labels {cluster: a&b, instance: "ctl:10118", scheduler: slurm, daemon: slurmctld, severity: critical}
             exp_annotations:
-              summary: slurmctld on ctl:10118 looks to be leaking memory
-              description: slurmctld grows by 48MiB an hour more than its jobs explain, since about
-                1970-01-01 04:05:00 +0000 UTC. Unless it is restarted, its memory runs out in
-                1d 5h 15m 0s. No restart has hidden it in the last day.
+              summary: slurmctld on ctl:10118 is probably leaking memory
+              description: >-
+                slurmctld grows by 48MiB an hour more than its job count explains, since about
+                1970-01-01 04:05:00 +0000 UTC. Unless it is restarted, its memory runs out in 1d 5h
+                15m 0s. It has not restarted in the last day.
               runbook_url: runbooks/daemon-memory-leak.md
               dashboard_url: &dashboard /d/rusage-controller?var-cluster=a%26b&var-instance=ctl%3A10118&var-daemon=slurmctld
       - alertname: RusageDaemonMemoryLeak
@@ -34,10 +35,11 @@ tests:
         exp_alerts:
           - exp_labels: *labels
             exp_annotations:
-              summary: slurmctld on ctl:10118 looks to be leaking memory
-              description: "slurmctld grows by 48MiB an hour more than its jobs explain, since about
-                1970-01-01 04:05:00 +0000 UTC. Unless it is restarted, its memory runs out in
-                1d 7h 15m 0s. Restarts hide the growth: 1 in the last day."
+              summary: slurmctld on ctl:10118 is probably leaking memory
+              description: >-
+                slurmctld grows by 48MiB an hour more than its job count explains, since about
+                1970-01-01 04:05:00 +0000 UTC. Unless it is restarted, its memory runs out in 1d 7h
+                15m 0s. Restarts in the last day, which hide the growth: 1.
               runbook_url: runbooks/daemon-memory-leak.md
               dashboard_url: *dashboard
 
@@ -57,9 +59,9 @@ tests:
           - exp_labels: {instance: db, scheduler: slurm, daemon: slurmdbd, severity: critical}
             exp_annotations:
               summary: slurmdbd on db will soon run out of memory
-              description: "slurmdbd runs out of memory in 1h 0m 0s. It holds 2.5GiB of 4GiB and grows
-                by 1.5GiB an hour, since about 1970-01-01 04:05:00 +0000 UTC.
-                Restarts in the last day: 0."
+              description: >-
+                slurmdbd runs out of memory in 1h 0m 0s. It uses 2.5GiB of 4GiB and grows by 1.5GiB
+                an hour, since about 1970-01-01 04:05:00 +0000 UTC. Restarts in the last day: 0.
               runbook_url: runbooks/daemon-memory-leak.md
               dashboard_url: /d/rusage-controller?var-cluster=&var-instance=db&var-daemon=slurmdbd
 
@@ -77,9 +79,10 @@ tests:
         exp_alerts:
           - exp_labels: {instance: ctl, scheduler: slurm, daemon: slurmctld, severity: warning}
             exp_annotations:
-              summary: slurmctld on ctl looks to be leaking memory slowly
-              description: "slurmctld has been growing for several days, in the last one by 72MiB
-                more than its jobs explain. At that rate its memory runs out in 31 days.
-                Restarts in the last day: 0."
+              summary: slurmctld on ctl is probably leaking memory slowly
+              description: >-
+                slurmctld has been growing for several days. In the last day it grew by 72MiB more
+                than its job count explains. At that rate its memory runs out in 31 days. Restarts
+                in the last day: 0.
               runbook_url: runbooks/daemon-memory-leak.md
               dashboard_url: /d/rusage-controller?var-cluster=&var-instance=ctl&var-daemon=slurmctld

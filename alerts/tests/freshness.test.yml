@@ -45,8 +45,9 @@ tests:
           - exp_labels: {job: rusage-controller, instance: ctl, severity: critical}
             exp_annotations:
               summary: The controller exporter on ctl is down
-              description: Prometheus cannot scrape ctl. There are no job totals, and a
-                leak in the scheduler's daemons would go unseen.
+              description: >-
+                Prometheus cannot scrape ctl. Job totals are missing, and the scheduler's daemons
+                are not being watched for leaks.
               runbook_url: runbooks/exporter-down.md
               dashboard_url: /d/rusage-data-quality?var-cluster=
       - {alertname: RusageNodeExporterDown, eval_time: 25m, exp_alerts: []}
@@ -65,8 +66,9 @@ tests:
           - exp_labels: {job: hpc, instance: ctl, severity: critical}
             exp_annotations:
               summary: The controller exporter on ctl is down
-              description: Prometheus cannot scrape ctl. There are no job totals, and a
-                leak in the scheduler's daemons would go unseen.
+              description: >-
+                Prometheus cannot scrape ctl. Job totals are missing, and the scheduler's daemons
+                are not being watched for leaks.
               runbook_url: runbooks/exporter-down.md
               dashboard_url: /d/rusage-data-quality?var-cluster=
 
@@ -84,9 +86,10 @@ tests:
         exp_alerts:
           - exp_labels: {job: rusage-controller, instance: ctl, severity: critical}
             exp_annotations:
-              summary: The controller exporter gets no report from 10 nodes
-              description: 10 nodes in service do not answer ctl, which polls 100.
-                Their jobs' totals fall short or are absent.
+              summary: The controller exporter gets no answer from 10 nodes
+              description: >-
+                10 nodes in service do not answer the controller exporter on ctl, which polls 100
+                nodes. The totals of their jobs are too low or missing.
               runbook_url: runbooks/totals-always-zero.md
               dashboard_url: /d/rusage-data-quality?var-cluster=
 
@@ -168,8 +171,9 @@ tests:
           - exp_labels: {job: rusage-node, instance: n1, source: cgroup, severity: warning}
             exp_annotations:
               summary: The node exporter on n1 cannot read cgroup
-              description: n1 keeps failing to read cgroup. The reason is in its log and
-                in rusage_source_errors_total.
+              description: >-
+                n1 keeps failing to read cgroup, so its jobs may not be measured. The reason is in
+                the exporter's log and in rusage_source_errors_total.
               runbook_url: runbooks/source-stale.md
               dashboard_url: /d/rusage-data-quality?var-cluster=&var-instance=n1
       - {alertname: RusageControllerSourceStale, eval_time: 25m, exp_alerts: []}
@@ -192,7 +196,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations:
-              summary: 2 nodes give no fresh data
+              summary: No fresh data from 2 nodes
               description: Of 3 nodes in service, 2 have an exporter that is down or cannot
                 read its cgroups or /proc. Their jobs are not measured.
               runbook_url: runbooks/exporter-down.md
@@ -210,10 +214,10 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations:
-              summary: No rusage exporter gives any data
+              summary: Prometheus gets no data from any rusage exporter
               description: >-
-                Prometheus has no exporter among its targets, or reaches none of them.
-                No job is measured, and no other alert can fire.
+                Prometheus has no rusage exporter among its targets, or cannot reach any of them. No
+                job usage is collected, and no other rusage alert can fire.
               runbook_url: runbooks/no-data.md
               dashboard_url: /d/rusage-data-quality?var-cluster=
 
@@ -231,10 +235,10 @@ tests:
         exp_alerts:
           - exp_labels: {cluster: a, severity: critical}
             exp_annotations:
-              summary: No rusage exporter of a gives any data
+              summary: Prometheus gets no data from any rusage exporter of a
               description: >-
-                Prometheus has no exporter among its targets, or reaches none of them.
-                No job is measured, and no other alert can fire.
+                Prometheus has no rusage exporter among its targets, or cannot reach any of them. No
+                job usage is collected, and no other rusage alert can fire.
               runbook_url: runbooks/no-data.md
               dashboard_url: /d/rusage-data-quality?var-cluster=a
 
@@ -249,10 +253,10 @@ tests:
         exp_alerts:
           - exp_labels: {cluster: a, severity: critical}
             exp_annotations:
-              summary: No rusage exporter of a gives any data
+              summary: Prometheus gets no data from any rusage exporter of a
               description: >-
-                Prometheus has no exporter among its targets, or reaches none of them.
-                No job is measured, and no other alert can fire.
+                Prometheus has no rusage exporter among its targets, or cannot reach any of them. No
+                job usage is collected, and no other rusage alert can fire.
               runbook_url: runbooks/no-data.md
               dashboard_url: /d/rusage-data-quality?var-cluster=a
 
@@ -271,10 +275,10 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations:
-              summary: No rusage exporter gives any data
+              summary: Prometheus gets no data from any rusage exporter
               description: >-
-                Prometheus has no exporter among its targets, or reaches none of them.
-                No job is measured, and no other alert can fire.
+                Prometheus has no rusage exporter among its targets, or cannot reach any of them. No
+                job usage is collected, and no other rusage alert can fire.
               runbook_url: runbooks/no-data.md
               dashboard_url: /d/rusage-data-quality?var-cluster=
       - {alertname: RusageControllerExporterDown, eval_time: 6m, exp_alerts: []}
@@ -365,10 +369,10 @@ tests:
         exp_alerts:
           - exp_labels: {job: rusage-controller, instance: ctl, severity: critical}
             exp_annotations:
-              summary: The controller exporter gets no report from 2 nodes
+              summary: The controller exporter gets no answer from 2 nodes
               description: >-
-                2 nodes in service do not answer ctl, which polls 3. Their jobs' totals
-                fall short or are absent.
+                2 nodes in service do not answer the controller exporter on ctl, which polls 3
+                nodes. The totals of their jobs are too low or missing.
               runbook_url: runbooks/totals-always-zero.md
               dashboard_url: /d/rusage-data-quality?var-cluster=
 
@@ -470,10 +474,10 @@ tests:
         exp_alerts:
           - exp_labels: {scheduler: slurm, severity: warning}
             exp_annotations:
-              summary: The totals of slurm jobs cover 75% of their nodes
+              summary: The totals of slurm jobs include only 75% of their nodes
               description: >-
-                On average, 75% of a running job's nodes report it to the controller
-                exporter. The totals fall short, and those jobs have no CPU efficiency.
+                On average, only 75% of a running job's nodes report its usage to the controller
+                exporter. The totals of those jobs are too low, and their CPU efficiency is unknown.
               runbook_url: runbooks/coverage.md
               dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
 
@@ -508,9 +512,9 @@ tests:
         exp_alerts:
           - exp_labels: {scheduler: slurm, severity: warning}
             exp_annotations:
-              summary: The totals of slurm jobs cover 10% of their nodes
+              summary: The totals of slurm jobs include only 10% of their nodes
               description: >-
-                On average, 10% of a running job's nodes report it to the controller
-                exporter. The totals fall short, and those jobs have no CPU efficiency.
+                On average, only 10% of a running job's nodes report its usage to the controller
+                exporter. The totals of those jobs are too low, and their CPU efficiency is unknown.
               runbook_url: runbooks/coverage.md
               dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm

@@ -32,7 +32,9 @@ tests:
           - exp_labels: {scheduler: slurm, jobid: "7", severity: warning}
             exp_annotations:
               summary: slurm job 7 leaves 2 of its GPUs idle
-              description: Job 7 keeps holding GPUs on which it runs nothing, now 2.
+              description: >-
+                Job 7 has been running nothing on 2 of the GPUs allocated to it. Other jobs may be
+                waiting for them.
               runbook_url: runbooks/idle-gpus.md
               dashboard_url: /d/rusage-job?var-cluster=&var-scheduler=slurm&var-jobid=7
       - {alertname: RusageGpusHeldIdle, eval_time: 85m, exp_alerts: []}
@@ -54,7 +56,9 @@ tests:
           - exp_labels: {scheduler: htcondor, schedd: ap1, jobid: "8.0", severity: warning}
             exp_annotations:
               summary: htcondor job 8.0 leaves 1 of its GPUs idle
-              description: Job 8.0 of ap1 keeps holding GPUs on which it runs nothing, now 1.
+              description: >-
+                Job 8.0 of ap1 has been running nothing on 1 of the GPUs allocated to it. Other jobs
+                may be waiting for them.
               runbook_url: runbooks/idle-gpus.md
               dashboard_url: /d/rusage-job?var-cluster=&var-scheduler=htcondor&var-jobid=8.0
       - {alertname: RusageGpusHeldIdle, eval_time: 101m, exp_alerts: []}
@@ -77,7 +81,9 @@ tests:
           - exp_labels: {scheduler: slurm, jobid: "7", severity: warning}
             exp_annotations:
               summary: slurm job 7 leaves 1 of its GPUs idle
-              description: Job 7 keeps holding GPUs on which it runs nothing, now 1.
+              description: >-
+                Job 7 has been running nothing on 1 of the GPUs allocated to it. Other jobs may be
+                waiting for them.
               runbook_url: runbooks/idle-gpus.md
               dashboard_url: /d/rusage-job?var-cluster=&var-scheduler=slurm&var-jobid=7
 

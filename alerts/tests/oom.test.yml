@@ -25,8 +25,7 @@ tests:
             exp_annotations:
               summary: 5 slurm jobs have run out of memory
               description: >-
-                In the last 15 minutes the kernel has killed processes of 5 jobs for
-                want of memory.
+                In the last 15 minutes, the kernel's OOM killer has killed processes in 5 jobs.
               runbook_url: runbooks/oom-kills.md
               dashboard_url: /d/rusage-overview?var-cluster=&var-scheduler=slurm
       - {alertname: RusageOomKillBurst, eval_time: 50m, exp_alerts: []}

@@ -100,8 +100,9 @@ tests:
           - exp_labels: {instance: n1, scheduler: slurm, cluster: a, severity: warning}
             exp_annotations:
               summary: No job on n1 shows any CPU time
-              description: CPU time has been zero or unmeasured for every running slurm job
-                on n1, 1 in all, so their totals are wrong or absent.
+              description: >-
+                CPU time reads zero or cannot be read for every running slurm job on n1 (1 in all).
+                The jobs are not affected, but their totals are wrong or missing.
               runbook_url: runbooks/always-zero.md
               dashboard_url: /d/rusage-data-quality?var-cluster=a&var-scheduler=slurm&var-instance=n1
       - {alertname: RusageNodeMemoryAlwaysZero, eval_time: 25m, exp_alerts: []}
@@ -127,8 +128,9 @@ tests:
           - exp_labels: {instance: n1, scheduler: slurm, severity: warning}
             exp_annotations:
               summary: No job on n1 shows any CPU time
-              description: CPU time has been zero or unmeasured for every running slurm job
-                on n1, 2 in all, so their totals are wrong or absent.
+              description: >-
+                CPU time reads zero or cannot be read for every running slurm job on n1 (2 in all).
+                The jobs are not affected, but their totals are wrong or missing.
               runbook_url: runbooks/always-zero.md
               dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm&var-instance=n1
 
@@ -148,8 +150,9 @@ tests:
           - exp_labels: {instance: n1, scheduler: slurm, severity: warning}
             exp_annotations:
               summary: No job on n1 shows any memory
-              description: Memory has been zero or unmeasured for every running slurm job
-                on n1, 1 in all, so their totals are wrong or absent.
+              description: >-
+                Memory reads zero or cannot be read for every running slurm job on n1 (1 in all).
+                The jobs are not affected, but their totals are wrong or missing.
               runbook_url: runbooks/always-zero.md
               dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm&var-instance=n1
       - {alertname: RusageNodeCpuAlwaysZero, eval_time: 25m, exp_alerts: []}
@@ -171,8 +174,9 @@ tests:
           - exp_labels: {instance: n1, scheduler: slurm, severity: warning}
             exp_annotations:
               summary: No job on n1 shows any CPU time
-              description: CPU time has been zero or unmeasured for every running slurm job
-                on n1, 1 in all, so their totals are wrong or absent.
+              description: >-
+                CPU time reads zero or cannot be read for every running slurm job on n1 (1 in all).
+                The jobs are not affected, but their totals are wrong or missing.
               runbook_url: runbooks/always-zero.md
               dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm&var-instance=n1
       - alertname: RusageNodeMemoryAlwaysZero
@@ -181,8 +185,9 @@ tests:
           - exp_labels: {instance: n1, scheduler: slurm, severity: warning}
             exp_annotations:
               summary: No job on n1 shows any memory
-              description: Memory has been zero or unmeasured for every running slurm job
-                on n1, 1 in all, so their totals are wrong or absent.
+              description: >-
+                Memory reads zero or cannot be read for every running slurm job on n1 (1 in all).
+                The jobs are not affected, but their totals are wrong or missing.
               runbook_url: runbooks/always-zero.md
               dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm&var-instance=n1
 
@@ -210,8 +215,9 @@ tests:
           - exp_labels: {scheduler: slurm, severity: critical}
             exp_annotations:
               summary: Jobs on 2 slurm nodes show no CPU time
-              description: CPU time has been zero or unmeasured for all running jobs on
-                2 busy nodes, so their totals are wrong or absent.
+              description: >-
+                CPU time reads zero or cannot be read for every running job on 2 nodes. The jobs are
+                not affected, but their totals are wrong or missing.
               runbook_url: runbooks/always-zero.md
               dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
       - alertname: RusageClusterMemoryAlwaysZero
@@ -220,8 +226,9 @@ tests:
           - exp_labels: {scheduler: slurm, severity: critical}
             exp_annotations:
               summary: Jobs on 2 slurm nodes show no memory
-              description: Memory has been zero or unmeasured for all running jobs on 2
-                busy nodes, so their totals are wrong or absent.
+              description: >-
+                Memory reads zero or cannot be read for every running job on 2 nodes. The jobs are
+                not affected, but their totals are wrong or missing.
               runbook_url: runbooks/always-zero.md
               dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
 
@@ -244,9 +251,10 @@ tests:
         exp_alerts:
           - exp_labels: {scheduler: slurm, severity: critical}
             exp_annotations:
-              summary: No slurm job has a CPU total
-              description: Nodes measure CPU time for 1 running job, but the controller
-                exporter's totals are all zero or absent.
+              summary: The CPU totals of all slurm jobs are zero or missing
+              description: >-
+                The nodes measure CPU time for 1 running job, but the controller exporter's totals
+                are all zero or missing.
               runbook_url: runbooks/totals-always-zero.md
               dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
       - alertname: RusageMemoryTotalsAlwaysZero
@@ -254,9 +262,10 @@ tests:
         exp_alerts:
           - exp_labels: {scheduler: slurm, severity: critical}
             exp_annotations:
-              summary: No slurm job has a memory total
-              description: Nodes measure memory for 1 running job, but the controller exporter's
-                totals are all zero or absent.
+              summary: The memory totals of all slurm jobs are zero or missing
+              description: >-
+                The nodes measure memory for 1 running job, but the controller exporter's totals are
+                all zero or missing.
               runbook_url: runbooks/totals-always-zero.md
               dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
 
@@ -279,9 +288,10 @@ tests:
         exp_alerts:
           - exp_labels: {cluster: a, scheduler: slurm, severity: critical}
             exp_annotations:
-              summary: No slurm job has a CPU total
-              description: Nodes measure CPU time for 1 running job, but the controller
-                exporter's totals are all zero or absent.
+              summary: The CPU totals of all slurm jobs are zero or missing
+              description: >-
+                The nodes measure CPU time for 1 running job, but the controller exporter's totals
+                are all zero or missing.
               runbook_url: runbooks/totals-always-zero.md
               dashboard_url: /d/rusage-data-quality?var-cluster=a&var-scheduler=slurm
       - alertname: RusageMemoryTotalsAlwaysZero
@@ -289,9 +299,10 @@ tests:
         exp_alerts:
           - exp_labels: {cluster: a, scheduler: slurm, severity: critical}
             exp_annotations:
-              summary: No slurm job has a memory total
-              description: Nodes measure memory for 1 running job, but the controller exporter's
-                totals are all zero or absent.
+              summary: The memory totals of all slurm jobs are zero or missing
+              description: >-
+                The nodes measure memory for 1 running job, but the controller exporter's totals are
+                all zero or missing.
               runbook_url: runbooks/totals-always-zero.md
               dashboard_url: /d/rusage-data-quality?var-cluster=a&var-scheduler=slurm
 

@@ -67,8 +67,8 @@ def test_leak_and_zero_books_page_and_ctrl_c_leaves_nothing(tmp_path, demo, prin
     started = demo.children(recursive=True)
     (busy,) = (child for child in started if child.cmdline()[-3:] == ["job", "20", "1.0"])
     assert cpu["2"] < cpu["1"] <= sum(busy.cpu_times()[:2])
-    printed(r"PAGE after \d+ s: RusageAccountingAlwaysZero is firing\n  xce books no cpu")
-    printed("xce books no memory")
+    printed(r"PAGE after \d+ s: RusageAccountingAlwaysZero is firing\n  xce recorded no cpu")
+    printed("xce recorded no memory")
 
     eventually(lambda: query(prometheus, "daemon:rusage_restarts:count1d > 0"), seconds=600)
     assert query(prometheus, 'ALERTS{alertname="RusageDaemonMemoryLeak"}')
@@ -86,7 +86,7 @@ def test_leak_and_zero_books_page_and_ctrl_c_leaves_nothing(tmp_path, demo, prin
         for panel in panels(json.loads((folder / f"{name}.json").read_text()))
     }
     # The daemon is warming up again, and its leak is not forgotten.
-    ((_, growth),) = eventually(lambda: query(prometheus, queries["Fastest growth an hour"]))
+    ((_, growth),) = eventually(lambda: query(prometheus, queries["Fastest growth per hour"]))
     assert growth == pytest.approx(48 * MIB, rel=0.5)
     # The job on two nodes counts once.
     eventually(lambda: query(prometheus, queries["Running, all users"]) == [({}, 4)])

@@ -84,7 +84,7 @@ def test_message_stays_short_for_many_alerts(world):
     node = {"alertname": "RusageNodeExporterDown", "severity": "warning", "cluster": "large"}
     world.fire(*({**node, "instance": f"n{n}"} for n in range(500)))
     text = eventually(lambda: [t for t in world.site.texts("large") if "(500 alerts)" in t])[0]
-    assert "These are 5 of 500." in text
+    assert "Showing 5 of 500 alerts." in text
     assert len(text) < 1300
 
 
@@ -94,7 +94,7 @@ def test_message_stays_short_for_many_alerts(world):
         (
             "ZeroBooks",
             "RusageAccountingAlwaysZero",
-            "(?s)measure cpu for 1 job .*memory for 1 job ",
+            "(?s)measured cpu usage for 1 job, .*memory usage for 1 job, ",
         ),
         ("HungScheduler", "RusageControllerSourceStale", "squeue, which last worked .+ ago"),
         ("Leak", LEAK, r"xcectld grows by [\d.]+MiB an hour"),
@@ -133,16 +133,16 @@ def test_every_rule_ran_without_an_error(world):
 def test_message_has_figures_and_links(world):
     firing, resolved = world.texts("five_hundred_nodes", 2)
     assert re.sub(r"\d{4}-\d\d-\d\d \d\d:\d\d", "TIME", firing) == (
-        "[FIRING] five_hundred_nodes: 500 nodes give no fresh data\n"
+        "[FIRING] five_hundred_nodes: No fresh data from 500 nodes\n"
         "Of 520 nodes in service, 500 have an exporter that is down or cannot read its cgroups or "
         "/proc. Their jobs are not measured. Raised TIME UTC.\n\n"
         "Runbook: runbooks/exporter-down.md\n"
         "Dashboard: /d/rusage-data-quality?var-cluster=five_hundred_nodes"
     )
     assert resolved.startswith("[RESOLVED]")
-    assert "This is over:\n" in resolved
+    assert "Resolved. The alert was:\n" in resolved
     assert "Also stale: sacct, sdiag, sinfo." in world.texts("hung_scheduler")[0]
     assert "Jobs when last seen: 1." in world.texts("dead_node_exporter")[0]
-    books = world.texts("zero_books")[0]
-    assert "measure cpu for 40 jobs" in books
-    assert "measure memory for 40 jobs" in books
+    accounting = world.texts("zero_books")[0]
+    assert "measured cpu usage for 40 jobs" in accounting
+    assert "measured memory usage for 40 jobs" in accounting
