@@ -1,4 +1,4 @@
-"""Rewrites the tables of flags and metrics in docs/ from the code's own declarations."""
+"""Rewrites the tables of flags, metrics and reasons in docs/ from the code's own declarations."""
 
 from __future__ import annotations
 
@@ -6,21 +6,25 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from rusage_exporter.cli import configure, options
+from rusage_exporter.config import load
+from rusage_exporter.config.flags import BOTH, CONTROLLER, NODE, Flag
+from rusage_exporter.config.settings import FLAGS
+from rusage_exporter.controller import failover, rpcs
 from rusage_exporter.controller import metrics as controller
-from rusage_exporter.controller import role, rpc_metrics
+from rusage_exporter.daemons import sampler
+from rusage_exporter.health import Reason
 from rusage_exporter.metric import Metric
-from rusage_exporter.node import metrics as node
+from rusage_exporter.node import series as node
 from rusage_exporter.node import step_series
-from rusage_exporter.node.gpus import series as gpu_series
+from rusage_exporter.node.gpus import gpu_series
 from rusage_exporter.web import exposition
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 _BLOCK = re.compile(r"(<!-- generated: ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
-def _table(headings: str, rows: Iterable[tuple[str, str, str]]) -> str:
-    lines = [headings, "---|---|---", *(" | ".join(row) for row in rows)]
+def _table(headings: str, rows: Iterable[tuple[str, ...]]) -> str:
+    lines = [headings, re.sub(r"[^|]+", "---", headings), *(" | ".join(row) for row in rows)]
     return "".join(f"| {line} |\n" for line in lines)
 
 
@@ -29,12 +33,17 @@ def _metrics(metrics: Iterable[Metric]) -> str:
     return _table("Metric | Labels | Meaning", rows)
 
 
-def _flags(flags: Iterable[options.Option]) -> str:
+def _is_common(flag: Flag) -> bool:
+    return flag.defaults == dict.fromkeys(BOTH, flag.default(NODE))
+
+
+def _flags(command: str, *, common: bool = False) -> str:
+    flags = (f for f in FLAGS.values() if command in f.defaults and _is_common(f) == common)
     rows = (
         (
-            f"`{f'--{flag.flag} {flag.metavar}'.strip()}`",
-            f"`{flag.default}`" if flag.default else "",
-            configure.describe(flag).replace("*", "`*`"),
+            f"`{f'--{flag.name} {flag.metavar}'.strip()}`",
+            f"`{default}`" if (default := flag.default(command)) else "",
+            load.describe(flag).replace("*", "`*`"),
         )
         for flag in flags
     )
@@ -42,19 +51,20 @@ def _flags(flags: Iterable[options.Option]) -> str:
 
 
 _TABLES = {
-    "common flags": _flags(options.COMMON),
-    "node flags": _flags(options.NODE),
-    "controller flags": _flags(options.CONTROLLER),
+    "common flags": _flags(NODE, common=True),
+    "node flags": _flags(NODE),
+    "controller flags": _flags(CONTROLLER),
     "node jobs": _metrics(node.PER_JOB),
     "node steps": _metrics(step_series.PER_STEP),
     "node gpus": _metrics(gpu_series.PER_GPU),
     "node": _metrics(node.PER_NODE),
     "totals": _metrics(column.metric for column in (controller.INFO, *controller.TOTALS)),
     "groups": _metrics(controller.GROUPS.values()),
-    "cluster": _metrics((*controller.CLUSTER, role.ACTIVE)),
-    "rpcs": _metrics(rpc_metrics.RPCS),
+    "cluster": _metrics((*controller.CLUSTER, failover.ACTIVE)),
+    "rpcs": _metrics(rpcs.RPCS),
     "audit": _metrics(controller.AUDIT),
-    "daemons": _metrics(controller.DAEMONS),
+    "daemons": _metrics(sampler.DAEMONS),
+    "reasons": _table("`reason` | Meaning", ((f"`{r}`", r.meaning) for r in sorted(Reason))),
     "health": _metrics(exposition.METRICS),
 }
 
@@ -62,12 +72,7 @@ _TABLES = {
 def pages() -> dict[Path, str]:
     return {
         path: _BLOCK.sub(lambda block: block[1] + _TABLES[block[2]] + block[3], path.read_text())
-        for path in (
-            DOCS / "configuration.md",
-            DOCS / "metrics.md",
-            DOCS / "steps-and-io.md",
-            DOCS / "gpus.md",
-        )
+        for path in sorted(DOCS.glob("*.md"))
     }
 
 

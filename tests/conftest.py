@@ -5,8 +5,10 @@ import psutil
 import pytest
 from hypothesis import HealthCheck, settings
 
-from rusage_exporter import report
+from rusage_exporter import protocol
+from rusage_exporter.config.settings import Settings
 from rusage_exporter.demo.children import Children
+from rusage_exporter.logs import LogFormatter
 from rusage_exporter.node.gpus import meter
 from tests.support.commands import Commands
 from tests.support.exporters import Node, serving
@@ -27,6 +29,14 @@ settings.load_profile("repeatable")
 def real_procfs(monkeypatch):
     """An exporter in this process points psutil at its own --path.procfs."""
     monkeypatch.setattr(psutil, "PROCFS_PATH", "/proc")
+
+
+@pytest.fixture
+def format_log(caplog):
+    """Makes `caplog.text` what the exporter would write, since its formatter hides the users."""
+    return lambda hide_users: caplog.handler.setFormatter(
+        LogFormatter(Settings(hide_users=hide_users))
+    )
 
 
 @pytest.fixture
@@ -80,7 +90,7 @@ def served_node(node, cleanup):
     """Starts a node exporter, and gives the address of its jobs report."""
 
     def start(machine, *flags):
-        routes = {report.ROUTE: node(machine, *flags).exporter.jobs_report}
+        routes = {protocol.ROUTE: node(machine, *flags).exporter.serve_jobs}
         return cleanup.enter_context(serving(routes))
 
     return start

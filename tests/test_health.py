@@ -4,10 +4,10 @@ import logging
 
 import pytest
 
-from rusage_exporter.health import VANISHED, Source, SourceError
+from rusage_exporter.health import Reason, Source, SourceError
 
 
-@pytest.mark.parametrize("reason", ["timeout", VANISHED])
+@pytest.mark.parametrize("reason", [Reason.TIMEOUT, Reason.VANISHED])
 def test_each_outage_is_logged_once_and_then_its_end(caplog, reason):
     caplog.set_level(logging.INFO)
     source = Source("listing")

@@ -5,8 +5,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rusage_exporter import yaml_file
-from rusage_exporter.yaml_file import YamlError
+from rusage_exporter.config import yaml_file
+from rusage_exporter.config.yaml_file import YamlError
 
 
 @pytest.fixture(params=["libyaml", "python"])
@@ -40,7 +40,7 @@ def multiplying(line):
 
 
 REFUSED = {
-    "size": ("#" * (yaml_file.MOST_BYTES + 1), "f.yml: larger than 4194304 bytes"),
+    "size": ("#" * (yaml_file.MAX_BYTES + 1), "f.yml: larger than 4194304 bytes"),
     "nesting": ("[" * 33 + "]" * 33, "f.yml:1: nested more than 32 deep"),
     "endless nesting": ("[" * 100_000, "f.yml:1: .*nest"),
     "nesting by alias": (multiplying("[X]"), "f.yml:31: nested more than 32 deep"),

@@ -9,6 +9,8 @@ class Metric(NamedTuple):
     name: str
     help: str
     labels: tuple[str, ...] = ()
+    # Whether --hide-users leaves it out. Others only lose their users' labels, and are summed.
+    is_private: bool = False
 
     @property
     def is_counter(self) -> bool:

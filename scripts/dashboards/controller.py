@@ -10,7 +10,7 @@ from .promql import INSTANCE, last, rate, select
 
 _DAEMON = "cluster, scheduler, instance, daemon"
 _WHICH = "{{daemon}} {{instance}}"
-_MOST_LINES = 6
+_MAX_LINES = 6
 _TIME_LEFT = (("text", None), ("red", 0), ("orange", 86400), ("green", 7 * 86400))
 _NOT_GROWING = {-1: ("Not growing", "green")}
 
@@ -84,10 +84,10 @@ def _headlines(dash: dashboard.Dashboard) -> None:
 def _busiest(title: str, description: str, unit: str, metric: str, label: str) -> timeseries.Panel:
     """The same few over the whole range. topk() at each step would break the lines up."""
     counter, by = select(metric, INSTANCE), f"cluster, scheduler, schedd, {label}"
-    most = f"topk({_MOST_LINES}, max by ({by}) (increase({counter}[$__range] @ end())))"
+    most = f"topk({_MAX_LINES}, max by ({by}) (increase({counter}[$__range] @ end())))"
     return panels.graph(
         title,
-        f"{description} The {_MOST_LINES} highest over the time range.",
+        f"{description} The {_MAX_LINES} highest over the time range.",
         unit,
         Line(f"{{{{{label}}}}} {{{{schedd}}}}", f"max by ({by}) {rate(counter)} and {most}"),
         aligned=True,

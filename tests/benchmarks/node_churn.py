@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from rusage_exporter import report
+from rusage_exporter import protocol
 from rusage_exporter.demo.children import Children, local_session
 from tests.support import churn
 from tests.support.exporters import COMMAND
@@ -15,7 +15,7 @@ from tests.support.machine import MIB, Machine
 
 BATCH = 100
 ROWS = 10
-MOST_GROWTH_MIB = 1
+MAX_GROWTH_MIB = 1
 
 
 def measure(directory, jobs, flags):
@@ -31,7 +31,7 @@ def measure(directory, jobs, flags):
             assert page.count("\nrusage_job_memory_rss_bytes{") == BATCH, "jobs are missing"
             for number, path in paths.items():
                 churn.end(machine, number, path)
-            session.get(url + report.ROUTE, timeout=120).raise_for_status()
+            session.get(url + protocol.ROUTE, timeout=120).raise_for_status()
             ended = first + BATCH - 1
             if ended % (jobs // ROWS) < BATCH:
                 yield (
@@ -54,7 +54,7 @@ def main():
             rows.append(row)
     (_, memory, descriptors, _), last = rows[0], rows[-1]
     # A connection may or may not have been closed yet.
-    if last[1] > memory + MOST_GROWTH_MIB or last[2] > descriptors + 1:
+    if last[1] > memory + MAX_GROWTH_MIB or last[2] > descriptors + 1:
         sys.exit("memory or descriptors grew")
 
 

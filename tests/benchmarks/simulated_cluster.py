@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from rusage_exporter import usage
+from rusage_exporter import resources
 from rusage_exporter.demo.children import free_address
 from tests.support.commands import Commands
 from tests.support.exporters import eventually
@@ -129,18 +129,22 @@ def _part(wave, jobid, now, *, ended):
     cpu = BUSY * max(0, min(now, wave.end) - wave.start) + jobid % 1000 / 1000
     memory = GIB + 4096 * (int(now) % 1000 + jobid % 1000)
     figures = {
-        **dict.fromkeys((*usage.PRESSURE.values(), usage.CPU_THROTTLED), round(cpu / 700, 6)),
-        **dict.fromkeys((usage.RSS, usage.CACHE, usage.IO_READ, usage.IO_WRITTEN), memory),
-        usage.CPU_USER: round(0.9 * cpu, 6),
-        usage.CPU_SYSTEM: round(0.1 * cpu, 6),
-        usage.CURRENT: 2 * memory,
-        usage.PEAK: 3 * GIB,
-        usage.LIMIT: 8 * GIB,
-        usage.SHMEM: 4096,
-        usage.SWAP: 0,
-        usage.OOM_KILLS: 0,
-        usage.TASKS: 9,
-        usage.CPUS: CPUS,
+        **dict.fromkeys(
+            (*resources.PRESSURE.values(), resources.CPU_THROTTLED), round(cpu / 700, 6)
+        ),
+        **dict.fromkeys(
+            (resources.RSS, resources.CACHE, resources.IO_READ, resources.IO_WRITTEN), memory
+        ),
+        resources.CPU_USER: round(0.9 * cpu, 6),
+        resources.CPU_SYSTEM: round(0.1 * cpu, 6),
+        resources.CURRENT: 2 * memory,
+        resources.PEAK: 3 * GIB,
+        resources.LIMIT: 8 * GIB,
+        resources.SHMEM: 4096,
+        resources.SWAP: 0,
+        resources.OOM_KILLS: 0,
+        resources.TASKS: 9,
+        resources.CPUS: CPUS,
     }
     return {
         "scheduler": "slurm",
@@ -154,7 +158,7 @@ def _part(wave, jobid, now, *, ended):
         "place": f"/sys/fs/cgroup/system.slice/slurmstepd.scope/job_{jobid}",
         "start_time": wave.start + 0.5,
         "end_time": wave.end if ended else None,
-        "usage": {key: it for key, it in figures.items() if not ended or key in usage.LASTING},
+        "usage": {key: it for key, it in figures.items() if not ended or key in resources.LASTING},
     }
 
 

@@ -3,11 +3,10 @@ import re
 import pytest
 
 from rusage_exporter import bundle
-from rusage_exporter.bundle import example
+from rusage_exporter.bundle import site_file
 from rusage_exporter.bundle.rules import Catalogue
 from rusage_exporter.bundle.site import Selector, Site
-from rusage_exporter.cli import site_file
-from rusage_exporter.yaml_file import YamlError
+from rusage_exporter.config.yaml_file import YamlError
 from tests.support.bundles import Folder
 
 CATALOGUE = Catalogue.shipped()
@@ -23,13 +22,13 @@ def read(tmp_path):
 
 
 def test_the_example_sets_nothing(read):
-    assert read(example.site_file(CATALOGUE)) == read("") == Site()
+    assert read(site_file.example(CATALOGUE)) == read("") == Site()
 
 
 def test_each_line_of_the_example_can_be_switched_on_and_every_key_is_there(read):
-    site = read(re.sub(r"(?m)^( *)# ", r"\1", example.site_file(CATALOGUE)))
+    site = read(re.sub(r"(?m)^( *)# ", r"\1", site_file.example(CATALOGUE)))
     assert {key for key, value in vars(site).items() if not value} <= {"optional_rules"}
-    assert list(site.optional_rules) == example.optional_rule_names()
+    assert list(site.optional_rules) == site_file.optional_rule_names()
     assert site.severities == CATALOGUE.severities
     assert site.thresholds == {name: t.default for name, t in CATALOGUE.thresholds.items()}
 
@@ -40,7 +39,7 @@ def test_the_manual_has_every_key_and_its_examples_work(read):
     assert read(re.search(r"(?s)```yaml\n(.*?)```", reference)[1]).thresholds
     guide = (bundle.root() / "docs/install.md").read_text("utf-8")
     added = re.search(r"(?s)>> site.yml <<EOF\n(.*?)EOF", guide)[1]
-    assert read(example.site_file(CATALOGUE) + added).controllers == ("head:10118",)
+    assert read(site_file.example(CATALOGUE) + added).controllers == ("head:10118",)
 
 
 @pytest.mark.parametrize(

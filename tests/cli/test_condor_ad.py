@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from rusage_exporter.cli.condor_ad import MOST_BYTES
+from rusage_exporter.cli.condor_ad import MAX_BYTES
 from rusage_exporter.cli.main import main
 from tests.support.exporters import run
 from tests.support.machine import FIXTURES
@@ -98,7 +98,7 @@ def test_an_ad_cut_down_to_a_few_attributes(convert):
         ("[]", "found 0"),
         (json.dumps(HISTORY), "found 2"),
         (f"{AT_EXIT}\n{AT_START}", "found 2"),
-        ("x" * (MOST_BYTES + 1), "is over"),
+        ("x" * (MAX_BYTES + 1), "is over"),
     ],
     ids=range(9),
 )

@@ -1,8 +1,8 @@
 import pytest
 
-from rusage_exporter.cli import values
 from rusage_exporter.cli.main import main
-from rusage_exporter.settings import Address
+from rusage_exporter.config import values
+from rusage_exporter.config.values import Address
 from tests.support.exporters import settings
 
 FLAGS = [

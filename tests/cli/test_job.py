@@ -3,10 +3,10 @@ import time
 
 import pytest
 
-from rusage_exporter.cli.job_advice import advise
 from rusage_exporter.cli.main import main
-from rusage_exporter.controller import ledger
+from rusage_exporter.controller.totals import ledger
 from rusage_exporter.demo.children import free_address
+from rusage_exporter.job_summary.advice import advise
 from tests.support.cluster import part
 from tests.support.commands import booked, job, node
 from tests.support.exporters import Controller, serving
@@ -66,8 +66,8 @@ def test_ended_job_on_two_nodes(tmp_path, commands, served_node, ask, monkeypatc
         "  Memory at polls    600.0 MiB at most, 600.0 MiB on average\n"
         "  Memory efficiency  15% at polls\n"
         "  OOM kills          0\n"
-        "  Scheduler's CPU    0:03:20 (agrees)\n"
-        "  Scheduler's memory 290.0 MiB (agrees)\n"
+        "  Recorded CPU       Slurm recorded 0:03:20, which agrees with the measurement\n"
+        "  Recorded memory    Slurm recorded 290.0 MiB, which agrees with the measurement\n"
         "  Request next time  960.0 MiB per node (--mem=960M) and 2 CPUs in all"
         ", if this run got far enough\n"
         "\n"

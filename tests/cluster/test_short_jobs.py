@@ -7,13 +7,13 @@ import sys
 
 import pytest
 
-from rusage_exporter import report
+from rusage_exporter import protocol
 from tests.cluster import schedulers
 from tests.cluster.schedulers import USER, as_user, output
 from tests.support.exporters import COMMAND, eventually, get, scrape
 from tests.support.machine import MIB
 
-JOBS, LEAST_CAUGHT, MEBIBYTES = 20, 19, 30
+JOBS, MIN_CAUGHT, MEBIBYTES = 20, 19, 30
 # Holds memory, spins for a second, and leaves its own account of its CPU time in a file.
 WORKLOAD = f"""#!/usr/bin/python3 -S
 import os, sys, time
@@ -85,7 +85,7 @@ def test_one_second_jobs_with_no_scrape(children, workdir, run_jobs):
     assert len(accounts) == JOBS
 
     def ended_parts():
-        parts = report.decode(get(address, report.ROUTE).content).parts
+        parts = protocol.decode(get(address, protocol.ROUTE).content).parts
         ours = [part for part in parts if part.scheduler == scheduler and part.jobid in accounts]
         return all(part.end_time for part in ours) and [ours]
 
@@ -108,6 +108,6 @@ def test_one_second_jobs_with_no_scrape(children, workdir, run_jobs):
         f"{min(excess, default=0):+.3f} to {max(excess, default=0):+.3f} s"
     )
     print((children.directory / "node.log").read_text(), file=sys.stderr)
-    assert len(caught) >= LEAST_CAUGHT
+    assert len(caught) >= MIN_CAUGHT
     assert final <= caught
     assert {part.jobid for part in parts if part.final} == final

@@ -2,20 +2,20 @@
 
 import pytest
 
-from rusage_exporter import usage
+from rusage_exporter import resources, schedulers
 from rusage_exporter.controller.audit.auditor import Auditor
-from rusage_exporter.schedulers import clients_for
-from rusage_exporter.schedulers.books import Books, Claim
+from rusage_exporter.schedulers.client import AccountedUsage, Accounting
 from rusage_exporter.schedulers.reports import Reports
+from rusage_exporter.state import State
 from tests.support.cluster import FAILED, LISTED, T0, Cluster, part
 from tests.support.exporters import settings
 from tests.support.machine import GIB, MIB
 
 ONE_NODE = LISTED._replace(nodes=("a",), cpus=1)
 KEYS = {
-    "slurm": usage.JobKey("slurm", "7"),
-    "htcondor": usage.JobKey("htcondor", "7", "submit"),
-    "xce": usage.JobKey("xce", "7"),
+    "slurm": resources.JobKey("slurm", "7"),
+    "htcondor": resources.JobKey("htcondor", "7", "submit"),
+    "xce": resources.JobKey("xce", "7"),
 }
 
 
@@ -25,25 +25,32 @@ class Audited(Cluster):
         chosen = settings(
             "controller", *(flags if scheduler == "xce" else [f"--scheduler={scheduler}"])
         )
-        auditor = Auditor(chosen, clients_for(chosen))
+        state = State()
+        clients = {n: it.connect(chosen, state) for n, it in schedulers.asked(chosen).items()}
+        auditor = Auditor(chosen, state, clients)
         super().__init__(asked=scheduler != "xce", auditor=auditor, key=KEYS[scheduler])
         self.listed = ONE_NODE
         self.other_hosts = {}
         (self.feed,) = auditor.feeds
 
-    def minute(self, cpu, anon=GIB, claim=None, *, peak=None, end=None, final=True, **more):
+    def minute(self, cpu, anon=GIB, accounted=None, *, peak=None, end=None, final=True, **more):
         """One poll of a job on one node. Returns the verdicts on CPU time and memory."""
         found = part(cpu, anon, end=end)
-        figures = {**found.usage, usage.PEAK: peak or anon, **more}
+        figures = {**found.usage, resources.PEAK: peak or anon, **more}
         if self.key.scheduler == "xce":
-            self.feed.latest = Reports(
-                lines={self.key: {**self.other_hosts, **({"a": list(claim[:2])} if claim else {})}}
+            self.feed._last.answer = Reports(
+                lines={
+                    self.key: {
+                        **self.other_hosts,
+                        **({"a": list(accounted[:2])} if accounted else {}),
+                    }
+                }
             )
         elif self.listed is not FAILED:
             self.listed = ONE_NODE._replace(
-                running=end is None, claim=claim, end_time=end and T0 + end
+                running=end is None, accounted=accounted, end_time=end and T0 + end
             )
-        self.auditor.note_claims()
+        self.auditor.note_reports()
         found = found._replace(**self.key._asdict(), usage=figures, final=bool(end and final))
         self.totals = self.poll(a=found)
         return tuple(
@@ -51,64 +58,72 @@ class Audited(Cluster):
             for r in ("cpu", "memory")
         )
 
-    def close_books(self, claim):
-        claims = {self.key: claim._replace(final=True)} if claim else {}
-        self.feed.latest = Books(claims=claims, asked_for={self.key}, asked_at=T0 + self.elapsed)
+    def close_accounting(self, accounted):
+        records = {self.key: accounted._replace(final=True)} if accounted else {}
+        self.feed._last.answer = Accounting(
+            jobs=records, asked_for={self.key}, asked_at=T0 + self.elapsed
+        )
 
-    def whole_job(self, claim, *, minutes=10, rate=1, **figures):
+    def whole_job(self, accounted, *, minutes=10, rate=1, **figures):
         for minute in range(1, minutes + 1):
             assert self.minute(60 * minute * rate, **figures) == ("pending", "pending")
         ended = {**figures, "cpu": 60 * minutes * rate, "end": 60 * minutes}
         for _ in range(30 if self.key.scheduler == "htcondor" else 3):
             self.minute(**ended)
-        self.close_books(claim)
+        self.close_accounting(accounted)
         return self.minute(**ended)
 
 
 @pytest.mark.parametrize(
-    ("claim", "verdicts"),
+    ("accounted", "verdicts"),
     [
-        (Claim(590, GIB), ("agrees", "agrees")),
-        (Claim(0, None), ("zero", "missing")),
-        (Claim(600, 0), ("agrees", "zero")),
-        (Claim(2, GIB, has_zero_step=True), ("zero", "agrees")),
-        (Claim(590, GIB, has_zero_step=True), ("agrees", "agrees")),
-        (Claim(300, GIB / 1024), ("differs", "differs")),
-        (Claim(6000, GIB * 1024), ("differs", "differs")),
+        (AccountedUsage(590, GIB), ("agrees", "agrees")),
+        (AccountedUsage(0, None), ("zero", "missing")),
+        (AccountedUsage(600, 0), ("agrees", "zero")),
+        (AccountedUsage(2, GIB, has_zero_step=True), ("zero", "agrees")),
+        (AccountedUsage(590, GIB, has_zero_step=True), ("agrees", "agrees")),
+        (AccountedUsage(300, GIB / 1024), ("differs", "differs")),
+        (AccountedUsage(6000, GIB * 1024), ("differs", "differs")),
         # MaxRSS is the largest of sixteen tasks.
-        (Claim(600, GIB / 16, memory_ceiling=GIB), ("agrees", "agrees")),
+        (AccountedUsage(600, GIB / 16, memory_ceiling=GIB), ("agrees", "agrees")),
         (None, ("missing", "missing")),
-        (Claim(0, 0, start_time=T0 - 500), ("pending", "pending")),
+        (AccountedUsage(0, 0, start_time=T0 - 500), ("pending", "pending")),
     ],
 )
-def test_slurms_closing_claim(claim, verdicts):
-    assert Audited("slurm").whole_job(claim) == verdicts
+def test_slurms_closing_claim(accounted, verdicts):
+    assert Audited("slurm").whole_job(accounted) == verdicts
 
 
 def test_cache_explains_slurms_figure():
-    figures = {"anon": 2 * GIB, "peak": 10 * GIB, usage.CACHE: 7.75 * GIB}
-    assert Audited("slurm").whole_job(Claim(600, 10 * GIB), **figures)[1] == "agrees"
+    figures = {"anon": 2 * GIB, "peak": 10 * GIB, resources.CACHE: 7.75 * GIB}
+    assert Audited("slurm").whole_job(AccountedUsage(600, 10 * GIB), **figures)[1] == "agrees"
 
 
 def test_swap_explains_a_figure_above_the_peak():
-    assert Audited("slurm").whole_job(Claim(600, 3 * GIB), **{usage.SWAP: 2 * GIB})[1] == "agrees"
+    assert (
+        Audited("slurm").whole_job(AccountedUsage(600, 3 * GIB), **{resources.SWAP: 2 * GIB})[1]
+        == "agrees"
+    )
 
 
 def test_idle_job_is_too_small_to_judge():
-    verdicts = Audited("slurm").whole_job(Claim(0, 0), rate=0.001, anon=5 * MIB)
+    verdicts = Audited("slurm").whole_job(AccountedUsage(0, 0), rate=0.001, anon=5 * MIB)
     assert verdicts == ("pending", "pending")
 
 
 def test_short_job_may_have_no_memory_sample():
     cluster = Audited("slurm")
     for _ in range(3):
-        cluster.close_books(Claim(20, 0))
+        cluster.close_accounting(AccountedUsage(20, 0))
         verdicts = cluster.minute(21, end=25)
     assert verdicts == ("agrees", "pending")
 
 
 def test_unseen_last_minute_is_no_excess():
-    assert Audited("slurm").whole_job(Claim(900, 9 * GIB), final=False) == ("agrees", "agrees")
+    assert Audited("slurm").whole_job(AccountedUsage(900, 9 * GIB), final=False) == (
+        "agrees",
+        "agrees",
+    )
 
 
 def test_claim_that_comes_after_the_job_has_gone_is_still_shown():
@@ -116,7 +131,7 @@ def test_claim_that_comes_after_the_job_has_gone_is_still_shown():
     cluster.minute(60)
     for _ in range(7):
         cluster.minute(60, end=60)
-    cluster.close_books(Claim(59, GIB))
+    cluster.close_accounting(AccountedUsage(59, GIB))
     cluster.minute(60, end=60)
     assert cluster.totals == {"accounted_cpu_seconds": 59, "accounted_memory_bytes": GIB}
     for _ in range(5):
@@ -135,22 +150,29 @@ def test_healthy_htcondor_job_whose_ad_is_20_minutes_old():
     cluster, seen, peak = Audited("htcondor"), set(), 0
     for minute in range(1, 200):
         sampled = (minute - 5) // 15 * 15
-        claim = Claim(0, None)
+        accounted = AccountedUsage(0, None)
         if sampled > 0:
-            claim = Claim(truth(sampled)[0], max(truth(m)[1] for m in range(sampled + 1)))
+            accounted = AccountedUsage(
+                truth(sampled)[0], max(truth(m)[1] for m in range(sampled + 1))
+            )
         peak = max(peak, truth(minute)[1])
-        seen.update(cluster.minute(*truth(minute), claim, peak=peak))
+        seen.update(cluster.minute(*truth(minute), accounted, peak=peak))
     assert seen == {"pending", "agrees"}
 
 
 def test_htcondor_job_that_is_evicted_or_removed_is_no_fault():
     assert Audited("htcondor").whole_job(None) == ("pending", "pending")
-    assert Audited("htcondor").whole_job(Claim(0, None, is_sample=True)) == ("pending", "pending")
+    assert Audited("htcondor").whole_job(AccountedUsage(0, None, is_sample=True)) == (
+        "pending",
+        "pending",
+    )
 
 
 def test_schedd_that_does_not_answer_is_not_judged():
     cluster = Audited("htcondor")
-    verdicts = [cluster.minute(60 * minute, claim=Claim(0, None)) for minute in range(1, 30)]
+    verdicts = [
+        cluster.minute(60 * minute, accounted=AccountedUsage(0, None)) for minute in range(1, 30)
+    ]
     assert (verdicts[23], verdicts[-1]) == (("pending", "pending"), ("zero", "missing"))
     cluster.listed = FAILED
     assert cluster.minute(1800) == ("pending", "pending")
@@ -160,10 +182,11 @@ def test_schedd_that_does_not_answer_is_not_judged():
 def test_figures_that_stop_moving():
     cluster = Audited("xce")
     for minute in range(1, 101):
-        verdicts = cluster.minute(60 * minute, claim=Claim(60 * minute, GIB))
+        verdicts = cluster.minute(60 * minute, accounted=AccountedUsage(60 * minute, GIB))
     assert verdicts == ("agrees", "agrees")
     stuck = [
-        cluster.minute(6000 + 60 * minute, 4 * GIB, Claim(6000, GIB)) for minute in range(1, 10)
+        cluster.minute(6000 + 60 * minute, 4 * GIB, AccountedUsage(6000, GIB))
+        for minute in range(1, 10)
     ]
     assert (stuck[3], stuck[-1]) == (("agrees", "agrees"), ("frozen", "frozen"))
 
@@ -171,7 +194,8 @@ def test_figures_that_stop_moving():
 def test_job_that_goes_idle_is_not_frozen():
     cluster = Audited("xce")
     verdicts = [
-        cluster.minute(min(600, 60 * m), claim=Claim(min(600, 60 * m), GIB)) for m in range(1, 40)
+        cluster.minute(min(600, 60 * m), accounted=AccountedUsage(min(600, 60 * m), GIB))
+        for m in range(1, 40)
     ]
     assert set(verdicts[10:]) == {("agrees", "agrees")}
 
@@ -182,22 +206,22 @@ def test_reports_that_lack_a_running_job():
 
 
 def test_record_from_the_jobs_start_is_frozen_and_stays_so():
-    cluster, claim = Audited("xce"), Claim(1, 1250 * 1024)
-    cluster.minute(1, anon=MIB, claim=claim)
+    cluster, accounted = Audited("xce"), AccountedUsage(1, 1250 * 1024)
+    cluster.minute(1, anon=MIB, accounted=accounted)
     for minute in range(2, 20):
-        verdicts = cluster.minute(60 * minute, 4 * GIB, claim)
+        verdicts = cluster.minute(60 * minute, 4 * GIB, accounted)
     assert verdicts == ("frozen", "frozen")
-    assert cluster.minute(1200, 4 * GIB, claim, end=1200) == ("differs", "frozen")
+    assert cluster.minute(1200, 4 * GIB, accounted, end=1200) == ("differs", "frozen")
 
 
 def test_line_of_an_earlier_run_on_another_host_is_left_out():
     cluster = Audited("xce")
     cluster.other_hosts = {"b": [5000, 50 * GIB]}
-    cluster.feed.latest = Reports(lines={cluster.key: cluster.other_hosts})
-    cluster.auditor.note_claims()
+    cluster.feed._last.answer = Reports(lines={cluster.key: cluster.other_hosts})
+    cluster.auditor.note_reports()
     cluster.poll(b=part(5000, start=-5000, end=-10, scheduler="xce"), a=[])
     for minute in range(1, 9):
-        verdicts = cluster.minute(60 * minute, claim=Claim(60 * minute, GIB))
+        verdicts = cluster.minute(60 * minute, accounted=AccountedUsage(60 * minute, GIB))
     assert (verdicts, cluster.totals["accounted_cpu_seconds"]) == (("agrees", "agrees"), 480)
 
 
@@ -205,8 +229,11 @@ def test_line_of_an_earlier_run_on_another_host_is_left_out():
 def test_last_report_of_a_job_may_have_no_memory(memory):
     cluster = Audited("xce")
     for minute in range(1, 9):
-        cluster.minute(60 * minute, claim=Claim(60 * minute, GIB))
-    assert cluster.minute(490, claim=Claim(490, memory), end=490) == ("agrees", "agrees")
+        cluster.minute(60 * minute, accounted=AccountedUsage(60 * minute, GIB))
+    assert cluster.minute(490, accounted=AccountedUsage(490, memory), end=490) == (
+        "agrees",
+        "agrees",
+    )
 
 
 def mismatches(cluster, polls, **parts):

@@ -6,11 +6,12 @@ import time
 import types
 import weakref
 
-from rusage_exporter.controller import heap
-from rusage_exporter.controller.job_collector import JobCollector
-from rusage_exporter.controller.state import records
-from rusage_exporter.controller.state.store import Store
+from rusage_exporter.controller import garbage
+from rusage_exporter.controller.collector import JobCollector
+from rusage_exporter.controller.history import documents
+from rusage_exporter.controller.history.store import Store
 from rusage_exporter.health import Source, SourceError
+from rusage_exporter.state import State
 from tests.support.cluster import LISTED, Cluster, part
 from tests.support.exporters import settings
 from tests.support.fake_nodes import FakeNode, http_reply
@@ -40,7 +41,8 @@ def test_nothing_is_kept_of_jobs_that_are_long_over(tmp_path, monkeypatch):
     with FakeNode(reply) as node:
         flags = [f"--node.target=n1={node.address}", f"--reports.file={tmp_path}/reports"]
         chosen = settings("controller", "--scheduler=none", f"--state.dir={tmp_path}", *flags)
-        with contextlib.closing(JobCollector(chosen)) as collector:
+        with contextlib.closing(State()) as state:
+            collector = JobCollector(chosen, state)
             sizes = []
             for minute in range(1, 161):
                 collector.collect(patience=None)
@@ -66,8 +68,8 @@ def test_nodes_of_a_wide_job_are_not_gone_through_once_for_each_of_them():
 
 
 def test_job_at_rest_is_not_stored_again(tmp_path, monkeypatch):
-    cluster, dumped, dump = Cluster(asked=False), [], records.dump
-    monkeypatch.setattr(records, "dump", lambda job: dumped.append(job.key.jobid) or dump(job))
+    cluster, dumped, dump = Cluster(asked=False), [], documents.dump
+    monkeypatch.setattr(documents, "dump", lambda job: dumped.append(job.key.jobid) or dump(job))
     with contextlib.closing(Store(str(tmp_path), 1e12)) as store:
         store.restore()
         for parts in ([part(60, end=30)], [], [], [], [part(61, end=30)]):
@@ -89,16 +91,16 @@ def test_old_cycles_are_collected_only_when_jobs_do_not_explain_the_memory():
     class Cycle:
         pass
 
-    usual, tended, cycle = gc.get_threshold(), heap.Heap(), Cycle()
+    usual, tended, cycle = gc.get_threshold(), garbage.GarbageCollection(), Cycle()
     cycle.itself, alive = cycle, weakref.ref(cycle)
     gc.collect()
     tended.before_poll()
     del cycle
     try:
         for _ in range(2):
-            tended.after_poll(2 * heap.MANY_JOBS)
+            tended.after_poll(2 * garbage.MANY_JOBS)
         assert alive()
-        tended.after_poll(heap.MANY_JOBS)
+        tended.after_poll(garbage.MANY_JOBS)
         assert not alive()
     finally:
         tended.after_poll(0)

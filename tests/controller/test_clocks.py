@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from rusage_exporter.schedulers.books import Claim
+from rusage_exporter.schedulers.client import AccountedUsage
 from tests.controller.test_audit import Audited
 from tests.support.cluster import LISTED, T0, Cluster, part
 from tests.support.exporters import Controller
@@ -56,7 +56,7 @@ def test_step_makes_no_late_claim_overdue():
     cluster, seen = Audited("htcondor"), set()
     for minute in range(1, 60):
         cluster.ahead = 86400 * (minute > 9) + 86400 * (minute > 40)
-        seen.update(cluster.minute(60 * minute, claim=Claim(minute // 20 * 1200, GIB)))
+        seen.update(cluster.minute(60 * minute, accounted=AccountedUsage(minute // 20 * 1200, GIB)))
     assert seen == {"pending", "agrees"}
 
 

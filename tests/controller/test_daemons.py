@@ -269,7 +269,7 @@ def test_restarts_and_forks_leave_nothing_behind(machine):
             machine.process(pid + 1, "xcecd", parent=pid, session=pid, fork=True, started=pid)
             controller.exporter.collect_once()
             machine.kill(pid, pid + 1)
-        collector = controller.exporter._daemons
-        return len(collector._finder._workers), [list(v) for v in collector._lives.values()]
+        collector = controller.exporter._collectors.daemons
+        return len(collector._finder._workers), [list(v) for v in collector._sampled.lives.values()]
 
     assert kept_after(range(10, 14, 2)) == kept_after(range(14, 114, 2)) == (1, [["xcecd"]])

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from rusage_exporter.controller.cluster import ClusterCollector
-from rusage_exporter.controller.discovery import Discovery
-from rusage_exporter.schedulers.listing import ListedNode, NodeListing
+from rusage_exporter.controller.targets import Discovery
+from rusage_exporter.schedulers.client import ListedNode, NodeListing
+from rusage_exporter.state import State
 from rusage_exporter.web.server import Reply, Request
 from tests.support.commands import node
 from tests.support.exporters import Controller, eventually, get, serving, settings
@@ -24,7 +24,9 @@ def listing(**hosts):
 
 def test_given_targets_are_served_at_once_and_one_for_each_address():
     given = ("n2=one:1", "n1=one:1", "n3=[::1]:2")
-    discovery = Discovery(settings("controller", *(f"--node.target={each}" for each in given)))
+    discovery = Discovery(
+        settings("controller", *(f"--node.target={each}" for each in given)), State(), ["sinfo"]
+    )
     expected = {"n1": ["one:1"], "n3": ["[::1]:2"]}
     assert targets(discovery.serve) == expected
     discovery.update({"sinfo": listing(other="other")})
@@ -32,7 +34,7 @@ def test_given_targets_are_served_at_once_and_one_for_each_address():
 
 
 def test_unknown_nodes_are_never_an_empty_list():
-    discovery = Discovery(settings("controller"))
+    discovery = Discovery(settings("controller"), State(), ["sinfo", "condor_status"])
     assert targets(discovery.serve) == 503
     for listings in ({}, {"sinfo": None}, {"sinfo": listing()}):
         discovery.update(listings)
@@ -41,7 +43,7 @@ def test_unknown_nodes_are_never_an_empty_list():
 
 def test_nodes_outlast_a_dead_scheduler_and_a_collector_that_restarts():
     now = 0
-    discovery = Discovery(settings("controller"), lambda: now)
+    discovery = Discovery(settings("controller"), State(), ["condor_status"], lambda: now)
     steps = [
         (0, listing(a="a", b="b"), "ab"),
         (60, listing(), "ab"),
@@ -59,7 +61,7 @@ def test_nodes_outlast_a_dead_scheduler_and_a_collector_that_restarts():
 
 
 def test_machine_in_two_schedulers_is_one_target():
-    discovery = Discovery(settings("controller"))
+    discovery = Discovery(settings("controller"), State(), ["sinfo", "condor_status"])
     pool = listing(**{"n1.example.org": "192.0.2.1", "n2.example.org": "192.0.2.2"})
     discovery.update({"sinfo": listing(n1="n1"), "condor_status": pool})
     assert targets(discovery.serve) == {"n1": ["n1:10117"], "n2.example.org": ["192.0.2.2:10117"]}
@@ -75,12 +77,11 @@ def test_machine_in_two_schedulers_is_one_target():
 )
 def test_a_reload_keeps_the_nodes_that_the_new_settings_cover(commands, flag, expected):
     commands.slurm([], [node("n1")])
-    flags = ("controller", "--scheduler=slurm", "--collect=jobs", "--node.port=0")
-    before, after = ClusterCollector(settings(*flags)), ClusterCollector(settings(*flags, flag))
-    before.check_roles()
-    before.poll(patience=None)
-    after.take_over(before)
-    assert targets(after.discovery.serve) == expected
+    flags = ("--scheduler=slurm", "--collect=jobs", "--node.port=0")
+    controller = Controller(*flags)
+    controller.poll()
+    controller.reload(*flags, flag)
+    assert targets(controller.exporter.routes()["/sd"]) == expected
 
 
 def test_prometheus_scrapes_every_node_and_keeps_them_through_a_503(

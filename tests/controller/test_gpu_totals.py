@@ -4,10 +4,9 @@ import json
 
 import pytest
 
-from rusage_exporter.controller.state import records
-from rusage_exporter.controller.summary import summarise
-from rusage_exporter.schedulers.listing import ListedJob
+from rusage_exporter.controller.history import documents
 from tests.support.cluster import LISTED, T0, Cluster, part
+from tests.support.exporters import summary
 
 
 def on_gpus(gpus=None, busy=None, memory=None, energy=None, **details):
@@ -39,7 +38,7 @@ def test_every_total_while_it_runs_and_after(cluster):
     totals = cluster.poll(a=on_gpus(energy=950, end=150), b=on_gpus(energy=100, end=150))
     assert of_gpus(totals) == pytest.approx({**lasting, "gpu_energy_joules_total": 1050})
     (job,) = cluster.ledger.jobs
-    assert {"allocated_gpus": 4, "gpus": 4}.items() <= summarise(job)["totals"].items()
+    assert {"allocated_gpus": 4, "gpus": 4}.items() <= summary(job)["totals"].items()
 
 
 def test_job_without_gpus_has_none_of_these():
@@ -91,10 +90,13 @@ def test_totals_are_stored_in_a_record_that_the_release_before_can_read(cluster)
     for busy, energy in ((1, 100), (0.5, 400)):
         cluster.poll(a=on_gpus(4, busy, 1000 * busy, energy), b=[])
     (job,) = cluster.ledger.jobs
-    stored = records.dump(job)
-    assert set(json.loads(stored)["listed"]) == set(ListedJob._fields) - {"gpus"}
+    stored = documents.dump(job)
+    assert set(json.loads(stored)["listed"]) == {
+        *("running", "user", "account", "partition", "array_id", "cpus", "memory", "nodes"),
+        *("start_time", "end_time", "claim", "outcome"),
+    }
     cluster.ledger = type(cluster.ledger)(linger=300)
-    cluster.ledger.restore([records.load(job.key, stored)], {})
+    cluster.ledger.restore([documents.load(job.key, stored)], {})
     totals = cluster.poll(a=on_gpus(4, 0, 0, 450), b=[])
     assert totals["gpu_energy_joules_total"] == 450
     assert totals["gpu_memory_used_peak_bytes"] == 1000

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from rusage_exporter.controller import summary
+from rusage_exporter.controller import lookup
 from rusage_exporter.web.exposition import Format
 from rusage_exporter.web.server import Request
 from tests.support.cluster import part
@@ -33,12 +33,13 @@ def cluster(commands, cleanup, tmp_path):
 
 
 def find(controller, jobid):
-    reply = controller.exporter.routes()[summary.ROUTE](Request("", {"id": jobid}))
+    reply = controller.exporter.routes()[lookup.JOB_ROUTE](Request("", {"id": jobid}))
     (found,) = json.loads(reply.body)["jobs"]
     return found
 
 
-def test_hidden_users_stay_hidden_when_the_state_directory_has_them(cluster, caplog):
+def test_hidden_users_stay_hidden_when_the_state_directory_has_them(cluster, caplog, format_log):
+    format_log(hide_users=True)
     with cluster([job(7), job(8, UserName="bob")], [part(60), part(5, jobid="8")]) as before:
         assert before.poll().by("user", "user_cpu_seconds_total") == {"alice": 60, "bob": 5}
     controller = cluster([job(7), job(9, State="SUNNY")], [part(70)], "--hide-users")
@@ -55,7 +56,10 @@ def test_jobs_are_totalled_when_the_nodes_hide_users_too(cluster):
     assert (page.value("cluster_job_info"), page.value("user_cpu_seconds_total")) == (1, 60)
 
 
-def test_output_of_a_failed_command_is_not_logged_while_users_are_hidden(cluster, commands, caplog):
+def test_output_of_a_failed_command_is_not_logged_while_users_are_hidden(
+    cluster, commands, caplog, format_log
+):
+    format_log(hide_users=True)
     controller = cluster([], [], "--hide-users")
     commands.shell("squeue", "echo '1|1|N/A|RUNNING|alice|'; exit 1")
     controller.poll()
@@ -83,7 +87,7 @@ def test_hostile_names_in_a_listing_stay_text(cluster, commands, caplog):
     assert controller.poll().by("account", "account_cpu_seconds_total") == {name: 60}
     commands.shell("squeue", r"printf 'no\033[2J\rERROR forged' >&2; exit 1")
     controller.poll()
-    assert r"no\x1b[2J ERROR forged" in caplog.records[-1].getMessage()
+    assert r"no\x1b[2J ERROR forged" in caplog.records[-1].args[-1].full
 
 
 @pytest.mark.parametrize("slurm_answers", [True, False])

@@ -13,16 +13,21 @@ from functools import partial
 import psutil
 import pytest
 
-from rusage_exporter.controller import poller
-from rusage_exporter.controller.nodes import exchange, sweep
-from rusage_exporter.controller.poller import NodePoller
+from rusage_exporter.config.settings import Settings
+from rusage_exporter.config.values import Address
+from rusage_exporter.controller.polling import exchange, poll_round, poller
+from rusage_exporter.controller.polling.poller import NodePoller
 from rusage_exporter.demo.children import free_address
-from rusage_exporter.settings import Address
+from rusage_exporter.state import State
 from tests.support.certificates import Authority
 from tests.support.cluster import part
 from tests.support.commands import job, node
 from tests.support.exporters import Controller, eventually
 from tests.support.fake_nodes import FakeNode, http_reply
+
+
+def poller_with(timeout):
+    return NodePoller(Settings(poll_timeout=timeout), State())
 
 
 @pytest.fixture
@@ -35,15 +40,15 @@ def reasons(errors):
 
 
 def test_hanging_nodes_starve_nobody_on_the_first_poll(fake, monkeypatch):
-    monkeypatch.setattr(poller, "_MOST_CONNECTIONS", 8)
+    monkeypatch.setattr(poller, "_MAX_CONNECTIONS", 8)
     hanging = {f"a{n}": fake(None).address for n in range(24)}
     live = {f"z{n}": fake().address for n in range(4)}
-    reports, errors = NodePoller(5).poll({**hanging, **live})
+    reports, errors = poller_with(timeout=5).poll({**hanging, **live})
     assert (reports.keys(), reasons(errors)) == (live.keys(), {"timeout": 24})
 
 
 def test_nodes_that_the_deadline_left_out_go_first_next_time(fake, monkeypatch):
-    monkeypatch.setattr(poller, "_MOST_CONNECTIONS", 1)
+    monkeypatch.setattr(poller, "_MAX_CONNECTIONS", 1)
     ahead, steady = [], time.monotonic
     monkeypatch.setattr(time, "monotonic", lambda: steady() + 1000 * len(ahead))
     order = []
@@ -57,20 +62,23 @@ def test_nodes_that_the_deadline_left_out_go_first_next_time(fake, monkeypatch):
         return read(*arguments)
 
     monkeypatch.setattr(NodePoller, "_read", read_until_the_deadline)
-    monkeypatch.setattr(sweep, "_BATCH", 1)
-    nodes, targets = NodePoller(60), {name: fake(partial(reply, name)).address for name in "abc"}
+    monkeypatch.setattr(poll_round, "_BATCH", 1)
+    nodes, targets = (
+        poller_with(timeout=60),
+        {name: fake(partial(reply, name)).address for name in "abc"},
+    )
     errors = [reasons(nodes.poll(targets)[1]) for _ in targets]
     assert (order, errors) == (["a", "b", "c"], [{"deadline": 2}] * 3)
 
 
 def test_silent_node_is_given_up_before_the_deadline(fake, monkeypatch):
     monkeypatch.setattr(exchange, "SILENCE_SECONDS", 0.05)
-    (error,) = NodePoller(3600).poll({"a": fake(None).address})[1]
+    (error,) = poller_with(timeout=3600).poll({"a": fake(None).address})[1]
     assert str(error).endswith("no answer in time")
 
 
 def test_dead_node_backs_off_and_is_found_again(fake):
-    nodes, sick = NodePoller(60), fake(lambda: b"")
+    nodes, sick = poller_with(timeout=60), fake(lambda: b"")
     targets = {"live": fake().address, "sick": sick.address}
     asked = [len(nodes.poll(targets)[1]) for _ in range(10)]
     assert (asked, len(sick.requests)) == ([1, 1, 1, 0, 1, 0, 0, 0, 1, 0], 5)
@@ -79,7 +87,7 @@ def test_dead_node_backs_off_and_is_found_again(fake):
 
 
 def test_nobody_backs_off_while_no_node_answers():
-    nodes, targets = NodePoller(60), {"a": free_address()}
+    nodes, targets = poller_with(timeout=60), {"a": free_address()}
     assert [reasons(nodes.poll(targets)[1]) for _ in range(6)] == [{"unreachable": 1}] * 6
 
 
@@ -97,27 +105,29 @@ def test_nobody_backs_off_while_no_node_answers():
     ids=range(7),
 )
 def test_reply_that_is_not_http(fake, reply, reason):
-    assert reasons(NodePoller(60).poll({"a": fake(lambda: reply).address})[1]) == {reason: 1}
+    assert reasons(poller_with(timeout=60).poll({"a": fake(lambda: reply).address})[1]) == {
+        reason: 1
+    }
 
 
 def test_chunked_reply_of_a_reverse_proxy(fake):
     body = http_reply().partition(b"\r\n\r\n")[2]
     chunks = b"".join(b"%x\r\n%b\r\n" % (len(it), it) for it in (body[:9], body[9:], b""))
     proxy = fake(lambda: b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n" + chunks)
-    assert NodePoller(60).poll({"a": proxy.address})[0].keys() == {"a"}
+    assert poller_with(timeout=60).poll({"a": proxy.address})[0].keys() == {"a"}
 
 
 def test_redirect_is_not_followed(fake):
     other = fake()
     moved = f"HTTP/1.1 302 Found\r\nLocation: http://{other.address}/api/v1/jobs\r\n\r\n".encode()
-    (error,) = NodePoller(60).poll({"a": fake(lambda: moved).address})[1]
+    (error,) = poller_with(timeout=60).poll({"a": fake(lambda: moved).address})[1]
     assert (error.reason, other.requests) == ("http_status", [])
 
 
 def test_huge_replies_together_stay_within_one_budget(fake, monkeypatch):
-    monkeypatch.setattr(sweep, "MOST_HELD_BYTES", 2**20)
+    monkeypatch.setattr(poll_round, "MAX_HELD_BYTES", 2**20)
     targets = {f"a{n}": fake(lambda: b" " * 2**21).address for n in range(3)}
-    reports, errors = NodePoller(60).poll({**targets, "z": fake().address})
+    reports, errors = poller_with(timeout=60).poll({**targets, "z": fake().address})
     assert (reports.keys(), reasons(errors)) == ({"z"}, {"too_large": 3})
 
 
@@ -146,7 +156,7 @@ def names(monkeypatch, cleanup):
 
 
 def test_names_that_hang_starve_nobody_and_hold_one_thread_each(fake, names):
-    port, nodes = fake().address.port, NodePoller(3)
+    port, nodes = fake().address.port, poller_with(timeout=3)
     targets = {name: Address(name, port) for name in [*(f"hang{n}" for n in range(60)), "live"]}
     for _ in range(2):
         reports, errors = nodes.poll(targets)
@@ -158,7 +168,7 @@ def test_names_that_hang_starve_nobody_and_hold_one_thread_each(fake, names):
 
 
 def test_node_that_moves_is_found_and_outlasts_the_name_service(fake, names):
-    nodes, targets = NodePoller(60), {"a": Address("a", fake().address.port)}
+    nodes, targets = poller_with(timeout=60), {"a": Address("a", fake().address.port)}
     names.addresses = []
     assert "does not resolve: Temporary failure" in str(nodes.poll(targets)[1][0])
     names.addresses = ["127.0.0.2"]
@@ -171,7 +181,7 @@ def test_node_that_moves_is_found_and_outlasts_the_name_service(fake, names):
 
 def test_hostile_host_name_adds_nothing_to_the_request(fake, names):
     server = fake()
-    NodePoller(60).poll({"a": Address("a\r\nX-Evil: 1\udcff", server.address.port)})
+    poller_with(timeout=60).poll({"a": Address("a\r\nX-Evil: 1\udcff", server.address.port)})
     assert b"\r\nX-Evil" not in server.requests[0]
 
 
@@ -222,7 +232,7 @@ def descriptors_left(count):
 
 
 def test_few_descriptors_are_enough_to_ask_every_node():
-    nodes, port = NodePoller(60), free_address().port
+    nodes, port = poller_with(timeout=60), free_address().port
     targets = {str(n): Address(f"127.0.0.{n}", port) for n in range(1, 41)}
     with descriptors_left(3):
         errors = nodes.poll(targets)[1]
@@ -250,5 +260,5 @@ def test_poll_leaves_no_socket_open(cleanup):
     listener = cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
     targets = {"hangs": Address(*listener.getsockname()), "refuses": free_address()}
     before = psutil.Process().num_fds()
-    assert len(NodePoller(0.2).poll(targets)[1]) == 2
+    assert len(poller_with(timeout=0.2).poll(targets)[1]) == 2
     assert psutil.Process().num_fds() <= before

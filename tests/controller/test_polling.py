@@ -10,13 +10,14 @@ from http import HTTPStatus
 import psutil
 import pytest
 
-from rusage_exporter import report
+from rusage_exporter import protocol
 from rusage_exporter.demo.children import free_address
 from rusage_exporter.schedulers import command
 from rusage_exporter.schedulers.slurm import records
 from rusage_exporter.web.server import Reply
 from tests.support.commands import job, node
 from tests.support.exporters import COMMAND, Controller, eventually, scrape, serving
+from tests.support.fake_nodes import encode_reply
 from tests.support.machine import MIB
 
 JOBS_ONLY = ("--collect=jobs", "--poll.timeout=30s")
@@ -30,14 +31,14 @@ def healthy(machine, served_node):
 
 @pytest.fixture
 def answering(cleanup):
-    return lambda route: cleanup.enter_context(serving({report.ROUTE: route}))
+    return lambda route: cleanup.enter_context(serving({protocol.ROUTE: route}))
 
 
 def with_usage(value):
-    part = report.PartReport(
+    part = protocol.PartReading(
         "slurm", "2", "", True, False, None, "/", "1", 1, None, {"tasks": value}
     )
-    return report.encode(report.NodeReport("m", time.time(), 1, [part]))
+    return encode_reply(protocol.NodeReply("m", time.time(), 1, [part]))
 
 
 @pytest.mark.parametrize(
@@ -103,7 +104,7 @@ def test_deadline_ends_a_poll_that_a_node_would_drag_out_for_ever(healthy, clean
 
 def test_node_is_fresh_until_it_misses_three_polls(answering, machine, node):
     machine.slurm_job(1)
-    replies = [node(machine).exporter.jobs_report()]
+    replies = [node(machine).exporter.serve_jobs()]
     address = answering(lambda accept: replies.pop() if replies else Reply(b""))
     controller = Controller("--scheduler=none", *JOBS_ONLY, f"--node.target=n1={address}")
     pages = [controller.poll() for _ in range(4)]
@@ -149,8 +150,8 @@ def test_nodes_that_are_down_are_polled_only_while_they_run_jobs(commands, machi
 def test_failed_listing_is_down_and_never_an_empty_queue(
     commands, machine, served_node, monkeypatch, script, reason
 ):
-    monkeypatch.setattr(command, "MOST_LINE_BYTES", MIB)
-    monkeypatch.setattr(records, "MOST_SKIPPED", 1000)
+    monkeypatch.setattr(command, "MAX_LINE_BYTES", MIB)
+    monkeypatch.setattr(records, "MAX_SKIPPED", 1000)
     machine.slurm_job(1)
     commands.slurm([job(1)], [node("n1")])
     port = f"--node.port={served_node(machine).port}"

@@ -81,7 +81,7 @@ def test_counters_never_fall_and_means_never_pass_peaks(asked, polls):
 def test_leaving_ended_jobs_at_rest_changes_nothing(asked, first, answering, then):
     def wake(cluster):
         for job in cluster.ledger.jobs:
-            job.at_rest = False
+            job.settled = False
 
     polls = [*first, *[(None, {node: [] for node in answering})] * 2, *then]
     assert list(pages(asked, polls)) == list(pages(asked, polls, wake))

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from rusage_exporter.controller import rpcs, summary
+from rusage_exporter.controller import lookup, rpcs
 from rusage_exporter.web.exposition import Format
 from rusage_exporter.web.server import Request
 from tests.support.commands import job, node
@@ -53,7 +53,7 @@ def test_backup_publishes_only_its_daemons_and_still_lists_nodes(host, commands)
     assert page.by("source", "source_up") == {"procfs": 1, "scontrol_ping": 1}
     assert commands.calls("sdiag") == commands.calls("squeue") == []
     assert json.loads(routes["/sd"](Request("", {})).body)[0]["labels"] == {"node": "n1"}
-    assert routes[summary.ROUTE](Request("", {"id": "7"})).status == 503
+    assert routes[lookup.JOB_ROUTE](Request("", {"id": "7"})).status == 503
 
 
 def test_failover_and_failback_with_a_shared_state_directory(host, commands, tmp_path):
@@ -157,7 +157,7 @@ def test_failback_between_two_pings_counts_none_of_the_primarys_calls(host, comm
     commands.ping(ctl1=False, ctl2=True)
     backup = host("ctl2")
     assert role(backup) == ACTIVE
-    cluster, pings = backup.exporter._cluster, len(commands.calls("scontrol"))
+    cluster, pings = backup.exporter._collectors, len(commands.calls("scontrol"))
 
     def calls_after(calls, since):
         commands.sdiag({"A": calls}, {"ana": calls}, since=since)

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rusage_exporter.controller.rpc_counters import RpcCounters
-from rusage_exporter.schedulers.controllers import Calls, RpcTable
+from rusage_exporter.controller.rpcs import RpcCounters
+from rusage_exporter.schedulers.client import Calls, RpcTable
 
 TOP = 2**32
 

@@ -6,6 +6,7 @@ import pytest
 from rusage_exporter.controller import rpcs
 from rusage_exporter.schedulers.htcondor import HTCONDOR
 from rusage_exporter.schedulers.slurm import SLURM
+from rusage_exporter.state import State
 from rusage_exporter.web.exposition import Format
 from tests.support.exporters import Controller, promtool_findings, settings
 from tests.support.machine import FIXTURES
@@ -66,7 +67,9 @@ def test_recorded_burst_shows_in_increase(commands, no_budget, tmp_path, recordi
 def test_one_plain_sdiag_a_minute_even_when_it_fails(commands):
     commands.prints("sdiag", "", status=1)
     now, given = 0, settings("controller")
-    collector = rpcs.RpcCollector("slurm", SLURM.statistics(given), given, lambda: now)
+    collector = rpcs.RpcCollector(
+        "slurm", SLURM.remote.statistics(given), given, State(), lambda: now
+    )
     for now in range(0, 180, 10):  # noqa: B007 (it is the clock)
         collector.collect()
     assert commands.calls("sdiag") == ["", "", ""]
@@ -94,7 +97,8 @@ def test_full_tables_are_whole_and_said_to_be_full(commands):
     assert page.by("table", "scheduler_rpc_table_fill_ratio") == {"type": 0.5, "user": 1}
 
 
-def test_hidden_users(commands, no_budget, caplog):
+def test_hidden_users(commands, no_budget, caplog, format_log):
+    format_log(hide_users=True)
     commands.sdiag({"A": 1}, {"ana-01": 1})
     controller = slurm(commands, "--hide-users")
     page = controller.poll()
@@ -165,7 +169,7 @@ def test_beside_a_schedd_no_other_is_published(commands, machine, host, flags, c
         (["-schedd"], pool),
     )
     given = settings("controller", "--once", *machine.flags, *flags)
-    collector = rpcs.RpcCollector("htcondor", HTCONDOR.statistics(given), given)
+    collector = rpcs.RpcCollector("htcondor", HTCONDOR.remote.statistics(given), given, State())
     collector.collect()
     page = Page(Format().page([], collector.samples()))
     assert page.by("schedd", "scheduler_rpcs_total") == calls

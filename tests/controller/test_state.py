@@ -12,14 +12,12 @@ import time
 import psutil
 import pytest
 
-from rusage_exporter.controller.job import CREDITS, Job
-from rusage_exporter.controller.job_collector import JobCollector
-from rusage_exporter.controller.state import records
-from rusage_exporter.controller.state.store import FILE_NAME, Store
-from rusage_exporter.controller.summary import summarise
+from rusage_exporter.controller.history import documents
+from rusage_exporter.controller.history.store import FILE_NAME, Store
+from rusage_exporter.controller.totals.job import CREDITS, Job
 from rusage_exporter.demo.children import Children
 from tests.support.cluster import KEY, Cluster, part
-from tests.support.exporters import COMMAND, Controller, eventually, scrape, settings
+from tests.support.exporters import COMMAND, Controller, eventually, scrape, summary
 from tests.support.machine import FIXTURES, MIB
 
 
@@ -48,7 +46,7 @@ def test_restored_job_goes_on_as_if_nothing_had_happened():
     (job,) = restarted.ledger.jobs
     counters = restarted.ledger.groups.counters
     restarted.ledger = type(restarted.ledger)(linger=300)
-    restarted.ledger.restore([records.load(job.key, records.dump(job))], counters)
+    restarted.ledger.restore([documents.load(job.key, documents.dump(job))], counters)
     for cluster in (steady, restarted):
         cluster.answered_at.clear()
         cluster.poll()
@@ -214,16 +212,16 @@ def test_format_1_opens_whole(database):
     assert (run.mean_memory.area, run.mean_memory.seconds) == (350 * 60, 60)
     credited = dict(zip(CREDITS, job.credited))
     assert (job.allocated_until, credited["user", "cpu_seconds_total"]) == (1_700_000_120, 460)
-    summary = summarise(job)
-    assert (summary["account"], summary["accounted"]) == ("physics", {"cpu_seconds": 455})
-    assert [(n["node"], n["cpu_seconds"]) for n in summary["nodes"]] == [("a", 400), ("b", 60)]
+    shown = summary(job)
+    assert (shown["account"], shown["accounted"]) == ("physics", {"cpu_seconds": 455})
+    assert [(n["node"], n["cpu_seconds"]) for n in shown["nodes"]] == [("a", 400), ("b", 60)]
 
 
 @pytest.mark.parametrize("host", ["node", "machine", "user"])
 def test_report_line_of_a_host_named_like_a_field_is_restored(host):
     job = Job(KEY)
     job.run.audit.lines = {host: [60.0, None]}
-    assert records.load(KEY, records.dump(job)).run.audit.lines == {host: [60.0, None]}
+    assert documents.load(KEY, documents.dump(job)).run.audit.lines == {host: [60.0, None]}
 
 
 def test_clock_that_jumps_years_ahead_expires_nothing(tmp_path, monkeypatch):
@@ -242,25 +240,22 @@ def test_clock_that_jumps_years_ahead_expires_nothing(tmp_path, monkeypatch):
     [(None, None), ("a", "a"), ("a", None), (None, "a"), ("a", "b"), ("a", "copy")],
 )
 def test_reload_keeps_every_total_and_counts_none_twice(tmp_path, machine, flags, before, after):
-    def collector(name):
-        state = [f"--state.dir={tmp_path}/{name}"] if name else []
-        return contextlib.closing(JobCollector(settings("controller", *flags[:-1], *state)))
+    def with_state(name):
+        return [*flags[:-1], *([f"--state.dir={tmp_path}/{name}"] if name else [])]
 
-    def figures(jobs):
-        jobs.collect(patience=None)
-        assert all(source.up for source in jobs.sources)
-        totals = {metric.name: value for metric, _, value in jobs.snapshot.samples}
-        peak = jobs.find("1", None, None)[0]["totals"]["memory_used_peak_bytes"]
-        return totals["rusage_user_cpu_seconds_total"], peak
+    def figures(controller):
+        page = controller.poll()
+        assert all(page.by("source", "source_up").values())
+        peak = controller.find("1")[0]["totals"]["memory_used_peak_bytes"]
+        return page.value("user_cpu_seconds_total"), peak
 
-    with collector(before) as old, collector(after) as new:
-        figures(old)
+    with Controller(*with_state(before)) as controller:
+        figures(controller)
         if after == "copy":
             shutil.copytree(tmp_path / before, tmp_path / after)
-        new.take_over(old)
-        old.close()
+        controller.reload(*with_state(after))
         machine.usage(JOB, cpu=25, anon=MIB)
-        assert figures(new) == (25, 900 * MIB)
+        assert figures(controller) == (25, 900 * MIB)
     if after:
-        with collector(after) as restarted:
+        with Controller(*with_state(after)) as restarted:
             assert figures(restarted) == (25, 900 * MIB)

@@ -1,6 +1,6 @@
 import pytest
 
-from rusage_exporter.controller.statistics import Peak, TimeWeightedMean
+from rusage_exporter.controller.totals.folds import Peak, TimeWeightedMean
 
 
 @pytest.mark.parametrize(

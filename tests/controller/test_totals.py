@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rusage_exporter import usage
+from rusage_exporter import resources
 from tests.support.cluster import FAILED, LISTED, T0, Cluster, part
 
 
@@ -283,7 +283,7 @@ def test_cgroup_made_again_under_the_same_name(inode):
 def test_chosen_jobs_stay_while_their_node_is_silent():
     cluster = Cluster(asked=False, limit=1)
     large, small = part(1, jobid="9"), part(1, jobid="8")
-    large.usage[usage.CPUS] = 2 * small.usage[usage.CPUS]
+    large.usage[resources.CPUS] = 2 * small.usage[resources.CPUS]
     cluster.poll(a=large, b=small)
     for _ in range(5):
         cluster.poll(b=small)

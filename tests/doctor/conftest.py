@@ -2,11 +2,11 @@ import json
 
 import pytest
 
-from rusage_exporter.cli import logs
+from rusage_exporter import logs
 from rusage_exporter.cli.main import main
-from rusage_exporter.schedulers.books import Books
-from rusage_exporter.schedulers.htcondor.client import HTCondorClient
-from rusage_exporter.schedulers.slurm.client import SlurmClient
+from rusage_exporter.schedulers.client import Accounting
+from rusage_exporter.schedulers.htcondor.commands import HTCondorClient
+from rusage_exporter.schedulers.slurm.commands import SlurmClient
 
 
 class Checks(dict):
@@ -26,7 +26,9 @@ def doctor(commands, monkeypatch, capsys):
     monkeypatch.setattr(logs, "set_up", lambda *arguments, **options: None)
     # The clients' own tests cover how the books are read.
     for client in (SlurmClient, HTCondorClient):
-        monkeypatch.setattr(client, "read_books", lambda self, since: Books(), raising=False)
+        monkeypatch.setattr(
+            client, "read_accounting", lambda self, since: Accounting(), raising=False
+        )
 
     def examine(machine, *flags):
         status = main(["doctor", "--json", *machine.flags, *flags])

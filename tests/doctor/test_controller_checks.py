@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from rusage_exporter.health import SourceError
-from rusage_exporter.schedulers.slurm.client import SlurmClient
+from rusage_exporter.schedulers.slurm.commands import SlurmClient
 from tests.support.commands import job, node
 from tests.support.fake_nodes import FakeNode
 from tests.support.machine import FIXTURES, Machine
@@ -131,7 +131,7 @@ def test_books_that_cannot_be_read(head, monkeypatch):
     def refuse(self, since):
         raise SourceError("exit_status", "sacct exited with 1")
 
-    monkeypatch.setattr(SlurmClient, "read_books", refuse)
+    monkeypatch.setattr(SlurmClient, "read_accounting", refuse)
     assert head().trouble == {"slurm.books": "fail"}
 
 

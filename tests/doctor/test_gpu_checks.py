@@ -1,6 +1,6 @@
 import pytest
 
-from rusage_exporter import nvidia
+from rusage_exporter.node import gpus as nvidia
 from tests.support.gpus import LOST
 from tests.support.machine import SCOPE
 

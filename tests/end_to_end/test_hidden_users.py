@@ -9,7 +9,8 @@ import re
 
 import pytest
 
-from rusage_exporter.cli import logs
+from rusage_exporter import logs
+from rusage_exporter.config.settings import Settings
 from rusage_exporter.health import Source
 from tests.support.commands import job, node
 from tests.support.exporters import eventually, run
@@ -119,9 +120,8 @@ def test_turning_it_on_hides_what_was_collected_and_stored(tmp_path, machine, co
 def test_an_unexpected_exception(capsys, monkeypatch, hidden):
     monkeypatch.setattr(logging.root, "handlers", [])
     monkeypatch.setattr(logging.root, "level", logging.root.level)
-    logs.set_up("debug", "logfmt", hide_users=hidden)
+    logs.set_up(Settings(log_level="debug", hide_users=hidden))
     source, user = Source("squeue"), "alice"
-    source.hide_users = hidden
     with source.attempt():
         raise KeyError(user)
     logging.root.setLevel(logging.WARNING)

@@ -4,37 +4,43 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rusage_exporter import usage
-from rusage_exporter.kernel import cgroup_v1, cgroup_v2, parsers, procfs
+from rusage_exporter import resources
+from rusage_exporter.kernel import cgroup_files, procfs
 
 
 def test_keys_are_matched_whole_and_in_any_order():
     raw = b"anon_thp 1\nfile_mapped 2\nactive_anon 3\nshmem 30\nfile 20\nanon 10\n"
-    assert cgroup_v2.parse_memory_stat(raw) == {usage.RSS: 10, usage.SHMEM: 30, usage.CACHE: 0}
+    assert cgroup_files.parse_v2_memory_stat(raw) == {
+        resources.RSS: 10,
+        resources.SHMEM: 30,
+        resources.CACHE: 0,
+    }
 
 
 def test_old_kernel_cannot_tell_cache_from_shared_memory():
-    assert cgroup_v1.parse_memory_stat(b"total_cache 9\ntotal_rss 5\n") == {usage.RSS: 5}
-    assert cgroup_v1.parse_oom_control(b"oom_kill_disable 0\nunder_oom 0\n") is None
+    assert cgroup_files.parse_v1_memory_stat(b"total_cache 9\ntotal_rss 5\n") == {resources.RSS: 5}
+    assert cgroup_files.parse_oom_control(b"oom_kill_disable 0\nunder_oom 0\n") is None
 
 
 def test_units():
-    assert cgroup_v1.parse_cpu_stat(b"throttled_time 1500000000\n") == {usage.CPU_THROTTLED: 1.5}
-    assert cgroup_v2.parse_cpu_max(b"250000 100000\n") == 2.5
-    assert cgroup_v2.parse_cpu_max(b"max 100000\n") is None
+    assert cgroup_files.parse_v1_cpu_stat(b"throttled_time 1500000000\n") == {
+        resources.CPU_THROTTLED: 1.5
+    }
+    assert cgroup_files.parse_cpu_max(b"250000 100000\n") == 2.5
+    assert cgroup_files.parse_cpu_max(b"max 100000\n") is None
 
 
 @pytest.mark.parametrize(
     "raw", [b"max\n", b"-1\n", b"9223372036854771712\n", b"9223372036854710272"]
 )
 def test_unlimited(raw):
-    assert parsers.limit(raw) is None
+    assert cgroup_files.limit(raw) is None
 
 
 @pytest.mark.parametrize("raw", [b"3-1", b"0-", b"a", b"1,,2"])
 def test_bad_cpu_list(raw):
     with pytest.raises(ValueError, match=r"number|backwards"):
-        parsers.cpu_list_size(raw)
+        cgroup_files.cpu_list_size(raw)
 
 
 def test_process_name_may_imitate_the_fields_after_it():
@@ -58,6 +64,6 @@ WORDS = [
 
 @given(st.lists(st.sampled_from(WORDS) | st.binary(max_size=4)).map(b"".join))
 def test_any_content_gives_sane_values_or_a_value_error(raw):
-    for file in (*cgroup_v1.FILES, *cgroup_v2.FILES):
+    for file in (*cgroup_files.V1_FILES, *cgroup_files.V2_FILES):
         with contextlib.suppress(ValueError):
             assert all(value >= 0 for value in file.parse(raw).values())

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from rusage_exporter import usage
+from rusage_exporter import resources
 from rusage_exporter.health import Source
-from rusage_exporter.kernel.process_meter import ProcessMeter
+from rusage_exporter.kernel.processes import ProcessMeter
 from rusage_exporter.kernel.procfs import Procfs
 from tests.support.machine import MIB
 
@@ -38,19 +38,19 @@ def test_real_child_counts_once_after_it_exits(parent_does):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     with subprocess.Popen([sys.executable, "-c", PARENT, parent_does], **pipes) as parent:
         child = int(parent.stdout.readline())
-        before = usage.cpu_seconds(meter.measure([parent.pid, child]))
+        before = resources.cpu_seconds(meter.measure([parent.pid, child]))
         parent.stdin.write(b"x")
         assert parent.stdout.readline() == b"gone\n"
         after = meter.measure([parent.pid])
     assert before >= 0.48
-    assert before <= usage.cpu_seconds(after) < before + 0.4
-    assert 64 * MIB < after[usage.RSS] < 90 * MIB
+    assert before <= resources.cpu_seconds(after) < before + 0.4
+    assert 64 * MIB < after[resources.RSS] < 90 * MIB
 
 
 @pytest.fixture
 def cpu_of(machine):
     meter = ProcessMeter(Procfs(f"{machine.root}/proc", Source("procfs")))
-    return lambda *pids: usage.cpu_seconds(meter.measure(pids))
+    return lambda *pids: resources.cpu_seconds(meter.measure(pids))
 
 
 def test_child_that_no_sample_saw(machine, cpu_of):

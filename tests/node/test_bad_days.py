@@ -7,7 +7,7 @@ import time
 import psutil
 import pytest
 
-from rusage_exporter import report
+from rusage_exporter import protocol
 from rusage_exporter.demo.children import local_session
 from rusage_exporter.kernel import procfs
 from tests.support.exporters import COMMAND, eventually
@@ -118,10 +118,10 @@ def test_cgroup_that_is_made_again_between_two_scrapes(machine, node, descriptor
     machine.slurm_job(2)
     exporter = node(machine, descriptors=descriptors)
     if events:
-        exporter.exporter.follow_events()
+        exporter.exporter.start()
 
     def incarnation():
-        parts = report.decode(exporter.exporter.jobs_report().body).parts
+        parts = protocol.decode(exporter.exporter.serve_jobs().body).parts
         return next(part.incarnation for part in parts if part.jobid == "1")
 
     before = incarnation()
@@ -165,7 +165,7 @@ def test_no_descriptor_at_all_reads_as_unknown_and_passes(machine, node):
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
     try:
-        page, status = exporter.scrape(), exporter.exporter.jobs_report().status
+        page, status = exporter.scrape(), exporter.exporter.serve_jobs().status
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     assert (page.value("source_up", source="cgroup"), status) == (0, 503)

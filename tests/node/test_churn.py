@@ -32,7 +32,7 @@ def test_containers_and_descriptors_stay_flat(machine, node, commands, events, d
     churn.prepare(machine)
     exporter = node(machine, "--slurm.steps", f"--compat={dialect}")
     if events:
-        exporter.exporter.follow_events()
+        exporter.exporter.start()
     weights = []
     for turn in range(1, 9):
         with exporter.exporter._lock:
@@ -53,7 +53,7 @@ def test_containers_and_descriptors_stay_flat(machine, node, commands, events, d
 
 def test_names_are_bounded(machine, monkeypatch):
     churn.prepare(machine)
-    monkeypatch.setattr(users, "_MOST_NAMES", 10)
+    monkeypatch.setattr(users, "_MAX_NAMES", 10)
     names = users.Users(str(machine.root))
     weights = [(names.known_name(50000 + number), weight(names)) for number in range(50)]
     assert weights[-1] == ("user49", weights[10][1])

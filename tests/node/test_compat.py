@@ -146,7 +146,7 @@ def test_recordings(tmp_path, node, recording, dialect):
 def test_nothing_optional_is_loaded_by_default(machine):
     command = [sys.executable, "-X", "importtime", *COMMAND[1:], "node", "--once", *machine.flags]
     loaded = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert "node.publisher" in loaded
+    assert "node.series" in loaded
     assert "node.compat" not in loaded
     assert "step_series" not in loaded
 

@@ -112,7 +112,7 @@ def test_missing_mount_does_not_read_as_no_jobs(machine, node):
     page = exporter.scrape()
     assert (page.value("source_up", source="cgroup"), page.value("node_jobs")) == (0, None)
     assert page.jobids() == set()
-    assert exporter.exporter.jobs_report().status == 503
+    assert exporter.exporter.serve_jobs().status == 503
     (machine.root / "elsewhere").rename(machine.cgroups)
     assert exporter.scrape().value("node_jobs") == 1
 

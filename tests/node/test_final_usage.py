@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from rusage_exporter import report
+from rusage_exporter import protocol
 from rusage_exporter.kernel import inotify
-from rusage_exporter.node import reader
-from rusage_exporter.node.cgroup_finder import CgroupFinder
-from rusage_exporter.node.cgroup_watch import CgroupWatch
+from rusage_exporter.node import collector
+from rusage_exporter.node.cgroups.finder import CgroupFinder
+from rusage_exporter.node.cgroups.watch import CgroupWatch
 from tests.support.exporters import eventually, run
 from tests.support.machine import HTCONDOR, MIB, SCOPE, slot_ad
 
@@ -26,7 +26,7 @@ class Watcher:
 
     def __init__(self, node):
         self.scrape, self.exporter = node.scrape, node.exporter
-        self.exporter.follow_events()
+        self.exporter.start()
 
     def __enter__(self):
         self.exporter._lock.acquire()
@@ -34,17 +34,17 @@ class Watcher:
     def __exit__(self, *exception):
         self.exporter._lock.release()
         # Either the thread has taken the events by now, or this does.
-        self.exporter._reader._between_scrapes()
+        self.exporter._collector._between_scrapes()
 
     def knows(self, jobid):
         with self.exporter._lock:
             return any(key.jobid == jobid for key in self.exporter._table.jobs)
 
     def parts(self):
-        return report.decode(self.exporter.jobs_report().body).parts
+        return protocol.decode(self.exporter.serve_jobs().body).parts
 
     def kernel_watches(self):
-        descriptor = self.exporter._reader._events._notifier.fileno()
+        descriptor = self.exporter._collector._events._notifier.fileno()
         return Path(f"/proc/self/fdinfo/{descriptor}").read_text().count("inotify wd:")
 
 
@@ -271,21 +271,21 @@ def test_what_was_seen_at_launch_does_not_stick(machine, watch):
 
 def test_no_timer_runs_on_an_idle_node_or_for_known_jobs(machine, watch):
     watcher = watch()
-    assert watcher.exporter._reader._between_scrapes() is None
+    assert watcher.exporter._collector._between_scrapes() is None
     with watcher:
         start_slurm(machine)
     watcher.scrape(after=1)
-    eventually(lambda: watcher.exporter._reader._between_scrapes() is None, seconds=20)
+    eventually(lambda: watcher.exporter._collector._between_scrapes() is None, seconds=20)
 
 
 def test_burst_reads_one_job_once_and_searches_nothing(machine, watch, monkeypatch):
     paths = [start_slurm(machine, jobid) for jobid in range(1, 6)]
     watcher = watch()
     watcher.scrape()
-    eventually(lambda: watcher.exporter._reader._between_scrapes() is None)
+    eventually(lambda: watcher.exporter._collector._between_scrapes() is None)
     calls = []
     monkeypatch.setattr(CgroupFinder, "scan", lambda self: calls.append("scan"))
-    monkeypatch.setattr(CgroupWatch, "look", lambda self, *_, **__: calls.append(self.part.place))
+    monkeypatch.setattr(CgroupWatch, "look", lambda self, *_, **__: calls.append(self.cgroup.path))
     with watcher:
         for _ in range(100):
             machine.usage(paths[0])
@@ -360,7 +360,7 @@ def test_without_inotify_scrapes_go_on(machine, watch, monkeypatch, caplog):
     def refuse():
         raise OSError(errno.EMFILE, "Too many open files")
 
-    monkeypatch.setattr(reader, "Inotify", refuse)
+    monkeypatch.setattr(collector, "Inotify", refuse)
     watcher = watch()
     start_unit(machine)
     assert [watcher.scrape().jobids() for _ in range(2)] == [{"7"}] * 2
@@ -384,6 +384,6 @@ def test_once_says_what_it_misses(machine):
 
 def test_report_of_an_older_node_is_not_final(machine, watch):
     start_unit(machine)
-    body = json.loads(watch().exporter.jobs_report().body)
+    body = json.loads(watch().exporter.serve_jobs().body)
     del body["parts"][0]["final"]
-    assert report.decode(json.dumps(body).encode()).parts[0].final is False
+    assert protocol.decode(json.dumps(body).encode()).parts[0].final is False

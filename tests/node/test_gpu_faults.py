@@ -8,7 +8,7 @@ import threading
 import psutil
 import pytest
 
-from rusage_exporter import nvidia
+from rusage_exporter.node import gpus as nvidia
 from rusage_exporter.node.gpus import meter
 from tests.support.exporters import eventually, settings
 from tests.support.gpus import CRASH, HANG, LOST, REFUSED, give
@@ -50,7 +50,7 @@ def test_without_a_driver_nothing_of_it_is_imported(machine):
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert 'jobid="7"' in result.stdout
     assert "nvml" not in result.stdout
-    unwanted = ("pynvml", "rusage_exporter.nvidia.", "rusage_exporter.node.gpus")
+    unwanted = ("pynvml", "rusage_exporter.node.gpus.")
     assert [name for name in result.stderr.split() if name.startswith(unwanted)] == []
 
 
@@ -110,7 +110,7 @@ def test_lost_gpu_costs_only_its_own_series(machine, gpus, job, node):
     page = exporter.scrape()
     assert page.by("gpu", BUSY) == {"0": 0.5}
     assert page.value("source_errors_total", source="nvml", reason="unreadable") == 1
-    (part,) = json.loads(exporter.exporter.jobs_report().body)["parts"]
+    (part,) = json.loads(exporter.exporter.serve_jobs().body)["parts"]
     assert {key: n for key, n in part["usage"].items() if "gpu" in key} == {"gpus": 2}
 
 

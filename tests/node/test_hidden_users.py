@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from rusage_exporter import report
-from rusage_exporter.node.cgroup_finder import CgroupFinder
+from rusage_exporter import protocol
+from rusage_exporter.node.cgroups.finder import CgroupFinder
 from tests.support.machine import MIB
 
 USERS = re.compile("alice|bob|4200[12]")
@@ -25,11 +25,12 @@ def busy(machine):
 
 @pytest.mark.parametrize("dialect", ["none", "jobstats", "cgroup_exporter"])
 @pytest.mark.parametrize("hidden", [True, False])
-def test_page_report_and_log(busy, node, caplog, dialect, hidden):
+def test_page_report_and_log(busy, node, caplog, format_log, dialect, hidden):
     flags = [f"--compat={dialect}", "--slurm.steps", *["--hide-users"] * hidden]
+    format_log(hide_users=hidden)
     exporter = node(busy, *flags)
-    page, body = exporter.scrape(), exporter.exporter.jobs_report().body
-    parts = report.decode(body).parts
+    page, body = exporter.scrape(), exporter.exporter.serve_jobs().body
+    parts = protocol.decode(body).parts
     series = " ".join(f"{s.labels} {s.value if 'uid' in s.name else ''}" for s in page.samples)
     places = " ".join(f"{part.user} {part.place}" for part in parts)
     assert [bool(USERS.search(text)) for text in (series, places, caplog.text)] == [not hidden] * 3
@@ -39,11 +40,12 @@ def test_page_report_and_log(busy, node, caplog, dialect, hidden):
     assert len({part.place for part in parts}) == 2
 
 
-def test_unexpected_exception(busy, node, caplog, monkeypatch):
+def test_unexpected_exception(busy, node, caplog, format_log, monkeypatch):
     def fail(finder):
         raise RuntimeError("alice: /slurm/uid_42001/job_1")
 
     monkeypatch.setattr(CgroupFinder, "scan", fail)
+    format_log(hide_users=True)
     node(busy, "--hide-users").scrape()
     assert "internal: RuntimeError" in caplog.text
     assert not USERS.search(caplog.text)
@@ -53,4 +55,4 @@ def test_owner_in_an_ad(machine, node):
     machine.condor_job("5.0", 100)
     exporter = node(machine, "--hide-users")
     assert exporter.scrape().users() == {"5.0": None}
-    assert b"alice" not in exporter.exporter.jobs_report().body
+    assert b"alice" not in exporter.exporter.serve_jobs().body

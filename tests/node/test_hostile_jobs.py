@@ -10,9 +10,9 @@ import sys
 
 import pytest
 
-from rusage_exporter import usage
+from rusage_exporter import resources
 from rusage_exporter.health import Source
-from rusage_exporter.kernel.process_meter import ProcessMeter
+from rusage_exporter.kernel.processes import ProcessMeter
 from rusage_exporter.kernel.procfs import Procfs
 from tests.support.exporters import Controller, promtool_findings, run
 from tests.support.machine import MIB, SCOPE
@@ -129,4 +129,4 @@ def test_real_process_named_like_a_line_of_its_status():
         child.stdout.readline()
         measured = ProcessMeter(Procfs("/proc", Source("procfs"))).measure([child.pid])
         child.communicate(b"\n")
-    assert measured[usage.TASKS] == 1
+    assert measured[resources.TASKS] == 1

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from rusage_exporter import report
+from rusage_exporter import protocol
 from tests.support.machine import BOOT_TIME, MIB, slot_ad
 
 EXECUTE = "var/lib/condor/execute"
@@ -86,7 +86,7 @@ def test_young_job_goes_by_its_slot_until_the_ad_appears(machine, node):
     machine.condor_job(None, starter=700)
     exporter = node(machine)
     assert exporter.scrape().jobids() == {SLOT}
-    assert [p.identified for p in report.decode(exporter.exporter.jobs_report().body).parts] == [
+    assert [p.identified for p in protocol.decode(exporter.exporter.serve_jobs().body).parts] == [
         False
     ]
     machine.write({f"{EXECUTE}/dir_700/htcondor/.update.ad": slot_ad("7.0")})

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from rusage_exporter import usage
+from rusage_exporter import resources
 from rusage_exporter.health import Source
-from rusage_exporter.kernel.process_meter import IoMeter
+from rusage_exporter.kernel.processes import IoMeter
 from rusage_exporter.kernel.procfs import Procfs
 
 
@@ -138,4 +138,4 @@ def test_real_child_that_no_sample_saw(tmp_path):
         parent.stdin.flush()
         # The kernel's own account, in blocks. It is 0 where the directory is in memory.
         blocks = os.wait4(parent.pid, 0)[2].ru_oublock
-    assert measured[usage.IO_WRITTEN] == pytest.approx(blocks * 512, abs=2**18)
+    assert measured[resources.IO_WRITTEN] == pytest.approx(blocks * 512, abs=2**18)

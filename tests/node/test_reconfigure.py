@@ -27,7 +27,7 @@ def test_new_way_to_show_jobs_applies_to_ended_ones_and_keeps_counts(machine, no
     reconfigure(exporter, machine, "--hide-users", "--linger=10m", "--compat=jobstats")
     page = exporter.scrape(after=500)
     assert page.users() == {"1": None, "2": None}
-    assert b"alice" not in exporter.exporter.jobs_report().body
+    assert b"alice" not in exporter.exporter.serve_jobs().body
     assert "\ncgroup_cpu_user_seconds" in page.text
     # Only the reader that saw the task knows this.
     assert page.value("job_io_read_bytes_total", jobid="2") == 100
@@ -41,7 +41,7 @@ def test_new_way_to_find_jobs_ends_none_and_leaks_nothing(machine, node):
     for unit in ("work-3.service", "xcecd-worker-4.service"):
         machine.usage(unit)
     exporter = node(machine)
-    exporter.exporter.follow_events()
+    exporter.exporter.start()
     assert exporter.scrape().jobids() == {"1", "2", "4"}
     # The event thread must not see a change half made, which the kernel never shows.
     with exporter.exporter._lock:

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from rusage_exporter.node import self_check
+from rusage_exporter.node.cgroups import fallback
 from tests.support.machine import BOOT_TIME, MIB
 
 
@@ -48,5 +48,5 @@ def test_job_that_has_just_started_is_not_judged(machine, node):
 
 def test_healthy_cgroups_processes_are_not_read(machine, node, monkeypatch):
     machine.slurm_job(1)
-    monkeypatch.delattr(self_check, "in_use")
+    monkeypatch.delattr(fallback, "in_use")
     assert misread(node(machine).scrape()) == {"cpu": 0, "memory": 0}

@@ -6,10 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from rusage_exporter.controller.daemon_finder import DaemonFinder
-from rusage_exporter.health import Source
+from rusage_exporter.daemons.finder import DaemonFinder
 from rusage_exporter.kernel import users
-from rusage_exporter.kernel.procfs import Procfs
+from rusage_exporter.schedulers.layout import Host
+from rusage_exporter.state import State
 from tests.support.exporters import eventually, settings
 from tests.support.machine import MIB
 
@@ -110,5 +110,5 @@ def test_daemon_is_found_beside_an_impostor_whose_name_hangs(machine, ldap):
     machine.process(10, "slurmctld", uid=64030)
     machine.process(20, "slurmctld", uid=CAROL)
     configured, kind = settings("controller", *machine.flags), ("slurm", "slurmctld")
-    finder = DaemonFinder(Procfs(configured.procfs, Source("procfs")), configured)
+    finder = DaemonFinder(Host.of(configured, State()), configured)
     assert [process.pid for process in finder.find([kind])[kind]] == [10]

@@ -13,36 +13,31 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple, Union
 
-from rusage_exporter import report, yaml_file
-from rusage_exporter.bundle import promql
+from rusage_exporter import protocol
+from rusage_exporter.bundle import promql, site_file
 from rusage_exporter.bundle.rules import Catalogue
 from rusage_exporter.bundle.site import Selector
-from rusage_exporter.cli import condor_ad, config_file, site_file
-from rusage_exporter.cli.errors import CommandError, UsageError
-from rusage_exporter.cli.options import BY_COMMAND
-from rusage_exporter.doctor import configuration
+from rusage_exporter.cli import condor_ad
+from rusage_exporter.config import load, yaml_file
+from rusage_exporter.config.settings import FLAGS
+from rusage_exporter.errors import CommandError, UsageError
 from rusage_exporter.health import Source, SourceError
-from rusage_exporter.kernel import cgroup_v1, cgroup_v2, parsers, procfs
-from rusage_exporter.node.gpus import names as gpu_names
-from rusage_exporter.nvidia.devices import Device, Reading
-from rusage_exporter.schedulers import layouts_for, reports
-from rusage_exporter.schedulers.books import Books
-from rusage_exporter.schedulers.htcondor import ads, history
-from rusage_exporter.schedulers.htcondor import client as condor
-from rusage_exporter.schedulers.layout import Host, Place
-from rusage_exporter.schedulers.listing import JobListing, NodeListing
-from rusage_exporter.schedulers.slurm import (
-    claims,
-    diag,
-    ping,
-    rest_records,
-    rest_values,
-    rows,
-    sacct,
-    values,
-)
-from rusage_exporter.schedulers.slurm import client as slurm
+from rusage_exporter.kernel import cgroup_files, procfs
+from rusage_exporter.node.gpus import matching as gpu_names
+from rusage_exporter.node.gpus.devices import Device, GpuReading
+from rusage_exporter.schedulers import command, layouts, reports
+from rusage_exporter.schedulers.client import Accounting, JobListing, NodeListing
+from rusage_exporter.schedulers.htcondor import accounting as history
+from rusage_exporter.schedulers.htcondor import ads
+from rusage_exporter.schedulers.htcondor import commands as condor
+from rusage_exporter.schedulers.layout import Host, JobLocation
+from rusage_exporter.schedulers.slurm import accounting as claims
+from rusage_exporter.schedulers.slurm import accounting as sacct
+from rusage_exporter.schedulers.slurm import commands as slurm
+from rusage_exporter.schedulers.slurm import diag, ping, records, rest_client, rest_values, values
+from rusage_exporter.state import State
 from tests.support.exporters import settings
+from tests.support.fake_nodes import encode_reply
 from tests.support.machine import FIXTURES, Machine
 
 SLURM, CONDOR = FIXTURES / "slurm-26.05-v2", FIXTURES / "htcondor-25.14-v2"
@@ -103,9 +98,9 @@ def first(path, key=None, only=None):
 
 
 def use_ads(found):
-    listing, books = JobListing(), Books()
+    listing, books = JobListing(), Accounting()
     condor.add_jobs(listing, "schedd", found)
-    history.add_claims(books, "schedd", found)
+    history.add_history(books, "schedd", found)
     with contextlib.suppress(SourceError):
         assert_sane(condor.parse_nodes(found))
     return listing, books
@@ -113,12 +108,12 @@ def use_ads(found):
 
 def rest_job(record):
     listing = JobListing()
-    rows.add_job(listing, rest_records.job_row(record))
+    records.add_job(listing, rest_client.job_row(record))
     return listing
 
 
 def rest_node(record):
-    rows.add_node(NodeListing(), rest_records.node_row(record))
+    records.add_node(NodeListing(), rest_client.node_row(record))
 
 
 def hosts(raw):
@@ -134,8 +129,8 @@ def walk(value):
 
 
 def node_reply(raw):
-    decoded = report.decode(raw)
-    report.encode(decoded).decode()
+    decoded = protocol.decode(raw)
+    encode_reply(decoded).decode()
     return decoded
 
 
@@ -146,7 +141,7 @@ def start_ticks(raw):
 
 def job_in_path(path):
     """Cgroups' names are partly their owners' choice."""
-    place = Place(path, {}, {}, [])
+    place = JobLocation(path, {}, {}, [])
     return [(it.is_home(path), it.is_job(path) and it.identify(place)) for it in LAYOUTS]
 
 
@@ -157,11 +152,11 @@ def gpus_given(raw):
         files = ("proc/9/environ", "run/gpustat/GPU-ab12", "aux/7.s.env", "devices/j/devices.list")
         Machine(Path(root)).write(dict.fromkeys(files, raw.decode(errors="surrogateescape")))
         users = SimpleNamespace(is_trusted=lambda uid, account: True)
-        host = Host(procfs.Procfs(f"{root}/proc", Source("procfs")), users)
+        host = Host(procfs.Procfs(f"{root}/proc", Source("procfs")), users, State())
         flags = dataclasses.replace(NODE, rootfs=root, cgroupfs=root, pbs_home="")
-        place = Place("/j", {}, {}, [procfs.Process(9, "work", 1, 9, 0, False, False, 1)])
-        given = filter(None, (layout.gpus(place, "7") for layout in layouts_for(host, flags)))
-        found = [gpu_names.resolve(each, Reading([gpu], False, []), ()) for each in given]
+        place = JobLocation("/j", {}, {}, [procfs.Process(9, "work", 1, 9, 0, False, False, 1)])
+        given = filter(None, (layout.gpus(place, "7") for layout in layouts(host, flags)))
+        found = [gpu_names.resolve(each, GpuReading([gpu], False, []), ()) for each in given]
     assert all(each <= {gpu.uuid} for each in found)
     return found
 
@@ -189,19 +184,27 @@ def restricted(expression):
 
 NOWHERE = "/nonexistent"
 NODE = settings("node", f"--path.rootfs={NOWHERE}")
-LAYOUTS = layouts_for(
-    Host(procfs.Procfs(NOWHERE, Source("procfs")), SimpleNamespace(known_name=str, name=str)),
+LAYOUTS = layouts(
+    Host(
+        procfs.Procfs(NOWHERE, Source("procfs")), SimpleNamespace(known_name=str, name=str), State()
+    ),
     NODE,
 )
-PART = report.PartReport("slurm", "7", "", True, False, "al", "/7", "1", 5, None, {"cpu_user": 1})
+PART = protocol.PartReading(
+    "slurm", "7", "", True, False, "al", "/7", "1", 5, None, {"cpu_user": 1}
+)
 ATTRIBUTES = ("Global", "Job", "Own", "Remote", "Res", "Request", "Exit", "Machine", "MyA", "State")
 NAMES = {"cputime": ("cpu", 1), "mem": ("memory", 1024)}
 
 CONTRACTS = {
     "cgroup": Contract(
         [
-            *(file.parse for file in (*cgroup_v1.FILES, *cgroup_v2.FILES)),
-            *(cgroup_v1.parse_oom_control, cgroup_v2.parse_cpu_max, parsers.cpu_list_size),
+            *(file.parse for file in (*cgroup_files.V1_FILES, *cgroup_files.V2_FILES)),
+            *(
+                cgroup_files.parse_oom_control,
+                cgroup_files.parse_cpu_max,
+                cgroup_files.cpu_list_size,
+            ),
         ],
         ValueError,
         [
@@ -253,7 +256,7 @@ CONTRACTS = {
     ),
     "host lists": Contract(text(hosts), ValueError, [b"gpu1,rack[1-2]n[01-03,07]"]),
     "slurm listings": Contract(
-        lines(slurm.parse_jobs, slurm.parse_nodes, lambda found: sacct.parse(found, 0)),
+        lines(slurm.parse_jobs, slurm.parse_nodes, lambda found: sacct.parse_sacct(found, 0)),
         SourceError,
         [
             b"8|7|1|RUNNING|al|physics|batch|cpu=2,mem=4G|n[1-2]|1700000000|1700000900|\n",
@@ -263,7 +266,11 @@ CONTRACTS = {
         ],
     ),
     "slurmrestd": Contract(
-        document(rest_job, rest_node, lambda record: claims.books([rest_records.run(record)], 0)),
+        document(
+            rest_job,
+            rest_node,
+            lambda record: claims.from_records([rest_client.job_record(record)], 0),
+        ),
         ValueError,
         [
             first(SLURM / "rest-jobs.json", "jobs"),
@@ -306,10 +313,10 @@ CONTRACTS = {
         ],
     ),
     "schedulers' settings": Contract(
-        text(configuration.parse), (), [b"PrivateData = jobs\nSTARTER.BASE_CGROUP=x\n"]
+        text(command.parse_settings), (), [b"PrivateData = jobs\nSTARTER.BASE_CGROUP=x\n"]
     ),
     "configuration": Contract(
-        in_a_file(config_file.read, "controller"),
+        in_a_file(load.read_file, "controller"),
         UsageError,
         [b"poll: {interval: 5s}\nnode.target:\n  - a=b:1\ncollect: [jobs]\nonce: no\n"],
     ),
@@ -333,7 +340,7 @@ CONTRACTS = {
         ],
     ),
     "node replies": Contract(
-        [node_reply], ValueError, [report.encode(report.NodeReport("m", 9, 3, [PART]))]
+        [node_reply], ValueError, [encode_reply(protocol.NodeReply("m", 9, 3, [PART]))]
     ),
     "yaml": Contract(
         [lambda raw: walk(yaml_file.parse(raw, "file"))],
@@ -341,7 +348,7 @@ CONTRACTS = {
         [b'a: &x {b: [1, "\\u00e9"]}\nc:\n  <<: *x\n  d: !!str |\n    text\n'],
     ),
     "flags": Contract(
-        text(*(option.parse for option in BY_COMMAND["doctor"])),
+        text(*(flag.parse for flag in FLAGS.values())),
         ValueError,
         [b"1h30m", b"n1=[::1]:80", b"x=a-{jobid}", b"https://a:1/b", b"rss=memory:KiB", b"a 'b c'"],
     ),

@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rusage_exporter import report, usage
-from rusage_exporter.cli import values as flags
-from rusage_exporter.kernel import cgroup_v2, parsers, procfs
+from rusage_exporter import protocol, resources
+from rusage_exporter.config import values as flags
+from rusage_exporter.kernel import cgroup_files, procfs
 from rusage_exporter.schedulers import reports
-from rusage_exporter.schedulers.books import Claim
-from rusage_exporter.schedulers.controllers import BY_USER
+from rusage_exporter.schedulers.client import BY_USER, AccountedUsage
 from rusage_exporter.schedulers.htcondor import ads
 from rusage_exporter.schedulers.slurm import diag, values
+from tests.support.fake_nodes import encode_reply
 
 AMOUNT = st.integers(0, 2**50)
 SPANS = st.lists(st.tuples(st.integers(0, 120), st.integers(0, 4)), min_size=1, max_size=3)
@@ -29,22 +29,24 @@ def spans_text(spans, width=0):
 @given(AMOUNT, AMOUNT, AMOUNT, st.permutations(range(5)))
 def test_memory_stat_in_any_order(anon, shmem, cache, order):
     lines = [f"anon {anon}", f"shmem {shmem}", f"file {shmem + cache}", "anon_thp 1", "x_file 2"]
-    found = cgroup_v2.parse_memory_stat("\n".join(lines[index] for index in order).encode())
-    assert found == {usage.RSS: anon, usage.SHMEM: shmem, usage.CACHE: cache}
+    found = cgroup_files.parse_v2_memory_stat("\n".join(lines[index] for index in order).encode())
+    assert found == {resources.RSS: anon, resources.SHMEM: shmem, resources.CACHE: cache}
 
 
 @given(st.lists(st.tuples(AMOUNT, AMOUNT), max_size=4))
 def test_io_stat_sums_its_devices(devices):
     text = "".join(f"8:{n} rbytes={r} wbytes={w} dbytes=7\n" for n, (r, w) in enumerate(devices))
-    found = cgroup_v2.parse_io_stat(text.encode())
-    assert found[usage.IO_READ] == sum(read for read, _ in devices)
-    assert found[usage.IO_WRITTEN] == sum(written for _, written in devices)
+    found = cgroup_files.parse_io_stat(text.encode())
+    assert found[resources.IO_READ] == sum(read for read, _ in devices)
+    assert found[resources.IO_WRITTEN] == sum(written for _, written in devices)
 
 
 @given(SPANS)
 def test_cpu_lists_and_arrays(spans):
     count, text = sum(more + 1 for _, more in spans), spans_text(spans)
-    assert parsers.cpu_list_size(f"{text}\n".encode()) == values.array_size(f"{text}%2") == count
+    assert (
+        cgroup_files.cpu_list_size(f"{text}\n".encode()) == values.array_size(f"{text}%2") == count
+    )
 
 
 @given(st.text("() \nS1", max_size=15), st.integers(1, 2**22), AMOUNT)
@@ -104,17 +106,17 @@ def test_report_lines_sum_each_hosts_last(entries, is_untidy):
         line = json.dumps({"scheduler": "x", "jobid": "1", "host": host, "usages": [entry]})
         lines += [f" {line.upper()} \r", ""] if is_untidy else [line]
     found = reports.parse(lines, "file", {"mem": ("memory", 1)})
-    total = reports.add_up(found.lines_of(usage.JobKey("x", "1")))
-    assert total == Claim(None, sum(dict(entries).values()))
+    total = reports.add_up(found.lines_of(resources.JobKey("x", "1")))
+    assert total == AccountedUsage(None, sum(dict(entries).values()))
 
 
 @given(st.text(max_size=9), st.none() | st.text(max_size=9), st.floats(0, 2**60), st.booleans())
 def test_node_replies(jobid, user, amount, flag):
-    part = report.PartReport(
-        "x", jobid, "", flag, not flag, user, "/", "1", amount, None, {usage.RSS: amount}, flag
+    part = protocol.PartReading(
+        "x", jobid, "", flag, not flag, user, "/", "1", amount, None, {resources.RSS: amount}, flag
     )
-    sent = report.NodeReport("machine", amount, 1, [part])
-    assert report.decode(report.encode(sent)) == sent
+    sent = protocol.NodeReply("machine", amount, 1, [part])
+    assert protocol.decode(encode_reply(sent)) == sent
 
 
 @given(st.dictionaries(st.integers(0, 2**31), st.tuples(WORD, st.integers(0, 2**31)), max_size=4))

@@ -11,7 +11,7 @@ from rusage_exporter.schedulers import command
     ("arguments", "reason"), [(["yes"], "too_large"), (["no-such-command"], "missing")]
 )
 def test_failure_has_a_reason(monkeypatch, arguments, reason):
-    monkeypatch.setattr(command, "MOST_OUTPUT_BYTES", 2**20)
+    monkeypatch.setattr(command, "MAX_OUTPUT_BYTES", 2**20)
     with pytest.raises(SourceError) as caught:
         command.run(arguments, command.clean_environment(), 60)
     assert caught.value.reason == reason
@@ -40,6 +40,6 @@ def test_lines_are_whole_wherever_the_pipe_cuts_them():
 
 
 def test_flood_of_complaints_is_cut_short(monkeypatch):
-    monkeypatch.setattr(command, "MOST_OUTPUT_BYTES", 2**20)
+    monkeypatch.setattr(command, "MAX_OUTPUT_BYTES", 2**20)
     with pytest.raises(SourceError, match="printed over"), stream("yes >&2") as lines:
         list(lines)

@@ -1,7 +1,8 @@
 import pytest
 
-from rusage_exporter.schedulers.htcondor import ads, client
-from rusage_exporter.schedulers.listing import ListedNode
+from rusage_exporter.schedulers.client import ListedNode
+from rusage_exporter.schedulers.htcondor import ads
+from rusage_exporter.schedulers.htcondor import commands as client
 from tests.support.exporters import Controller
 from tests.support.machine import MIB
 

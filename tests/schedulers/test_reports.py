@@ -5,7 +5,7 @@ import pytest
 
 from rusage_exporter.health import SourceError
 from rusage_exporter.schedulers import reports
-from rusage_exporter.schedulers.books import Claim
+from rusage_exporter.schedulers.client import AccountedUsage
 from tests.support.exporters import Controller, settings
 from tests.support.machine import MIB
 
@@ -27,18 +27,24 @@ def claims(*lines, flags=()):
 def test_both_vocabularies():
     workers = line("1", cpu_time_sec=5, memory_rss=7, memory_swap=-1, tasks_current=2**64 - 1)
     found = parse(workers, line("2", cputime=5, mem=7), line("3", cputime=0, cpu_time_sec=5, mem=7))
-    assert ([*map(reports.add_up, found.lines.values())], found.skipped) == ([Claim(5, 7)] * 3, [])
+    assert ([*map(reports.add_up, found.lines.values())], found.skipped) == (
+        [AccountedUsage(5, 7)] * 3,
+        [],
+    )
 
 
 def test_last_line_wins_and_hosts_are_summed():
     lines = [line(cputime=1, mem=9), line(host="n2", cputime=10), line(cputime=2)]
-    assert claims(*lines) == {"42": Claim(cpu=12, memory=None)}
+    assert claims(*lines) == {"42": AccountedUsage(cpu=12, memory=None)}
 
 
 def test_configured_names_and_units():
     flags = [f"--reports.resource={r}" for r in ("rss=memory:KiB", "cputime=cpu:ms", "gpu=ignored")]
     found = parse(line(rss=2, cputime=1500, gpu="n/a"), flags=flags)
-    assert ([*map(reports.add_up, found.lines.values())], found.unknown) == ([Claim(1.5, 2048)], {})
+    assert ([*map(reports.add_up, found.lines.values())], found.unknown) == (
+        [AccountedUsage(1.5, 2048)],
+        {},
+    )
 
 
 @pytest.mark.parametrize(
@@ -83,11 +89,11 @@ def test_a_sites_own_keys_are_passed_over():
 
 def test_limits_are_named(tmp_path, monkeypatch):
     assert "line 1: longer than 65536 bytes" in str(parse("x" * 70_000).failures[0])
-    monkeypatch.setattr(reports, "MOST_BAD_LINES", 50)
+    monkeypatch.setattr(reports, "MAX_BAD_LINES", 50)
     with pytest.raises(SourceError, match="over 50 bad lines, such as books line 2: not JSON"):
         parse(line(mem=1), *["x"] * 51)
     with (tmp_path / "books").open("wb") as file:
-        file.truncate(reports.MOST_FILE_BYTES + 1)
+        file.truncate(reports.MAX_FILE_BYTES + 1)
     with pytest.raises(SourceError, match="is over 268435456 bytes; rotate it"):
         reports.ReportReader(settings("controller", f"--reports.file={file.name}"), 60).read()
 

@@ -1,9 +1,9 @@
 import pytest
 
 from rusage_exporter.health import SourceError
-from rusage_exporter.schedulers.books import Claim
+from rusage_exporter.schedulers.client import AccountedUsage
 from rusage_exporter.schedulers.slurm import values
-from rusage_exporter.schedulers.slurm.client import SlurmClient
+from rusage_exporter.schedulers.slurm.commands import SlurmClient
 from tests.support.commands import booked
 from tests.support.exporters import settings
 
@@ -11,11 +11,11 @@ START = 1_700_000_050
 
 
 def read(since=1_700_000_000.5, jobids=()):
-    return SlurmClient(settings("controller"), 60).read_books(since, jobids)
+    return SlurmClient(settings("controller"), 60).read_accounting(since, jobids)
 
 
 def by_id(books):
-    return {key.jobid: claim for key, claim in books.claims.items()}
+    return {key.jobid: claim for key, claim in books.jobs.items()}
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def claims(commands):
 def test_one_call_asks_for_every_run_that_ended_in_the_window(commands):
     commands.sacct([])
     books = read()
-    assert books.claims == {}
+    assert books.jobs == {}
     [call] = commands.sacct_calls()
     wanted = "--allusers --duplicates --noconvert --starttime=uts1700000000 --endtime=now"
     assert set(wanted.split()) <= set(call)
@@ -41,7 +41,7 @@ def test_one_call_asks_for_every_run_that_ended_in_the_window(commands):
 
 def test_run_older_than_the_window_may_lack_steps_and_is_not_final(commands):
     commands.sacct([booked(1, Start=START - 1), booked(2, Start=START)])
-    assert [claim.final for claim in read(START + 0.5).claims.values()] == [False, True]
+    assert [claim.final for claim in read(START + 0.5).jobs.values()] == [False, True]
 
 
 def test_ids_narrow_the_call_while_they_fit_in_it(commands):
@@ -90,7 +90,7 @@ def test_latest_ended_run_wins(claims, order):
         run("RUNNING", START + 20, "00:03"),
     ]
     found = claims(*(row for rows in runs[::order] for row in rows))
-    assert found == {"5": Claim(2, start_time=START + 10, final=True, outcome="REQUEUED")}
+    assert found == {"5": AccountedUsage(2, start_time=START + 10, final=True, outcome="REQUEUED")}
 
 
 def test_resized_job_is_one_run(claims):
@@ -102,7 +102,7 @@ def test_resized_job_is_one_run(claims):
         booked(7, Start=START + 9),
         booked(8, State="RESIZING"),
     )
-    assert found == {"7": Claim(3.5, 4096, 4096, START, True, "COMPLETED, exit code 0")}
+    assert found == {"7": AccountedUsage(3.5, 4096, 4096, START, True, "COMPLETED, exit code 0")}
 
 
 def test_jobs_that_run_or_never_started_are_left_out(claims):
@@ -116,7 +116,7 @@ def test_jobs_that_run_or_never_started_are_left_out(claims):
 
 def test_step_that_is_still_being_killed_keeps_the_books_open(claims):
     found = claims(booked(1, State="TIMEOUT"), booked("1.0", State="RUNNING", End="Unknown"))
-    assert found == {"1": Claim(start_time=START, outcome="TIMEOUT")}
+    assert found == {"1": AccountedUsage(start_time=START, outcome="TIMEOUT")}
 
 
 @pytest.mark.parametrize(
@@ -138,8 +138,9 @@ def test_bad_line_costs_its_job_and_no_other(commands, bad):
 )
 def test_failure_is_never_empty_books(commands, script, reason):
     commands.shell("sacct", script)
-    with pytest.raises(SourceError, match="storage is disabled") as raised:
+    with pytest.raises(SourceError) as raised:
         read()
+    assert "storage is disabled" in raised.value.text.full
     assert raised.value.reason == reason
 
 

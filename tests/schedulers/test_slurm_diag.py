@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rusage_exporter.health import SourceError
-from rusage_exporter.schedulers.controllers import Calls, Controller
+from rusage_exporter.schedulers.client import Calls, ControllerStatus
 from rusage_exporter.schedulers.slurm import diag, ping, rest_values
 from tests.support.commands import sdiag_text
 from tests.support.machine import FIXTURES
@@ -128,14 +128,15 @@ def test_any_table_is_read_back(users):
 def test_recorded_pings(commands, recording):
     commands.prints("scontrol", recorded(recording, "scontrol-ping.txt"))
     pings = json.loads(recorded(recording, "rest-ping.json"))["pings"]
-    assert ping.ask_scontrol(60) == ping.parse_json(pings) == [Controller("lab", up=True)]
+    assert ping.ask_scontrol(60) == ping.parse_json(pings) == [ControllerStatus("lab", up=True)]
 
 
 def test_every_controller_down_is_an_answer_and_an_error_is_not(commands):
     commands.ping(a=False, b=False, c=False)
-    assert ping.ask_scontrol(60) == [Controller(host, up=False) for host in "abc"]
+    assert ping.ask_scontrol(60) == [ControllerStatus(host, up=False) for host in "abc"]
     commands.shell("scontrol", "echo 'fatal: no configuration' >&2; exit 1")
-    with pytest.raises(SourceError, match="no configuration"):
+    with pytest.raises(SourceError) as raised:
         ping.ask_scontrol(60)
+    assert "no configuration" in raised.value.text.full
     with pytest.raises(SourceError, match="lacks a host or its state"):
         ping.parse_json([{"hostname": "a"}])

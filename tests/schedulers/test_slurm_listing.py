@@ -3,7 +3,8 @@ import tracemalloc
 import pytest
 
 from rusage_exporter.health import SourceError
-from rusage_exporter.schedulers.slurm import client, values
+from rusage_exporter.schedulers.slurm import commands as client
+from rusage_exporter.schedulers.slurm import values
 from tests.support.commands import job, node
 from tests.support.exporters import Controller, settings
 from tests.support.machine import GIB
@@ -97,8 +98,9 @@ def test_exporters_own_environment_changes_nothing(listing, monkeypatch):
 def test_slurm_conf_is_passed_on(commands, monkeypatch):
     monkeypatch.setenv("SLURM_CONF", "/site/slurm.conf")
     commands.shell("squeue", 'echo "read $SLURM_CONF" >&2; exit 1')
-    with pytest.raises(SourceError, match=r"squeue exited with 1: read /site/slurm\.conf"):
+    with pytest.raises(SourceError) as raised:
         client.SlurmClient(settings("controller"), 60).list_jobs()
+    assert raised.value.text.full == "squeue exited with 1: read /site/slurm.conf"
 
 
 def test_counts_by_state(listing):

@@ -12,7 +12,8 @@ import pytest
 
 from rusage_exporter.health import SourceError
 from rusage_exporter.schedulers.slurm import SLURM, rest_api, rest_values
-from rusage_exporter.schedulers.slurm.client import SlurmClient
+from rusage_exporter.schedulers.slurm.commands import SlurmClient
+from rusage_exporter.state import State
 from tests.support.commands import recorded_books
 from tests.support.exporters import Controller, settings
 from tests.support.machine import FIXTURES
@@ -66,7 +67,9 @@ class Slurmrestd(ThreadingHTTPServer):
         ]
 
     def client(self, *flags, timeout=60):
-        return SLURM.client(settings("controller", *self.flags, *flags), timeout)
+        return SLURM.remote.connect(
+            settings("controller", *self.flags, f"--scheduler.timeout={timeout}s", *flags), State()
+        )
 
     def replay(self, recording, books="sacct.json"):
         self.version = VERSIONS[recording]
@@ -113,20 +116,22 @@ def test_listings_agree_with_the_commands(server, commands, recording):
 @pytest.mark.parametrize("recording", VERSIONS)
 def test_books_agree_with_sacct(server, commands, recording):
     commands.sacct(recorded_books(recording, "sacct-P-noconvert.txt"))
-    expected = SlurmClient(settings("controller"), 60).read_books(0)
-    books = server.replay(recording).read_books(0)
-    assert (len(books.claims), books.skipped) == (2, [])
-    assert books.claims == {
+    expected = SlurmClient(settings("controller"), 60).read_accounting(0)
+    books = server.replay(recording).read_accounting(0)
+    assert (len(books.jobs), books.skipped) == (2, [])
+    assert books.jobs == {
         key: claim._replace(cpu=pytest.approx(claim.cpu, abs=0.001))
-        for key, claim in expected.claims.items()
+        for key, claim in expected.jobs.items()
     }
-    [(key, claim)] = server.replay(recording, "rest-slurmdb-job.json").read_books(0).claims.items()
-    assert claim == books.claims[key]
+    [(key, claim)] = (
+        server.replay(recording, "rest-slurmdb-job.json").read_accounting(0).jobs.items()
+    )
+    assert claim == books.jobs[key]
 
 
 @pytest.mark.parametrize("recording", VERSIONS)
 def test_books_without_a_gather_plugin(server, recording):
-    [claim] = server.replay(recording, "gather-none-sacct.json").read_books(0).claims.values()
+    [claim] = server.replay(recording, "gather-none-sacct.json").read_accounting(0).jobs.values()
     assert (claim.cpu, claim.memory, claim.final) == (0, None, True)
 
 
@@ -135,16 +140,16 @@ def test_srun_step_without_cpu_time(server, name):
     step = {"step": {"id": name}, "state": "FAILED", "time": {"total": {"seconds": 0}}}
     job = {"job_id": 9, "state": {"current": "FAILED"}, "time": {"start": 5}, "steps": [step]}
     job["exit_code"] = {"signal": {"signal_id": 9}}
-    [claim] = server.lists(BOOKS, [job]).read_books(0).claims.values()
+    [claim] = server.lists(BOOKS, [job]).read_accounting(0).jobs.values()
     assert (claim.has_zero_step, claim.outcome) == (True, "FAILED, signal 9")
 
 
 def test_each_version_is_asked_in_its_own_words(server):
-    server.replay(OLD).read_books(1_700_000_000.5)
+    server.replay(OLD).read_accounting(1_700_000_000.5)
     old = server.requests[-1][1]
     assert set(old) == {"state", "start_time", "end_time"}
     assert (old["start_time"], len(old["state"])) == (["uts1700000000"], 1)
-    server.replay(NEW).read_books(1_700_000_000.5)
+    server.replay(NEW).read_accounting(1_700_000_000.5)
     new = server.requests[-1][1]
     assert (new["start_time"], new["disable_truncate_usage_time"]) == (["1700000000"], ["true"])
     assert {"COMPLETED", "REQUEUED", "RESIZING"} <= set(new["state"])
@@ -154,7 +159,7 @@ def test_each_version_is_asked_in_its_own_words(server):
 @pytest.mark.parametrize(("version", "sent"), [(38, ["7,8"]), (41, None), (45, ["7", "8"])])
 def test_lists_are_sent_only_in_a_form_that_the_version_is_known_to_take(server, version, sent):
     server.version = version
-    server.lists(BOOKS, []).read_books(0, ["7", "8"])
+    server.lists(BOOKS, []).read_accounting(0, ["7", "8"])
     query = server.requests[-1][1]
     assert (query.get("step"), "state" in query) == (sent, sent is not None)
 
@@ -162,7 +167,7 @@ def test_lists_are_sent_only_in_a_form_that_the_version_is_known_to_take(server,
 def test_no_ended_job_is_no_error(server):
     error = {"description": "Nothing found", "error_number": 9003, "source": "slurmdb_jobs_get"}
     server.answers[BOOKS] = 200, json.dumps({"errors": [error], "jobs": []})
-    assert server.client().read_books(0).claims == {}
+    assert server.client().read_accounting(0).jobs == {}
 
 
 @pytest.mark.parametrize(
@@ -220,7 +225,7 @@ def test_version_is_kept_until_a_404(server, later):
 
 def test_missing_accounting_api_leaves_the_listings_alone(server):
     client = server.lists(JOBS, [])
-    assert failure(client.read_books, 0).reason == "api_version"
+    assert failure(client.read_accounting, 0).reason == "api_version"
     assert client.list_jobs().jobs == {}
 
 
@@ -262,7 +267,7 @@ def test_file_without_a_token_is_neither_sent_nor_quoted(server, content):
     server.token_file.write_text(content, "utf-8")
     error = failure(server.client().list_jobs)
     assert (error.reason, server.requests) == ("unauthorized", [])
-    assert TOKEN not in str(error)
+    assert TOKEN not in error.text.full
 
 
 @pytest.mark.parametrize(
@@ -273,7 +278,7 @@ def test_echoed_token_reaches_no_message(server, caplog, answer):
     caplog.set_level(logging.DEBUG)
     server.answers[JOBS] = answer
     error = failure(server.client().list_jobs)
-    told = "".join(traceback.format_exception(SourceError, error, None))
+    told = error.text.full + "".join(traceback.format_exception(SourceError, error, None))
     assert "TOKEN" in told
     assert TOKEN not in told + caplog.text
 
@@ -291,7 +296,7 @@ def test_neither_proxy_nor_redirect_is_followed(server, monkeypatch):
 
 
 def test_reply_that_is_too_large(server, monkeypatch):
-    monkeypatch.setattr(rest_api, "MOST_REPLY_BYTES", 1000)
+    monkeypatch.setattr(rest_api, "MAX_REPLY_BYTES", 1000)
     assert failure(server.replay(NEW).list_jobs).reason == "too_large"
 
 
@@ -315,9 +320,9 @@ def test_three_threads_negotiate_at_once(server):
     client = server.replay(OLD)
     with ThreadPoolExecutor() as pool:
         asked = [pool.submit(client.list_jobs), pool.submit(client.list_nodes)]
-        asked.append(pool.submit(client.read_books, 0))
+        asked.append(pool.submit(client.read_accounting, 0))
     jobs, nodes, books = (future.result() for future in asked)
-    assert (len(jobs.jobs), len(nodes.nodes), len(books.claims)) == (10, 2, 2)
+    assert (len(jobs.jobs), len(nodes.nodes), len(books.jobs)) == (10, 2, 2)
 
 
 def test_controller_shows_a_refusal(server):

@@ -1,27 +1,33 @@
 """The controller's ledger, fed with made-up polls that are 60 s apart."""
 
-from rusage_exporter import usage
-from rusage_exporter.controller.ledger import Ledger
-from rusage_exporter.controller.poll import Poll
-from rusage_exporter.controller.publisher import Snapshot
-from rusage_exporter.report import NodeReport, PartReport
-from rusage_exporter.schedulers.listing import JobListing, ListedJob
+from rusage_exporter import resources
+from rusage_exporter.controller.polling.poll import Poll
+from rusage_exporter.controller.snapshot import Snapshot
+from rusage_exporter.controller.totals.ledger import Ledger
+from rusage_exporter.protocol import NodeReply, PartReading
+from rusage_exporter.schedulers.client import JobListing, ListedJob
 from rusage_exporter.web.exposition import Format
 from tests.support.page import OPENMETRICS, Page
 
 T0 = 1_700_000_000
-KEY = usage.JobKey("slurm", "7")
+KEY = resources.JobKey("slurm", "7")
 LISTED = ListedJob(True, "alice", "physics", "batch", None, 8, 1000, ("a", "b"), T0)
 FAILED = object()
 
 
 def part(cpu, memory=100, *, start=0, end=None, cgroup="1", jobid="7", **more):
-    values = {usage.CPU_USER: cpu, usage.CPU_SYSTEM: 0, usage.OOM_KILLS: more.pop("kills", 0)}
+    values = {
+        resources.CPU_USER: cpu,
+        resources.CPU_SYSTEM: 0,
+        resources.OOM_KILLS: more.pop("kills", 0),
+    }
     if end is None:
-        values.update({usage.RSS: memory - 10, usage.SHMEM: 10, usage.SWAP: 5, usage.TASKS: 3})
-        values.update({usage.CACHE: 9999, usage.CPUS: 4, usage.LIMIT: 500})
+        values.update(
+            {resources.RSS: memory - 10, resources.SHMEM: 10, resources.SWAP: 5, resources.TASKS: 3}
+        )
+        values.update({resources.CACHE: 9999, resources.CPUS: 4, resources.LIMIT: 500})
     ended = None if end is None else T0 + end
-    report = PartReport(
+    report = PartReading(
         "slurm", jobid, "", True, False, "alice", f"/{jobid}", cgroup, T0 + start, ended, values
     )
     return report._replace(**more)
@@ -42,7 +48,7 @@ class Cluster:
         self.elapsed += 60
         now = T0 + self.elapsed
         reports = {
-            node: NodeReport(
+            node: NodeReply(
                 node,
                 now + self.nodes_ahead.get(node, 0),
                 self.elapsed,

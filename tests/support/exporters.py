@@ -1,27 +1,30 @@
 """The exporters, inside the test's process or as real ones."""
 
 import contextlib
+import json
 import subprocess
 import sys
 import threading
 import time
 
-from rusage_exporter.cli import configure
 from rusage_exporter.cli.main import build_parser
+from rusage_exporter.config import load
+from rusage_exporter.config.values import Address
 from rusage_exporter.controller.exporter import ControllerExporter
+from rusage_exporter.controller.lookup import summarise
 from rusage_exporter.demo.children import local_session
 from rusage_exporter.kernel.files import DescriptorBudget
 from rusage_exporter.node.exporter import NodeExporter
-from rusage_exporter.settings import Address
 from rusage_exporter.web.exposition import Format
-from rusage_exporter.web.server import Server
+from rusage_exporter.web.routes import json_reply
+from rusage_exporter.web.server import Request, Server
 from tests.support.page import OPENMETRICS, Page
 
 COMMAND = [sys.executable, "-m", "rusage_exporter"]
 
 
 def settings(*arguments):
-    return configure.settings_from(build_parser().parse_args(arguments))
+    return load.configuration(build_parser().parse_args(arguments)).settings
 
 
 class Node:
@@ -47,9 +50,21 @@ class Controller:
     def __exit__(self, *exception):
         self.exporter.close()
 
+    def reload(self, *flags):
+        self.exporter.reconfigure(settings("controller", *flags))
+
+    def find(self, jobid):
+        reply = self.exporter.routes()["/api/v1/job"](Request("", {"id": jobid}))
+        return json.loads(reply.body)["jobs"]
+
     def poll(self):
         self.exporter.collect_once()
         return Page(self.exporter.metrics(Format(OPENMETRICS)))
+
+
+def summary(job):
+    """As /api/v1/job gives it."""
+    return json.loads(json_reply(summarise(job), hide_users=False, omit_unknown=True).body)
 
 
 @contextlib.contextmanager

@@ -5,13 +5,18 @@ import socket
 import threading
 import time
 
-from rusage_exporter import report
-from rusage_exporter.settings import Address
+from rusage_exporter import protocol
+from rusage_exporter.config.values import Address
+from rusage_exporter.web.routes import json_reply
+
+
+def encode_reply(reply):
+    return json_reply(protocol.document(reply), hide_users=False).body
 
 
 def http_reply(*parts, ahead=0):
-    now = report.NodeReport("m", time.time() + ahead, time.monotonic(), list(parts))
-    body = report.encode(now)
+    now = protocol.NodeReply("m", time.time() + ahead, time.monotonic(), list(parts))
+    body = encode_reply(now)
     return b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body)
 
 

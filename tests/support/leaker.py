@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 MIB = 2**20
-MOST_LEAKED_MIB = 400
+MAX_LEAKED_MIB = 400
 
 
 def touched(mebibytes):
@@ -21,7 +21,7 @@ def main(name, base_mib, seconds_per_mib):
     Path("/proc/self/comm").write_text(name)
     signal.sigwait({signal.SIGUSR1})
     while not signal.sigtimedwait({signal.SIGUSR2}, float(seconds_per_mib)):
-        if len(held) <= MOST_LEAKED_MIB:
+        if len(held) <= MAX_LEAKED_MIB:
             held.append(touched(1))
     del held[1:]
     signal.pause()

@@ -11,7 +11,7 @@ import time
 
 import pytest
 
-from rusage_exporter import report
+from rusage_exporter import protocol
 from rusage_exporter.demo.children import free_address
 from rusage_exporter.kernel.cgroup_reader import CgroupReader
 from rusage_exporter.node.gpus import meter
@@ -40,7 +40,7 @@ class Bench:
         """The exporter, and its port."""
         started = Node(*machine.flags, **options)
         self._stack.callback(started.exporter.close)
-        address = self._stack.enter_context(serving({report.ROUTE: started.exporter.jobs_report}))
+        address = self._stack.enter_context(serving({protocol.ROUTE: started.exporter.serve_jobs}))
         return started, address.port
 
     def controller(self, *flags):

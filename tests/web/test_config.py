@@ -15,7 +15,7 @@ import requests
 
 from rusage_exporter.cli.main import main
 from rusage_exporter.health import Source
-from rusage_exporter.web import config, passwords
+from rusage_exporter.web import access
 from rusage_exporter.web.client import Credentials
 from rusage_exporter.web.server import Reply
 from tests.support.certificates import Authority
@@ -44,7 +44,7 @@ class Site:
 
     def serve(self, text):
         self.file.write_text(text)
-        self.watched = config.watch_file(str(self.file))
+        self.watched = access.watch_file(str(self.file))
         routes = {"/metrics": lambda request: Reply(b"jobs\n")}
         options = {"policy": self.watched.get, "source": self.source, "timeout": 600}
         self.address = self._cleanup.enter_context(serving(routes, **options))
@@ -189,7 +189,7 @@ def test_wrong_passwords_do_not_hold_up_a_known_one(site, monkeypatch):
         return checkpw(password, hashed)
 
     monkeypatch.setattr(bcrypt, "checkpw", slow_for_guesses)
-    monkeypatch.setattr(passwords, "MOST_WAITING_PER_HOST", 3)
+    monkeypatch.setattr(access, "MAX_WAITING_PER_HOST", 3)
     site.serve(users(prom="right"))
     assert site.status("prom:right") == 200
     with ThreadPoolExecutor(8) as pool:

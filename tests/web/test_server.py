@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from rusage_exporter.health import Source
-from rusage_exporter.web import connections, pages, server
+from rusage_exporter.web import connections, server
+from rusage_exporter.web import routes as pages
 from tests.support.exporters import eventually, get, serving
 from tests.support.page import Page
 
@@ -21,7 +22,7 @@ def broken(accept):
 @pytest.fixture
 def routes(machine, node):
     machine.slurm_job(1)
-    return pages.routes("node", node(machine).exporter.metrics, {"/broken": broken})
+    return pages.table("node", node(machine).exporter.metrics, {"/broken": broken})
 
 
 @pytest.fixture
@@ -82,7 +83,7 @@ def test_request_that_never_ends_is_cut_off(routes, first):
 
 
 def test_idle_connections_make_room_for_a_scrape(routes, monkeypatch):
-    monkeypatch.setattr(server, "MOST_CONNECTIONS", 5)
+    monkeypatch.setattr(server, "MAX_CONNECTIONS", 5)
     with serving(routes, timeout=600) as address, contextlib.ExitStack() as stack:
         idle = [stack.enter_context(socket.create_connection(address, 60)) for _ in range(20)]
         assert get(address).status_code == 200
@@ -99,11 +100,11 @@ def test_an_ousted_half_request_starts_no_collection(monkeypatch):
         return server.Reply(b"")
 
     def before_the_second_read(connection, buffer):
-        if answered and connection._allowance < connections.MOST_REQUEST_BYTES:
+        if answered and connection._allowance < connections.MAX_REQUEST_BYTES:
             waiting.set()
         return readinto(connection, buffer)
 
-    monkeypatch.setattr(server, "MOST_CONNECTIONS", 1)
+    monkeypatch.setattr(server, "MAX_CONNECTIONS", 1)
     monkeypatch.setattr(connections.Connection, "readinto", before_the_second_read)
     with (
         serving({"/metrics": collect}, timeout=600) as address,
@@ -157,7 +158,7 @@ def test_waiting_scrapes_are_never_ousted_and_bound_the_threads(monkeypatch):
         release.wait(120)
         return server.Reply(b"late")
 
-    monkeypatch.setattr(server, "MOST_CONNECTIONS", 3)
+    monkeypatch.setattr(server, "MAX_CONNECTIONS", 3)
     with serving({"/metrics": hanging}) as address, ThreadPoolExecutor(3) as pool:
         scrapes = [pool.submit(get, address) for _ in range(3)]
         try:
@@ -170,7 +171,7 @@ def test_waiting_scrapes_are_never_ousted_and_bound_the_threads(monkeypatch):
 
 
 def test_a_client_that_takes_no_reply_makes_room(monkeypatch):
-    monkeypatch.setattr(server, "MOST_CONNECTIONS", 1)
+    monkeypatch.setattr(server, "MAX_CONNECTIONS", 1)
     routes = {"/big": lambda request: server.Reply(bytes(2**25))}
     with serving(routes, timeout=600) as address, socket.create_connection(address, 60) as client:
         client.sendall(b"GET /big HTTP/1.1\r\n\r\n")
@@ -183,5 +184,5 @@ def test_a_huge_request_is_refused(address):
     with socket.create_connection(address, 60) as client:
         with contextlib.suppress(ConnectionError):
             client.sendall(b"GET / HTTP/1.1\r\n" + header * 80 + b"\r\n")
-        assert len(header) * 80 > connections.MOST_REQUEST_BYTES
+        assert len(header) * 80 > connections.MAX_REQUEST_BYTES
         assert client.recv(12) == b"HTTP/1.1 431"

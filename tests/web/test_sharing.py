@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from rusage_exporter.web import pages, sharing
+from rusage_exporter.web import routes
 from rusage_exporter.web.server import Reply, Request
 from tests.support.exporters import eventually
 
@@ -27,13 +27,13 @@ def overlap(monkeypatch):
     """Makes one request, and ten more while its collection is under way."""
     waiting = []
 
-    class Turn(sharing._Turn):
+    class Turn(routes._Turn):
         def __init__(self):
             super().__init__()
             wait = self.done.wait
             self.done.wait = lambda: (waiting.append(self), wait())
 
-    monkeypatch.setattr(sharing, "_Turn", Turn)
+    monkeypatch.setattr(routes, "_Turn", Turn)
 
     def run(route, collector):
         with ThreadPoolExecutor(11) as pool:
@@ -50,8 +50,8 @@ def overlap(monkeypatch):
 @pytest.mark.parametrize("path", ["/metrics", "/jobs"])
 def test_requests_share_a_collection_that_began_after_them(overlap, path):
     collector = Collector()
-    jobs = pages.shared(lambda request: Reply(collector()))
-    route = pages.routes("node", collector, {"/jobs": jobs})[path]
+    jobs = routes.shared(lambda request: Reply(collector()))
+    route = routes.table("node", collector, {"/jobs": jobs})[path]
     assert [reply.result().body for reply in overlap(route, collector)] == [b"1"] + [b"2"] * 10
     assert route(Request("", {})).body == b"3"
 
@@ -59,7 +59,7 @@ def test_requests_share_a_collection_that_began_after_them(overlap, path):
 def test_a_failure_reaches_all_who_shared_it_and_nobody_later(overlap):
     collector = Collector()
     collector.fails = True
-    route = pages.routes("node", collector, {})["/metrics"]
+    route = routes.table("node", collector, {})["/metrics"]
     assert all(reply.exception() for reply in overlap(route, collector))
     collector.fails = False
     assert route(Request("", {})).body == b"3"

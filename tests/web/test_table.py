@@ -3,9 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rusage_exporter.usage import RESOURCES, JobKey
-from rusage_exporter.web.exposition import Format
-from rusage_exporter.web.table import SeriesTable
+from rusage_exporter.resources import RESOURCES, JobKey
+from rusage_exporter.web.exposition import Format, SeriesTable
 from tests.support.page import OPENMETRICS, Page
 
 TEXT = st.text(st.sampled_from('a1"\\\n{},= #%én\x1b日\udcff'), min_size=1)

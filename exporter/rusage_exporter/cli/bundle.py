@@ -9,15 +9,14 @@ import re
 import sys
 from pathlib import Path
 
-from rusage_exporter.bundle import contents, example
+from rusage_exporter.bundle import contents, site_file
 from rusage_exporter.bundle.folder import ChangedFilesError, updating
 from rusage_exporter.bundle.record import RecordError
 from rusage_exporter.bundle.rules import Catalogue
 from rusage_exporter.bundle.site import Site
-from rusage_exporter.cli import site_file
-from rusage_exporter.cli.errors import CommandError, UsageError
-from rusage_exporter.cli.terminal import printable
-from rusage_exporter.yaml_file import YamlError
+from rusage_exporter.config.yaml_file import YamlError
+from rusage_exporter.errors import CommandError, UsageError
+from rusage_exporter.text import printable
 
 _SITE_FILE = "site.yml"
 
@@ -38,7 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
                 update.notes.append(f"read {update.site_file}, as the last run did")
             site = _site(arguments.site_file or update.site_file, directory, catalogue)
             if update.site_file is None:
-                update.offer(_SITE_FILE, example.site_file(catalogue).encode())
+                update.offer(_SITE_FILE, site_file.example(catalogue).encode())
             update.put(contents.render(site, catalogue))
             update.commit()
     except ChangedFilesError as error:

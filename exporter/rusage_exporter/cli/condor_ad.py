@@ -9,13 +9,13 @@ import socket
 import sys
 from collections import Counter
 
-from rusage_exporter.cli.errors import CommandError
-from rusage_exporter.cli.terminal import printable
+from rusage_exporter.errors import CommandError
+from rusage_exporter.resources import RSS, sum_known
 from rusage_exporter.schedulers.htcondor import HTCONDOR, ads
 from rusage_exporter.schedulers.htcondor.ads import Ad
-from rusage_exporter.usage import RSS, sum_known
+from rusage_exporter.text import printable
 
-MOST_BYTES = 2**20
+MAX_BYTES = 2**20
 _CPU = "cpu_time_sec"
 _ATTRIBUTES = {_CPU: "RemoteUserCpu or RemoteSysCpu", RSS: "ResidentSetSize"}
 _ID_LINE = re.compile(r"^(GlobalJobId|ClusterId) *=", re.MULTILINE | re.IGNORECASE)
@@ -56,11 +56,11 @@ def _read() -> str:
     if sys.stdin is None or sys.stdin.isatty():
         raise CommandError("expected a job ad on standard input, from a pipe or a file")
     try:
-        raw = sys.stdin.buffer.read(MOST_BYTES + 1)
+        raw = sys.stdin.buffer.read(MAX_BYTES + 1)
     except OSError as error:
         raise CommandError(f"standard input: {error.strerror}") from error
-    if len(raw) > MOST_BYTES:
-        raise CommandError(f"standard input is over {MOST_BYTES} bytes; expected one job ad")
+    if len(raw) > MAX_BYTES:
+        raise CommandError(f"standard input is over {MAX_BYTES} bytes; expected one job ad")
     return raw.decode("utf-8-sig", errors="replace").strip()
 
 

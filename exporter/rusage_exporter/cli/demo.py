@@ -9,21 +9,21 @@ import tempfile
 import time
 from pathlib import Path
 
-from rusage_exporter.cli import serving
-from rusage_exporter.cli.errors import CommandError, UsageError
+from rusage_exporter import signals
 from rusage_exporter.demo import cluster, dashboards, monitoring
 from rusage_exporter.demo.children import ChildError, Children
 from rusage_exporter.demo.display import Display
 from rusage_exporter.demo.webhook import Webhook
+from rusage_exporter.errors import CommandError, UsageError
 
 # Beyond this, the rules' shortest windows hold too few scrapes.
-_MOST_SPEEDUP = 300
+_MAX_SPEEDUP = 300
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if not 1 <= arguments.speedup <= _MOST_SPEEDUP:
-        raise UsageError(f"--speedup: expected 1 to {_MOST_SPEEDUP}; found {arguments.speedup}")
-    serving.exit_on_signals(signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    if not 1 <= arguments.speedup <= _MAX_SPEEDUP:
+        raise UsageError(f"--speedup: expected 1 to {_MAX_SPEEDUP}; found {arguments.speedup}")
+    signals.exit_on(signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     try:
         _run(arguments.speedup)
     except ChildError as error:

@@ -3,28 +3,29 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import json
 from collections.abc import Sequence
+from functools import partial
 
-from rusage_exporter.cli import configure, logs
-from rusage_exporter.cli.errors import CommandError
-from rusage_exporter.cli.terminal import printable
+from rusage_exporter import logs, privacy
+from rusage_exporter.config import load
 from rusage_exporter.doctor.examination import examine
-from rusage_exporter.doctor.finding import FAIL, Finding
-from rusage_exporter.node.privacy import without_uids
+from rusage_exporter.errors import CommandError
+from rusage_exporter.finding import FAIL, Finding
+from rusage_exporter.text import printable
 
 
 def run(arguments: argparse.Namespace) -> None:
-    settings = configure.settings_from(arguments)
+    settings = load.configuration(arguments).settings
     # The exporters' warnings would say again what the checks say.
-    logs.set_up(
-        "debug" if settings.log_level == "debug" else "error",
-        settings.log_format,
-        hide_users=settings.hide_users,
-    )
-    findings = list(examine(settings))
-    if settings.hide_users:
-        findings = [it._replace(message=without_uids(it.message)) for it in findings]
+    level = "debug" if settings.log_level == "debug" else "error"
+    logs.set_up(dataclasses.replace(settings, log_level=level))
+    shown = partial(privacy.shown, hide_users=settings.hide_users)
+    findings = [
+        each._replace(message=shown(each.message), fix=each.fix and shown(each.fix))
+        for each in examine(settings)
+    ]
     failed = [finding.name for finding in findings if finding.status == FAIL]
     print(_as_json(findings, ok=not failed) if arguments.json else _as_text(findings), flush=True)
     if failed:

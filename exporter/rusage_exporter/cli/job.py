@@ -8,15 +8,16 @@ from typing import Any
 
 import requests
 
-from rusage_exporter.cli import job_advice, job_text, values
-from rusage_exporter.cli.errors import CommandError, UsageError
-from rusage_exporter.cli.terminal import printable
-from rusage_exporter.controller.summary import ROUTE
+from rusage_exporter.config import values
+from rusage_exporter.controller.lookup import JOB_ROUTE
+from rusage_exporter.errors import CommandError, UsageError
+from rusage_exporter.job_summary import advice, display
+from rusage_exporter.text import printable
 from rusage_exporter.web.client import Credentials
 from rusage_exporter.web.session import explain_redirect, explain_tls_failure
 
 _TIMEOUT = 30
-_MOST_LISTED = 10
+_MAX_LISTED = 10
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -24,10 +25,7 @@ def run(arguments: argparse.Namespace) -> None:
         url = values.url(arguments.url)
     except ValueError as error:
         raise UsageError(f"--controller.url: {error}") from error
-    try:
-        credentials = Credentials.load(arguments.http_config_file, url)
-    except ValueError as error:
-        raise UsageError(str(error)) from error
+    credentials = Credentials.load(arguments.http_config_file, url)
     query = {"id": arguments.jobid, "scheduler": arguments.scheduler, "schedd": arguments.schedd}
     jobs = _ask(url, query, credentials)
     if not jobs:
@@ -36,21 +34,21 @@ def run(arguments: argparse.Namespace) -> None:
             "long ago: an hour, unless the controller exporter has a --state.dir"
         )
     if len(jobs) > 1:
-        names = ", ".join(map(job_text.title, jobs[:_MOST_LISTED]))
-        more = ", and more" if len(jobs) > _MOST_LISTED else ""
-        advice = "Give the whole id, --scheduler or --htcondor.schedd"
-        raise CommandError(printable(f"{arguments.jobid!r} could be {names}{more}. {advice}"))
-    job = {**jobs[0], "advice": job_advice.advise(jobs[0])}
+        names = ", ".join(map(display.title, jobs[:_MAX_LISTED]))
+        more = ", and more" if len(jobs) > _MAX_LISTED else ""
+        how = "Give the whole id, --scheduler or --htcondor.schedd"
+        raise CommandError(printable(f"{arguments.jobid!r} could be {names}{more}. {how}"))
+    job = {**jobs[0], "advice": advice.advise(jobs[0])}
     if arguments.json:
         print(json.dumps(job, indent=2))
     else:
-        print("\n".join(map(printable, job_text.describe(job))))
+        print("\n".join(map(printable, display.describe(job))))
 
 
 def _ask(url: str, query: dict[str, str | None], credentials: Credentials) -> list[dict[str, Any]]:
     try:
         with credentials.session() as session:
-            reply = session.get(url + ROUTE, params=query, timeout=_TIMEOUT)
+            reply = session.get(url + JOB_ROUTE, params=query, timeout=_TIMEOUT)
     except requests.exceptions.SSLError as error:
         raise CommandError(explain_tls_failure(url, error)) from error
     except requests.RequestException as error:

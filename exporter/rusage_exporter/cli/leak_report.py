@@ -10,18 +10,18 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import TypeVar
 
-from rusage_exporter.cli import values
-from rusage_exporter.cli.errors import CommandError, UsageError
-from rusage_exporter.cli.terminal import printable
-from rusage_exporter.leak_report import evidence, figures, history, markdown, page, summary
+from rusage_exporter.config import values
+from rusage_exporter.errors import CommandError, UsageError
+from rusage_exporter.leak_report import evidence, history, markdown, page, summary
 from rusage_exporter.leak_report.history import History
 from rusage_exporter.leak_report.prometheus import Prometheus, QueryError
+from rusage_exporter.text import printable, rough_duration, utc_time
 from rusage_exporter.web.client import Credentials
 
 T = TypeVar("T")
 
 _SHORTEST, _LONGEST = 60, 366 * 86400
-_MOST_LISTED = 10
+_MAX_LISTED = 10
 _RFC_3339 = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d)?)(?:\.\d+)?(Z|[+-]\d\d:\d\d)")
 
 
@@ -31,18 +31,15 @@ def run(arguments: argparse.Namespace) -> None:
     until = int(time.time())
     if arguments.until is not None:
         until = _flag("--until", _moment, arguments.until)
-    try:
-        credentials = Credentials.load(arguments.http_config_file, url)
-    except ValueError as error:
-        raise UsageError(str(error)) from error
+    credentials = Credentials.load(arguments.http_config_file, url)
     try:
         with credentials.session() as session:
             prometheus = Prometheus(url, session)
             surveyed = history.survey(prometheus, {}, until, span)
             if not surveyed:
                 raise CommandError(
-                    f"{url} has no rusage_daemon_anon_bytes in the {figures.duration(span)} before "
-                    f"{figures.moment(until)}. Does it scrape `rusage-exporter controller`?"
+                    f"{url} has no rusage_daemon_anon_bytes in the {rough_duration(span)} before "
+                    f"{utc_time(until)}. Does it scrape `rusage-exporter controller`?"
                 )
             wanted = _wanted(surveyed, arguments)
             found = evidence.of_most_grown(prometheus, wanted)
@@ -90,9 +87,9 @@ def _wanted(surveyed: Sequence[History], arguments: argparse.Namespace) -> list[
         choices = [
             " ".join(f"--{name} {value}" for name in names if (value := getattr(each.daemon, name)))
             for names in [("daemon", "instance", "cluster")]
-            for each in surveyed[:_MOST_LISTED]
+            for each in surveyed[:_MAX_LISTED]
         ]
-        more = ["and more"] if len(surveyed) > _MOST_LISTED else []
+        more = ["and more"] if len(surveyed) > _MAX_LISTED else []
         lines = ["no daemon in that time matches. Prometheus has:", *choices, *more]
         raise CommandError("\n  ".join(map(printable, lines)))
     return wanted

@@ -8,10 +8,10 @@ import os
 import sys
 from collections.abc import Sequence
 
-from rusage_exporter import __version__
-from rusage_exporter.cli import configure, hangup
-from rusage_exporter.cli.errors import CommandError, UsageError
-from rusage_exporter.cli.options import CONTROLLER_PORT
+from rusage_exporter import __version__, signals
+from rusage_exporter.config import load
+from rusage_exporter.config.settings import CONTROLLER_PORT
+from rusage_exporter.errors import CommandError, UsageError
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -26,12 +26,12 @@ def build_parser() -> argparse.ArgumentParser:
     def add(name: str, purpose: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
 
-    configure.add_flags(add("node", "Serve the usage of this machine's jobs."), "node")
-    configure.add_flags(add("controller", "Serve job totals and daemon memory."), "controller")
+    load.add_flags(add("node", "Serve the usage of this machine's jobs."), "node")
+    load.add_flags(add("controller", "Serve job totals and daemon memory."), "controller")
 
     doctor = add("doctor", "Say what can be measured here, and the setting that fixes the rest.")
     doctor.add_argument("--json", action="store_true", help="Print the checks as JSON.")
-    configure.add_flags(doctor, "doctor")
+    load.add_flags(doctor, "doctor")
 
     job = add("job", "Show one job's measured usage, and what to request next time.")
     job.add_argument("jobid", metavar="JOBID", help="As users type it: 123, 123_4 or 123.0.")
@@ -101,10 +101,10 @@ def _add_leak_report_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    with hangup.held():
+    with signals.hangup_held():
         arguments = build_parser().parse_args(argv)
         if arguments.command not in ("node", "controller"):
-            hangup.release()
+            signals.release_hangup()
         return _run(arguments)
 
 

@@ -91,24 +91,3 @@ AUDIT = (
         ("scheduler", "kind"),
     ),
 )
-
-
-def _daemon(suffix: str, meaning: str, *labels: str) -> Metric:
-    return Metric(f"rusage_daemon_{suffix}", meaning, ("scheduler", "daemon", *labels))
-
-
-DAEMONS = (
-    DAEMON_UP := _daemon("up", "1 while the daemon runs. When it is down, only this remains."),
-    DAEMON_RESIDENT := _daemon("resident_bytes", "Resident memory, mapped files included."),
-    DAEMON_ANON := _daemon("anon_bytes", "Resident anonymous memory."),
-    DAEMON_SWAP := _daemon("swap_bytes", "Memory that is swapped out."),
-    DAEMON_LIMIT := _daemon(
-        "memory_limit_bytes", "The tightest cgroup limit above it, or else the machine's memory."
-    ),
-    DAEMON_START := _daemon("start_time_seconds", "When the process started."),
-    DAEMON_CPU := _daemon("cpu_seconds_total", "CPU time of the process, without its children."),
-    DAEMON_THREADS := _daemon("threads", "Threads."),
-    DAEMON_OPEN_FDS := _daemon("open_fds", "Open file descriptors."),
-    DAEMON_MAX_FDS := _daemon("max_fds", "The soft limit on file descriptors."),
-    DAEMON_INFO := _daemon("info", "Always 1. Absent if the version is unknown.", "version"),
-)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import requests
 
-from rusage_exporter.settings import Address
+from rusage_exporter.config.values import Address
 from rusage_exporter.web.client import Credentials
 
 _PR_SET_PDEATHSIG = 1

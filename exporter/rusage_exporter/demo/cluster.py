@@ -1,4 +1,4 @@
-"""Two nodes with real processes as jobs, a scheduler that leaks and books 0, and the exporters.
+"""Two nodes with real processes as jobs, a scheduler that leaks and records 0, and the exporters.
 
 Making a cgroup takes root. Each node gets a directory in the shape of a cgroup tree that has no
 controllers, which says only which process is in which job and what the job asked for. Every
@@ -14,11 +14,11 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from rusage_exporter.config.values import Address
 from rusage_exporter.demo import workloads
 from rusage_exporter.demo.children import Children
 from rusage_exporter.demo.monitoring import scrape_interval
 from rusage_exporter.demo.speedup import shorten
-from rusage_exporter.settings import Address
 
 _EXPORTER = (sys.executable, "-m", "rusage_exporter")
 
@@ -66,7 +66,7 @@ def start(children: Children, speedup: int) -> tuple[dict[str, Address], Address
     children.start("daemon", [*workload, "daemon", daemon])
     flags = [
         "--scheduler=none",
-        f"--reports.file={_write_books(children)}",
+        f"--reports.file={_write_reports(children)}",
         f"--audit.grace={shorten('5m', speedup)}",
         f"--daemon=xce={daemon}",
         f"--poll.interval={scrape_interval(speedup)}",
@@ -84,7 +84,7 @@ def scrape_configs(nodes: dict[str, Address], controller: Address) -> list[dict[
     ]
 
 
-def _write_books(children: Children) -> Path:
+def _write_reports(children: Children) -> Path:
     """As `xce` kept them: its controller knew two names that no worker sent, and left both at 0."""
     usages = [{"resname": name, "value": 0} for name in ("cputime", "mem")]
     lines = (
@@ -92,6 +92,6 @@ def _write_books(children: Children) -> Path:
         for jobid, job in JOBS.items()
         for node in job.nodes
     )
-    path = children.directory / "books.jsonl"
+    path = children.directory / "reports.jsonl"
     path.write_text("".join(f"{line}\n" for line in lines))
     return path

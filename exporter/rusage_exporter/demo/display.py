@@ -10,12 +10,13 @@ from collections.abc import Mapping, Sequence
 
 import requests
 
+from rusage_exporter.config.values import Address
 from rusage_exporter.controller import metrics
+from rusage_exporter.daemons import sampler
 from rusage_exporter.demo import monitoring
 from rusage_exporter.demo.cluster import JOBS
 from rusage_exporter.demo.webhook import Notification
 from rusage_exporter.demo.workloads import HOURS_BETWEEN_RESTARTS, MIB
-from rusage_exporter.settings import Address
 
 # A terminal's table is redrawn in place. In a file or a pipe, tables pile up.
 _SECONDS_BETWEEN_LOGGED_TABLES = 15
@@ -23,7 +24,7 @@ _SECONDS_BETWEEN_LOGGED_TABLES = 15
 _HOURS_UNTIL_LEAK_PAGES = 3
 _COLUMNS = (
     ("CPU TIME", metrics.CPU, 1, "{:.1f} s"),
-    ("BOOKED", metrics.ACCOUNTED_CPU, 1, "{:.1f} s"),
+    ("RECORDED", metrics.ACCOUNTED_CPU, 1, "{:.1f} s"),
     ("CPU EFF", metrics.CPU_EFFICIENCY, 1, "{:.0%}"),
     ("MEMORY", metrics.USED, MIB, "{:.0f} MiB"),
     ("PEAK", metrics.USED_PEAK, MIB, "{:.0f} MiB"),
@@ -47,9 +48,9 @@ class Display:
             f"Every window of the rules is {speedup} times shorter: an hour takes {hour:g} s. "
             "Growth is given for such an hour, and the time left by the clock. The dashboards are "
             "shortened too: import them into a Grafana that can reach this Prometheus.",
-            "The scheduler books 0 for every job, which pages first. Its daemon leaks, which pages "
-            f"in about {_HOURS_UNTIL_LEAK_PAGES * hour:.0f} s, once it has warmed up. A restart "
-            f"every {HOURS_BETWEEN_RESTARTS * hour:g} s does not end that alert.",
+            "The scheduler records 0 for every job, which pages first. Its daemon leaks, which "
+            f"pages in about {_HOURS_UNTIL_LEAK_PAGES * hour:.0f} s, once it has warmed up. "
+            f"A restart every {HOURS_BETWEEN_RESTARTS * hour:g} s does not end that alert.",
             'A "-" is unknown: job 4 asked for no memory to measure against. '
             "Ctrl-C stops everything.",
         )
@@ -100,7 +101,7 @@ class Display:
             )
             row = "".join(f"{cell:>9}" for cell in cells)
             lines.append(f"{jobid} {job.what:<15}{','.join(job.nodes):<6}{row}")
-        held = _cell(values.get((metrics.DAEMON_ANON.name, None)), MIB, "{:.0f} MiB")
+        held = _cell(values.get((sampler.DAEMON_ANON.name, None)), MIB, "{:.0f} MiB")
         return [*lines, f"After {elapsed:.0f} s the daemon holds {held}."]
 
 

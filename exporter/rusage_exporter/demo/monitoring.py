@@ -10,9 +10,9 @@ from typing import Any
 import yaml
 
 from rusage_exporter import bundle
+from rusage_exporter.config.values import Address
 from rusage_exporter.demo.children import ChildError, Children, local_session
 from rusage_exporter.demo.speedup import shorten, shorten_document
-from rusage_exporter.settings import Address
 
 
 def scrape_interval(speedup: int) -> str:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from typing import Any
 
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+from rusage_exporter.config import values
+
 # A duration that is a word of its own, or stands in `[2d:5m]`; not the end of a rule's name.
-_DURATION = re.compile(r"(?<![\w.])([0-9]+)([smhdw])(?!\w)")
+_DURATION = re.compile(r"(?<![\w.])[0-9]+[smhdw](?!\w)")
 # PromQL's arithmetic has no durations, so rules write spans there as multiples of these.
 _HOUR_OR_DAY = re.compile(r"(?<![\w.])(?:3600|86400)(?![\w.])")
 _KEYS_WITH_DURATIONS = {
@@ -25,7 +26,7 @@ _KEYS_WITH_DURATIONS = {
 
 def shorten(text: str, factor: int) -> str:
     def divide(match: re.Match[str]) -> str:
-        return f"{max(1, round(int(match[1]) * _SECONDS[match[2]] * 1000 / factor))}ms"
+        return f"{max(1, round(values.duration(match[0]) * 1000 / factor))}ms"
 
     text = _HOUR_OR_DAY.sub(lambda match: f"{int(match[0]) / factor:g}", text)
     return _DURATION.sub(divide, text)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-from rusage_exporter.doctor.finding import FAIL, OK, Finding, some
+from rusage_exporter.config.settings import Settings
 from rusage_exporter.doctor.survey import Survey
+from rusage_exporter.finding import FAIL, OK, Finding
 from rusage_exporter.health import SourceError
-from rusage_exporter.kernel.cgroup_v2 import UNIFIED
+from rusage_exporter.kernel.cgroup_files import UNIFIED
+from rusage_exporter.kernel.cgroup_tree import find_hierarchies
 from rusage_exporter.kernel.files import read_optional
-from rusage_exporter.kernel.mounts import find_hierarchies
-from rusage_exporter.settings import Settings
+from rusage_exporter.text import some
 
 # As deep as system.slice/condor.service/htcondor. A deeper home shows through its jobs.
 _HOME_DEPTH = 3
@@ -44,7 +45,7 @@ def check(settings: Settings, survey: Survey) -> Iterator[Finding]:
 
 
 def _delegation(root: str, survey: Survey) -> Finding:
-    jobs = [part.place for part in survey.parts or () if part.incarnation]
+    jobs = [part.place for job in survey.jobs or () for part in job.running if part.incarnation]
     # In this order, so that a job which ends in between is not blamed.
     lacking = [
         path
@@ -68,7 +69,7 @@ def _homes(root: str, parent: str, survey: Survey) -> Iterator[str]:
     _, names, _ = next(os.walk(root + parent), ("", [], []))
     for name in sorted(names):
         path = f"{parent}/{name}"
-        if any(layout.is_home(path) for layout in survey.layouts.values()):
+        if any(layout.is_home(path) for layout in survey.layouts):
             yield path
         # Below user.slice, users make cgroups with whatever names they like.
         elif path.count("/") < _HOME_DEPTH and name != "user.slice":

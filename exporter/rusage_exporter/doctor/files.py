@@ -8,8 +8,9 @@ import stat
 import tempfile
 from collections.abc import Iterator
 
-from rusage_exporter.doctor.finding import FAIL, OK, Finding, some
-from rusage_exporter.settings import Settings
+from rusage_exporter.config.settings import Settings
+from rusage_exporter.finding import FAIL, OK, Finding
+from rusage_exporter.text import some
 
 
 def check(settings: Settings) -> Iterator[Finding]:

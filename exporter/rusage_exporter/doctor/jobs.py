@@ -2,125 +2,104 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from rusage_exporter.doctor.finding import FAIL, OK, SKIP, WARN, Finding, counted, some
 from rusage_exporter.doctor.survey import Survey
-from rusage_exporter.health import VANISHED
-from rusage_exporter.report import PartReport
-from rusage_exporter.usage import ESSENTIAL, JobKey
+from rusage_exporter.finding import FAIL, OK, SKIP, WARN, Finding
+from rusage_exporter.health import Reason
+from rusage_exporter.node.jobs import ONLY_IO, NodeJob, Part
+from rusage_exporter.resources import ESSENTIAL
+from rusage_exporter.text import counted, some
 
 _SEE_LOG = "`rusage-exporter node --once` logs each cause"
-_SLURM_CGROUPS = (
-    "; for limits, also TaskPlugin=task/cgroup there, "
-    "and ConstrainCores=yes and ConstrainRAMSpace=yes in cgroup.conf"
-)
+
+# A part of a running job, with that job.
+_Parts = Sequence[tuple[NodeJob, Part]]
 
 
 def check(survey: Survey) -> Iterator[Finding]:
     yield _reading(survey)
-    if survey.parts is None:
+    if survey.jobs is None:
         return
-    if not survey.parts:
+    if not survey.jobs:
         for name in ("jobs.cgroups", "jobs.fallback", "jobs.measured", "jobs.ids"):
             yield Finding(name, SKIP, "no job is running")
         return
-    yield _cgroups(survey, survey.parts)
-    yield _fallback(survey, survey.parts)
-    yield _measured(survey, survey.parts)
-    yield _ids(survey.parts)
+    parts = [(job, part) for job in survey.jobs for part in job.running]
+    yield from (_cgroups(parts), _fallback(parts), _measured(parts), _ids(parts))
 
 
-def _named(keys: Collection[JobKey]) -> str:
-    return some(f"{key.scheduler} {key.jobid}" for key in sorted(keys))
+def _named(parts: _Parts) -> str:
+    return some(f"{key.scheduler} {key.jobid}" for key in sorted(job.key for job, _ in parts))
 
 
-def _remedies(survey: Survey, keys: Collection[JobKey]) -> str:
-    return "; ".join(
-        survey.remedy(name) + (_SLURM_CGROUPS if name == "slurm" else "")
-        for name in sorted({key.scheduler for key in keys})
-    )
+def _counted(parts: _Parts) -> str:
+    return counted(len({job for job, _ in parts}), "job")
+
+
+def _remedies(parts: _Parts) -> str:
+    return "; ".join(sorted({part.layout.remedy for _, part in parts}))
 
 
 def _reading(survey: Survey) -> Finding:
     errors = [
-        (sample.labels["source"], sample.labels["reason"])
-        for sample in survey.samples
-        if sample.name == "rusage_source_errors_total"
-        and sample.value
-        and sample.labels["reason"] != VANISHED
+        (source.name, reason)
+        for source in survey.sources
+        for reason in sorted(source.state().errors)
+        if reason != Reason.VANISHED
     ]
     causes = some(f"{source}: {reason}" for source, reason in errors)
-    refused = any(reason == "permission" for _, reason in errors)
+    refused = any(reason == Reason.PERMISSION for _, reason in errors)
     fix = f"run as root, or let this account read the files; {_SEE_LOG}" if refused else _SEE_LOG
-    if survey.parts is None:
+    if survey.jobs is None:
         return Finding("jobs.read", FAIL, f"this node's jobs cannot be listed ({causes})", fix)
-    running = f"{counted(len({part.key for part in survey.parts}), 'job')} running"
+    running = f"{counted(len(survey.jobs), 'job')} running"
     if not errors:
         return Finding("jobs.read", OK, running)
     message = f"{running}, and some reads failed ({causes})"
     return Finding("jobs.read", FAIL if refused else WARN, message, fix)
 
 
-def _cgroups(survey: Survey, parts: Sequence[PartReport]) -> Finding:
-    without = {part.key for part in parts if not part.incarnation}
+def _cgroups(parts: _Parts) -> Finding:
+    without = [(job, part) for job, part in parts if not part.incarnation]
     if not without:
         return Finding("jobs.cgroups", OK, "every job has a cgroup")
     # Where its other jobs have one, the scheduler is set up, and these may predate that.
-    set_up = {part.scheduler for part in parts if part.incarnation}
+    set_up = {job.key.scheduler for job, part in parts if part.incarnation}
     return Finding(
         "jobs.cgroups",
-        WARN if all(key.scheduler in set_up for key in without) else FAIL,
-        f"{counted(len(without), 'job')} with no job cgroup: {_named(without)}",
-        _remedies(survey, without),
+        WARN if all(job.key.scheduler in set_up for job, _ in without) else FAIL,
+        f"{_counted(without)} with no job cgroup: {_named(without)}",
+        _remedies(without),
     )
 
 
-def _fallback(survey: Survey, parts: Sequence[PartReport]) -> Finding:
-    running = {part.key for part in parts}
-    found = [
-        (key, labels["resource"])
-        for labels in survey.labels("rusage_job_fallback_info")
-        if (key := JobKey(labels["scheduler"], labels["jobid"], labels.get("schedd", "")))
-        in running
-    ]
+def _fallback(parts: _Parts) -> Finding:
+    found = [(job, part) for job, part in parts if part.fallback - ONLY_IO]
     if not found:
         return Finding("jobs.fallback", OK, "no job is measured from /proc")
-    keys = {key for key, _ in found}
-    resources = " and ".join(sorted({resource for _, resource in found}))
-    message = f"{resources} measured from /proc, which misses peaks and short processes"
-    return Finding("jobs.fallback", WARN, f"{message}: {_named(keys)}", _remedies(survey, keys))
+    names = " and ".join(n for n in ESSENTIAL if any(n in part.fallback for _, part in found))
+    message = f"{names} measured from /proc, which misses peaks and short processes"
+    return Finding("jobs.fallback", WARN, f"{message}: {_named(found)}", _remedies(found))
 
 
-def _measured(survey: Survey, parts: Sequence[PartReport]) -> Finding:
-    found = [
-        (part.key, resource)
-        for part in parts
-        for resource, key in ESSENTIAL.items()
-        if key not in part.usage
-    ]
+def _measured(parts: _Parts) -> Finding:
+    found = [(job, part) for job, part in parts if set(ESSENTIAL.values()) - part.usage.keys()]
     if not found:
         return Finding("jobs.measured", OK, "every job has CPU and memory figures")
-    keys = {key for key, _ in found}
-    resources = " or ".join(sorted({resource for _, resource in found}))
-    message = f"no {resources} figures: {_named(keys)}"
-    return Finding("jobs.measured", FAIL, message, f"{_remedies(survey, keys)}; {_SEE_LOG}")
+    names = (n for n, key in ESSENTIAL.items() if any(key not in part.usage for _, part in found))
+    message = f"no {' or '.join(names)} figures: {_named(found)}"
+    return Finding("jobs.measured", FAIL, message, f"{_remedies(found)}; {_SEE_LOG}")
 
 
-def _ids(parts: Sequence[PartReport]) -> Finding:
-    nameless = {part.key for part in parts if not part.identified}
+def _ids(parts: _Parts) -> Finding:
+    nameless = [(job, part) for job, part in parts if not part.reading(job.key).identified]
     if not nameless:
         return Finding("jobs.ids", OK, "every job has its id")
-    fixes = {
-        "slurm": "let this account see slurmstepd, or set CgroupJobIdPaths=yes in cgroup.conf",
-        "htcondor": "an HTCondor job's ad appears some 10 s after its start; if this lasts, "
-        "put condor_who on PATH or run as root",
-    }
-    schedulers = sorted({key.scheduler for key in nameless})
     # No failure, because any job may be caught in the moment before its id can be read.
     return Finding(
         "jobs.ids",
         WARN,
-        f"{counted(len(nameless), 'job')} with no id, so in no totals: {_named(nameless)}",
-        "; ".join(fixes.get(name, f"check the pattern of --unit {name}") for name in schedulers),
+        f"{_counted(nameless)} with no id, so in no totals: {_named(nameless)}",
+        "; ".join(sorted({part.layout.naming_remedy for _, part in nameless})),
     )

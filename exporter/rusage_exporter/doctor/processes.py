@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 
-from rusage_exporter.doctor.finding import FAIL, OK, WARN, Finding
+from rusage_exporter import schedulers
+from rusage_exporter.config.settings import Settings
 from rusage_exporter.doctor.survey import Survey
+from rusage_exporter.finding import FAIL, OK, WARN, Finding
 from rusage_exporter.health import SourceError
 from rusage_exporter.kernel.files import read_optional
 from rusage_exporter.kernel.procfs import Procfs
-from rusage_exporter.schedulers import SCHEDULERS
-from rusage_exporter.settings import Settings
 
 
 def check_access(procfs: Procfs) -> Finding:
@@ -43,9 +43,9 @@ def _mount_options(root: str) -> dict[str, str]:
 
 
 def check_daemons(settings: Settings, survey: Survey) -> Finding:
-    known = [(s.name, daemon) for s in SCHEDULERS.values() for daemon in s.daemons]
-    found = [kind[1] for kind in settings.daemons or known if kind in survey.daemons]
-    if missing := [kind[1] for kind in settings.daemons if kind not in survey.daemons]:
+    named = schedulers.named_daemons(settings)
+    found = [kind[1] for kind in named or schedulers.known_daemons() if kind in survey.daemons]
+    if missing := [kind[1] for kind in named if kind not in survey.daemons]:
         fix = "start it, correct --daemon, or name the account that it runs as with --daemon.user"
         return Finding("daemons", FAIL, f"not running: {', '.join(missing)}", fix)
     if not found:

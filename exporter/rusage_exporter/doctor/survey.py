@@ -1,74 +1,106 @@
-"""One look at this machine, through the exporters' eyes."""
+"""One look at this machine through the exporters' eyes, and what kind of machine that makes it."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from http import HTTPStatus
+import os
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from prometheus_client.parser import text_string_to_metric_families
-from prometheus_client.samples import Sample
-
-from rusage_exporter import report
-from rusage_exporter.controller.daemon_finder import DaemonFinder
+from rusage_exporter import schedulers
+from rusage_exporter.config.flags import CONTROLLER, NODE
+from rusage_exporter.config.settings import Settings
+from rusage_exporter.daemons.finder import DaemonFinder
+from rusage_exporter.finding import OK, WARN, Finding
 from rusage_exporter.health import Source, SourceError
 from rusage_exporter.kernel.files import DescriptorBudget
-from rusage_exporter.kernel.procfs import Procfs
-from rusage_exporter.kernel.users import Users
 from rusage_exporter.node.exporter import NodeExporter
-from rusage_exporter.report import PartReport
-from rusage_exporter.schedulers import SCHEDULERS
+from rusage_exporter.node.jobs import NodeJob
+from rusage_exporter.privacy import Private, worded
 from rusage_exporter.schedulers.layout import Host, JobLayout
-from rusage_exporter.schedulers.units import UnitLayout
-from rusage_exporter.settings import Settings
-from rusage_exporter.web.exposition import Format
-
-# The daemon that makes a machine one of the scheduler's compute nodes.
-NODE_DAEMONS = {"slurm": "slurmd", "htcondor": "condor_startd"}
+from rusage_exporter.state import State
 
 
 class Survey(NamedTuple):
     host: Host
-    layouts: Mapping[str, JobLayout]
+    layouts: Sequence[JobLayout]
     # The scheduler and name of each daemon that runs.
     daemons: Sequence[tuple[str, str]]
-    # Of the jobs that run. None if the node exporter cannot tell which do.
-    parts: Sequence[PartReport] | None
-    samples: Sequence[Sample]
+    # Those that run. None if the node exporter cannot tell which do.
+    jobs: Sequence[NodeJob] | None
+    # What the node exporter read, and the schedulers whose jobs or cgroups it saw.
+    sources: Sequence[Source]
+    schedulers: Collection[str]
 
-    def labels(self, metric: str) -> list[dict[str, str]]:
-        return [sample.labels for sample in self.samples if sample.name == metric]
-
-    def remedy(self, scheduler: str) -> str:
-        return self.layouts[scheduler].remedy
+    def runs(self, scheduler: str, daemon: str | None) -> bool:
+        return (scheduler, daemon) in self.daemons
 
 
 def take(settings: Settings) -> Survey:
-    host = Host(Procfs(settings.procfs, Source("procfs")), Users(settings.rootfs))
-    layouts: dict[str, JobLayout] = {
-        **{name: UnitLayout(name, text, host, settings.rootfs) for name, text in settings.units},
-        **{name: scheduler.layout(host, settings) for name, scheduler in SCHEDULERS.items()},
-    }
-    # The GPUs have checks of their own.
+    host = Host.of(settings, State())
+    # The GPUs have checks of their own. Without them or held files, there is nothing to close.
     exporter = NodeExporter(dataclasses.replace(settings, gpu="none"), DescriptorBudget(0))
-    try:
-        exporter.finish_lookups()
-        reply, page = exporter.jobs_report(), exporter.metrics(Format()).decode()
-    finally:
-        exporter.close()
-    parts = None
-    if reply.status == HTTPStatus.OK:
-        parts = [part for part in report.decode(reply.body).parts if part.end_time is None]
-    samples = [s for family in text_string_to_metric_families(page) for s in family.samples]
-    return Survey(host, layouts, _daemons(host.procfs, settings), parts, samples)
+    jobs, sources, seen = exporter.survey()
+    return Survey(
+        host, schedulers.layouts(host, settings), _daemons(host, settings), jobs, sources, seen
+    )
 
 
-def _daemons(procfs: Procfs, settings: Settings) -> list[tuple[str, str]]:
-    known = [(s.name, daemon) for s in SCHEDULERS.values() for daemon in s.daemons]
-    kinds = list(dict.fromkeys([*known, *NODE_DAEMONS.items(), *settings.daemons]))
+def _daemons(host: Host, settings: Settings) -> list[tuple[str, str]]:
+    on_nodes = [(s.name, s.daemons.on_node) for s in schedulers.SCHEDULERS if s.daemons.on_node]
+    kinds = [*schedulers.known_daemons(), *on_nodes, *schedulers.named_daemons(settings)]
     try:
-        found = DaemonFinder(procfs, settings).find(kinds)
+        found = DaemonFinder(host, settings).find(list(dict.fromkeys(kinds)))
     except SourceError:
         return []  # the check of /proc says why
-    return [kind for kind in kinds if found[kind]]
+    return [kind for kind, processes in found.items() if processes]
+
+
+class MachineRoles(NamedTuple):
+    # The schedulers that run jobs here.
+    node_of: frozenset[str]
+    is_node: bool
+    keeps_totals: bool
+    watches_daemons: bool
+
+
+def roles_of(survey: Survey, settings: Settings) -> MachineRoles:
+    """So that a machine is not failed for lacking what another kind has."""
+    rows = schedulers.SCHEDULERS
+    node_of = {
+        *survey.schedulers,
+        *(s.name for s in rows if survey.runs(s.name, s.daemons.on_node)),
+    }
+    is_node = bool(node_of) or settings.marks_role(NODE)
+    not_servers = {name for s in rows for name in (s.daemons.on_node, *s.daemons.everywhere)}
+    has_servers = any(name not in not_servers for _, name in survey.daemons)
+    # Compute nodes have the commands too. A database host may be a controller whose slurmctld
+    # has died, so it is asked unless --collect says otherwise.
+    is_client = (has_servers or not is_node) and any(
+        s.remote and s.remote.is_present(settings) for s in rows
+    )
+    is_head = any(survey.runs(s.name, s.daemons.head) for s in rows)
+    is_told = bool(settings.schedulers - {"auto", "none"}) or settings.marks_role(CONTROLLER)
+    keeps_totals = "jobs" in settings.collect and (is_head or is_client or is_told)
+    watches_daemons = "daemons" in settings.collect and (
+        has_servers or keeps_totals or bool(settings.daemons) or "jobs" not in settings.collect
+    )
+    return MachineRoles(frozenset(node_of), is_node, keeps_totals, watches_daemons)
+
+
+def describe(roles: MachineRoles, survey: Survey) -> Finding:
+    kinds = []
+    if roles.is_node:
+        names = ", ".join(sorted(roles.node_of))
+        kinds.append(f"a compute node ({names})" if names else "a compute node")
+    if roles.keeps_totals or roles.watches_daemons:
+        kinds.append("a controller" if roles.keeps_totals else "a host of daemons")
+    uid = os.geteuid()
+    who = Private(survey.host.users.name(uid), instead="an ordinary user" if uid else "root")
+    nothing = "no scheduler's daemon, job or command found, so taken for an idle node"
+    kind = " and ".join(kinds) or nothing
+    message = worded(lambda show: f"{kind}; checked as {show(who)}")
+    if kinds:
+        return Finding("machine", OK, message)
+    fix = "on a controller, give --scheduler or --node.target; for jobs that are units, --unit"
+    return Finding("machine", WARN, message, fix)

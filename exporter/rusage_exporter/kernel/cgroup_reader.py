@@ -13,14 +13,14 @@ from functools import cache
 from itertools import repeat
 from typing import Union
 
-from rusage_exporter.health import VANISHED, Source, SourceError
-from rusage_exporter.kernel import cgroup_v1, cgroup_v2
+from rusage_exporter.health import Reason, Source, SourceError
+from rusage_exporter.kernel import cgroup_files
+from rusage_exporter.kernel.cgroup_files import CgroupFile
 from rusage_exporter.kernel.files import CHUNK, DescriptorBudget, read_bytes, read_chunk
-from rusage_exporter.kernel.parsers import CgroupFile
-from rusage_exporter.usage import LASTING, Usage
+from rusage_exporter.resources import LASTING, Usage
 
 # On a hybrid mount a v1 controller comes first, and the unified tree fills the gaps.
-FILES = sorted((*cgroup_v1.FILES, *cgroup_v2.FILES), key=lambda file: not file.held)
+FILES = sorted((*cgroup_files.V1_FILES, *cgroup_files.V2_FILES), key=lambda file: not file.held)
 _NOTHING: Usage = {}
 _Reading = Union[bytes, OSError]
 
@@ -58,7 +58,7 @@ class CgroupReader:
         self._not_held = self._paths(self._files[len(self._descriptors) :])
         # cgroup.events first: what is read after it says "empty" is final.
         provided = [file.provides for file in self._files[: len(self._descriptors)]]
-        self._lasting = [i for i, key in enumerate(provided) if key == cgroup_v2.POPULATED]
+        self._lasting = [i for i, key in enumerate(provided) if key == cgroup_files.POPULATED]
         self._lasting += (i for i, key in enumerate(provided) if key in LASTING)
         self._readings: Sequence[_Reading | None] = [None] * len(self._files)
         self._parsed = [_NOTHING] * len(self._files)
@@ -143,7 +143,7 @@ class CgroupReader:
                     usage.update(self._files[index].parse(chunk))
         except (OSError, ValueError):
             return None
-        return usage if usage.get(cgroup_v2.POPULATED) == 0 else None
+        return usage if usage.get(cgroup_files.POPULATED) == 0 else None
 
     def _read_all(self) -> Sequence[_Reading]:
         try:
@@ -162,7 +162,9 @@ class CgroupReader:
         except OSError as error:
             # A removed cgroup gives ENODEV on read and ENOENT on open.
             if error.errno == errno.ENODEV or not os.path.isdir(os.path.dirname(path)):
-                self._source.count(SourceError(VANISHED, f"{path} was removed during a read"))
+                self._source.count(
+                    SourceError(Reason.VANISHED, f"{path} was removed during a read")
+                )
                 raise CgroupGoneError from error
             self.has_lost_files |= error.errno == errno.ENOENT
             return error
@@ -180,6 +182,6 @@ class CgroupReader:
         try:
             return file.parse(reading)
         except ValueError as error:
-            reason = "malformed" if reading.strip() else "empty"
+            reason = Reason.MALFORMED if reading.strip() else Reason.EMPTY
             self._errors[index] = SourceError(reason, f"{self._path(file)}: {error}", file.name)
             return _NOTHING

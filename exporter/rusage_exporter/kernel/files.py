@@ -12,7 +12,7 @@ CHUNK = 4096
 # Left for connections, commands and files that are opened for one read.
 _RESERVED_DESCRIPTORS = 512
 # An open cgroup file pins a page of kernel memory, so a huge limit is not used up.
-_MOST_HELD_DESCRIPTORS = 32768
+_MAX_HELD_DESCRIPTORS = 32768
 
 
 def read_bytes(path: str) -> bytes:
@@ -72,6 +72,15 @@ def read_untrusted(trusted_directory: str, relative_path: str, limit: int) -> Un
         os.close(descriptor)
 
 
+def raise_descriptor_limit(wanted: int) -> int:
+    """As far as is wanted and allowed. Gives the limit that is now in force."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft < min(wanted, hard):
+        soft = min(wanted, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    return soft
+
+
 class DescriptorBudget:
     """How many cgroup files may stay open between scrapes."""
 
@@ -81,10 +90,8 @@ class DescriptorBudget:
     @classmethod
     def from_process_limit(cls) -> DescriptorBudget:
         """Raise the soft limit as far as is useful and allowed, and budget what that leaves."""
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        limit = min(hard, _MOST_HELD_DESCRIPTORS + _RESERVED_DESCRIPTORS)
-        if soft < limit:
-            resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+        wanted = _MAX_HELD_DESCRIPTORS + _RESERVED_DESCRIPTORS
+        limit = min(wanted, raise_descriptor_limit(wanted))
         return cls(max(0, limit - _RESERVED_DESCRIPTORS))
 
     def take(self, count: int) -> bool:

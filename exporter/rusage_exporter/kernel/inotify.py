@@ -19,11 +19,11 @@ IS_DIRECTORY = 0x40000000
 _HEADER = struct.Struct("iIII")
 _BUFFER = 65536
 # A queue that is refilled as fast as it is read must not keep the reader for ever.
-_MOST_READS = 16
+_MAX_READS = 16
 # The limit is the user's, shared with systemd and others, and each watch pins an inode.
 _USER_LIMIT = "/proc/sys/fs/inotify/max_user_watches"
 _LOWEST_DEFAULT_LIMIT = 8192
-_MOST_WATCHES = 32768
+_MAX_WATCHES = 32768
 
 
 class Event(NamedTuple):
@@ -35,7 +35,7 @@ class Event(NamedTuple):
 def fair_share() -> int:
     """How many watches one process can take and leave enough for the user's others."""
     raw = (read_optional(_USER_LIMIT) or b"").strip()
-    return min(_MOST_WATCHES, (int(raw) if raw.isdigit() else _LOWEST_DEFAULT_LIMIT) // 2)
+    return min(_MAX_WATCHES, (int(raw) if raw.isdigit() else _LOWEST_DEFAULT_LIMIT) // 2)
 
 
 def _checked(result: int) -> int:
@@ -68,7 +68,7 @@ class Inotify:
     def read(self) -> list[Event]:
         """What is queued, without waiting."""
         events = []
-        for _ in range(_MOST_READS):
+        for _ in range(_MAX_READS):
             try:
                 raw = os.read(self._descriptor, _BUFFER)
             except BlockingIOError:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-from rusage_exporter.kernel import parsers
-from rusage_exporter.kernel.cgroup_v2 import UNIFIED, parse_cpu_max
+from rusage_exporter.kernel import cgroup_files
+from rusage_exporter.kernel.cgroup_files import UNIFIED, parse_cpu_max
 from rusage_exporter.kernel.files import read_optional
 
 _T = TypeVar("_T")
@@ -28,20 +28,20 @@ def _setting(
 
 def cpuset_size(directories: Directories) -> int | None:
     controller = "cpuset" if "cpuset" in directories else UNIFIED
-    return _setting(directories, controller, "cpuset.cpus", parsers.cpu_list_size)
+    return _setting(directories, controller, "cpuset.cpus", cgroup_files.cpu_list_size)
 
 
 def cpu_quota(directories: Directories) -> float | None:
-    quota = _setting(directories, "cpu", "cpu.cfs_quota_us", parsers.limit)
-    period = _setting(directories, "cpu", "cpu.cfs_period_us", parsers.number)
+    quota = _setting(directories, "cpu", "cpu.cfs_quota_us", cgroup_files.limit)
+    period = _setting(directories, "cpu", "cpu.cfs_period_us", cgroup_files.number)
     if quota and period:
         return quota / period
     return _setting(directories, UNIFIED, "cpu.max", parse_cpu_max)
 
 
 def cpu_weight(directories: Directories) -> int | None:
-    shares = _setting(directories, "cpu", "cpu.shares", parsers.number)
-    return shares or _setting(directories, UNIFIED, "cpu.weight", parsers.number)
+    shares = _setting(directories, "cpu", "cpu.shares", cgroup_files.number)
+    return shares or _setting(directories, UNIFIED, "cpu.weight", cgroup_files.number)
 
 
 def tightest_memory_limit(hierarchies: Directories, paths: Mapping[str, str]) -> int | None:
@@ -59,7 +59,7 @@ def tightest_memory_limit(hierarchies: Directories, paths: Mapping[str, str]) ->
             {controller: hierarchies[controller] + "/".join(steps[:depth])},
             controller,
             name,
-            parsers.limit,
+            cgroup_files.limit,
         )
         for depth in range(1, len(steps) + 1)
     )

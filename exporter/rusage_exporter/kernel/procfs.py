@@ -10,11 +10,10 @@ from typing import NamedTuple
 
 import psutil
 
-from rusage_exporter.health import Source, SourceError
-from rusage_exporter.kernel.cgroup_v2 import UNIFIED
+from rusage_exporter.health import Reason, Source, SourceError
+from rusage_exporter.kernel.cgroup_files import UNIFIED, number
 from rusage_exporter.kernel.clock import StepDetector
 from rusage_exporter.kernel.files import read_bytes, read_optional
-from rusage_exporter.kernel.parsers import number
 
 # The kernel keeps this many bytes of a process's name.
 NAME_LENGTH = 15
@@ -115,9 +114,14 @@ class Procfs:
     def process(self, pid: int) -> Process | None:
         raw = self._read(pid, "stat")
         try:
-            return None if raw is None else parse_stat(raw)
+            process = None if raw is None else parse_stat(raw)
+            if process is not None and process.pid != pid:
+                raise ValueError(f"it begins with pid {process.pid}")
+            return process
         except ValueError as error:
-            self.source.count(SourceError("malformed", f"{self.root}/{pid}/stat: {error}", "stat"))
+            self.source.count(
+                SourceError(Reason.MALFORMED, f"{self.root}/{pid}/stat: {error}", "stat")
+            )
             return None
 
     def oldest_first(self, pids: Iterable[int]) -> list[Process]:

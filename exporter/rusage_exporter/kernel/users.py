@@ -10,16 +10,17 @@ import re
 import threading
 import time
 
-from rusage_exporter.health import Source, SourceError
+from rusage_exporter.background import Task, wait_for_all
+from rusage_exporter.health import Reason, Source, SourceError
 from rusage_exporter.kernel.files import read_bytes
 
 _CACHE_SECONDS = 600
-_MOST_NAMES = 16384
+_MAX_NAMES = 16384
 # Callers wait this long in all, in each period: many slow answers hold a scrape as one hang does.
 _PATIENCE_SECONDS = 1.0
 _PATIENCE_PERIOD = 10
 # A look-up cannot be cancelled, so each one that hangs keeps its thread.
-_MOST_LOOKUPS = 16
+_MAX_LOOKUPS = 16
 _LAST_CHANCE_SECONDS = 5
 
 
@@ -29,7 +30,7 @@ class Users:
         self._passwd = f"{rootfs.rstrip('/')}/etc/passwd"
         # Each name and when it was found, oldest first. An old one serves while it is renewed.
         self._names: dict[int, tuple[str, float]] = {}
-        self._lookups: dict[int, threading.Thread] = {}
+        self._lookups: dict[int, Task] = {}
         self._patience, self._patience_renewed = 0.0, -float("inf")
         self._lock = threading.Lock()
 
@@ -52,9 +53,7 @@ class Users:
         return uid is not None and (uid in (0, os.getuid()) or self.name(uid) == account)
 
     def finish_lookups(self) -> None:
-        deadline = time.monotonic() + _LAST_CHANCE_SECONDS
-        for lookup in list(self._lookups.values()):
-            lookup.join(max(0, deadline - time.monotonic()))
+        wait_for_all(list(self._lookups.values()), _LAST_CHANCE_SECONDS)
 
     def _find(self, uid: int) -> None:
         if uid in self._lookups:
@@ -68,28 +67,25 @@ class Users:
         if name is not None:
             self._remember(uid, name)
             return
-        if len(self._lookups) < _MOST_LOOKUPS:
-            lookup = threading.Thread(target=self._ask, args=(uid,), name="users", daemon=True)
-            self._lookups[uid] = lookup
-            try:
-                lookup.start()
-            except RuntimeError:  # no thread is to be had
-                del self._lookups[uid]
-            else:
-                if uid not in self._names:
-                    self._wait_for(lookup)
+        if len(self._lookups) < _MAX_LOOKUPS:
+            lookup = self._lookups[uid] = Task("users")
+            lookup.start(lambda: self._ask(uid))
+            if not lookup.is_running:
+                self._lookups.pop(uid, None)
+            elif uid not in self._names:
+                self._wait_for(lookup)
         self._count_late(uid)
 
     def _count_late(self, uid: int) -> None:
         if uid not in self._names:
             message = "the name service is slow to answer, so some users are not known yet"
-            self.source.count(SourceError("timeout", message))
+            self.source.count(SourceError(Reason.TIMEOUT, message))
 
-    def _wait_for(self, lookup: threading.Thread) -> None:
+    def _wait_for(self, lookup: Task) -> None:
         began = time.monotonic()
         if began - self._patience_renewed > _PATIENCE_PERIOD:
             self._patience, self._patience_renewed = _PATIENCE_SECONDS, began
-        lookup.join(max(0, self._patience))
+        lookup.wait(self._patience)
         self._patience -= time.monotonic() - began
 
     def _ask(self, uid: int) -> None:
@@ -108,7 +104,7 @@ class Users:
         with self._lock:
             self._names.pop(uid, None)
             self._names[uid] = (name, time.monotonic())
-            if len(self._names) > _MOST_NAMES:
+            if len(self._names) > _MAX_NAMES:
                 del self._names[next(iter(self._names))]
 
     def _from_host_file(self, uid: int) -> str | None:

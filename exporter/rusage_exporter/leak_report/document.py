@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Optional, Union
 
+from rusage_exporter.text import printable
+
 
 @dataclass(frozen=True)
 class Name:
@@ -15,7 +17,7 @@ class Name:
 
     @property
     def visible(self) -> str:
-        return self.raw if self.raw.isprintable() else repr(self.raw)[1:-1]
+        return printable(self.raw)
 
 
 # A plain string is the report's own wording.

@@ -12,7 +12,7 @@ from rusage_exporter.leak_report.lives import Life
 from rusage_exporter.leak_report.prometheus import Prometheus, Values
 from rusage_exporter.leak_report.suspects import Comparison, Ranking
 
-_MOST_EXAMINED = 4
+_MAX_EXAMINED = 4
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def examine(found: History) -> Evidence:
 def of_most_grown(prometheus: Prometheus, surveyed: Sequence[History]) -> Evidence:
     """A survey is coarse and has no job counts, so it only makes the short list."""
     examined = []
-    for candidate in sorted(surveyed, key=_rough_growth, reverse=True)[:_MOST_EXAMINED]:
+    for candidate in sorted(surveyed, key=_rough_growth, reverse=True)[:_MAX_EXAMINED]:
         detailed = history.load(prometheus, candidate)
         has_samples = any(value is not None for value in detailed.held)
         examined.append(examine(detailed if has_samples else candidate))

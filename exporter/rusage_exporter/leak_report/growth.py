@@ -14,15 +14,15 @@ from rusage_exporter.leak_report.lives import Life
 from rusage_exporter.leak_report.regression import Controls, Vector, dot, fit, minus, slope
 
 FEWEST_INTERVALS = 30
-_MOST_INTERVALS = 1000
+_MAX_INTERVALS = 1000
 _INTERVALS_PER_LIFE = 16
 _FEWEST_LEAKING_INTERVALS = 8
-LEAST_BYTES = 8 * 2**20
-_LEAST_SHARE = 0.06
+MIN_BYTES = 8 * 2**20
+_MIN_SHARE = 0.06
 _RISE_OVER_FALL = 3
 _JOB_COST_DOUBT = 1.25
-_STEP_INTERVALS, _STEP_SHARE, _MOST_STEPS = 3, 0.55, 4
-_LONGEST_WARM_UP = 3 * 3600
+_STEP_INTERVALS, _STEP_SHARE, _MAX_STEPS = 3, 0.55, 4
+_MAX_WARM_UP = 3 * 3600
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def measure(history: History, lives: Sequence[Life]) -> Growth | None:
     samples = sum(len(life.held) for life in lives)
     if not samples:
         return None
-    width = min(math.ceil(samples / _MOST_INTERVALS), _typical_life(lives) // _INTERVALS_PER_LIFE)
+    width = min(math.ceil(samples / _MAX_INTERVALS), _typical_life(lives) // _INTERVALS_PER_LIFE)
     polled = [history.jobs or [], *history.calls_by_type.values()]
     # Counts lag memory by up to a poll, which must be small beside an interval.
     width = max(1, width, min(2 * refresh_samples(lives, polled), samples // 100))
@@ -140,7 +140,7 @@ class _Fitter:
         self._jobs = {seconds: intervals.jobs(seconds) for seconds in releases}
         # A slower warm-up than this would be a straight line, and could absorb a leak.
         typical = _typical_life(lives) * history.grid.step
-        slowest = min(_LONGEST_WARM_UP, max(typical / 5, 1))
+        slowest = min(_MAX_WARM_UP, max(typical / 5, 1))
         self._warming = {slowest / 1.6**n: intervals.warming(slowest / 1.6**n) for n in range(8)}
 
     def growth(self, trends: Sequence[Vector]) -> Growth:
@@ -181,8 +181,8 @@ class _Fitter:
         """The leak, and the one-off steps that had to be set aside to see it."""
         changes = list(unexplained)
         steps: list[Rise] = []
-        least = max(LEAST_BYTES, _LEAST_SHARE * self._level)
-        for _ in range(_MOST_STEPS):
+        least = max(MIN_BYTES, _MIN_SHARE * self._level)
+        for _ in range(_MAX_STEPS):
             rows = _rising_rows(changes, self._intervals.seconds)
             size = _sum(changes, rows)
             if size < least:

@@ -8,11 +8,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rusage_exporter.controller import metrics, role, rpc_metrics
+from rusage_exporter.controller import failover, metrics, rpcs
+from rusage_exporter.daemons import sampler
 from rusage_exporter.leak_report.prometheus import Grid, Key, Prometheus, Values
+from rusage_exporter.text import short_host
 
 _SURVEY_POINTS = 500
-_USUAL_POINTS, _MOST_POINTS = 2000, 20_000
+_USUAL_POINTS, _MAX_POINTS = 2000, 20_000
 _USUAL_STEP = 300
 _JOB_HOLDERS = ("slurmctld", "condor_schedd")
 
@@ -54,7 +56,7 @@ def survey(
 ) -> list[History]:
     """A coarse look at the memory and the starts of every daemon with these labels."""
     grid = Grid.ending(end, span, span / _SURVEY_POINTS)
-    starts = prometheus.series(metrics.DAEMON_START.name, labels, Daemon._fields, grid)
+    starts = prometheus.series(sampler.DAEMON_START.name, labels, Daemon._fields, grid)
     nothing: Values = [None] * grid.size
     return [
         History(daemon, grid, held, starts.get(daemon, nothing), nothing, [False] * grid.size)
@@ -73,7 +75,7 @@ def _detailed_grid(prometheus: Prometheus, surveyed: History) -> Grid:
         for closer in survey(prometheus, surveyed.daemon._asdict(), end, span):
             return _detailed_grid(prometheus, closer)
     # A long range keeps a short step, or a life of six hours would be a handful of points.
-    return Grid.ending(end, span, max(min(span / _USUAL_POINTS, _USUAL_STEP), span / _MOST_POINTS))
+    return Grid.ending(end, span, max(min(span / _USUAL_POINTS, _USUAL_STEP), span / _MAX_POINTS))
 
 
 def load(prometheus: Prometheus, surveyed: History) -> History:
@@ -85,19 +87,19 @@ def load(prometheus: Prometheus, surveyed: History) -> History:
     def single(metric: str, labels: Mapping[str, str]) -> Values:
         return prometheus.series(metric, labels, (), grid).get((), nothing)
 
-    versions = prometheus.series(metrics.DAEMON_INFO.name, own, ("version",), grid)
+    versions = prometheus.series(sampler.DAEMON_INFO.name, own, ("version",), grid)
     history = History(
         daemon,
         grid,
         held=_held(prometheus, own, grid).get(daemon, nothing),
-        started=single(metrics.DAEMON_START.name, own),
-        limit=single(metrics.DAEMON_LIMIT.name, own),
+        started=single(sampler.DAEMON_START.name, own),
+        limit=single(sampler.DAEMON_LIMIT.name, own),
         standby=[False] * grid.size,
         versions={version: values for (version,), values in versions.items()},
     )
     if daemon.kind in _JOB_HOLDERS:
-        history.standby = _standby(single(role.ACTIVE.name, host))
-        history.table_fill = single(rpc_metrics.FILL.name, {**host, "table": "type"})
+        history.standby = _standby(single(failover.ACTIVE.name, host))
+        history.table_fill = single(rpcs.FILL.name, {**host, "table": "type"})
         _add_counts(prometheus, history, host)
     else:
         history.notes.append("Job and RPC counts describe another daemon, and are not used.")
@@ -106,8 +108,8 @@ def load(prometheus: Prometheus, surveyed: History) -> History:
 
 def _held(prometheus: Prometheus, labels: Mapping[str, str], grid: Grid) -> dict[Daemon, Values]:
     """Anonymous memory and swap: resident memory would fall as a leak is swapped out."""
-    anon = prometheus.series(metrics.DAEMON_ANON.name, labels, Daemon._fields, grid)
-    swap = prometheus.series(metrics.DAEMON_SWAP.name, labels, Daemon._fields, grid)
+    anon = prometheus.series(sampler.DAEMON_ANON.name, labels, Daemon._fields, grid)
+    swap = prometheus.series(sampler.DAEMON_SWAP.name, labels, Daemon._fields, grid)
     return {
         Daemon(*key): _total([values, swap[key]]) if key in swap else values
         for key, values in anon.items()
@@ -141,9 +143,9 @@ def _add_counts(prometheus: Prometheus, history: History, host: Mapping[str, str
         prometheus.series(metric, host, ("schedd", label), grid)
         for metric, label in (
             (metrics.SCHEDULER_JOBS.name, "state"),
-            (rpc_metrics.LOCAL_JOBS.name, "scheduler"),
-            (rpc_metrics.CALLS.name, "type"),
-            (rpc_metrics.USER_CALLS.name, "user"),
+            (rpcs.LOCAL_JOBS.name, "scheduler"),
+            (rpcs.CALLS.name, "type"),
+            (rpcs.USER_CALLS.name, "user"),
         )
     ]
     schedds = {schedd for table in tables for schedd, _ in table if schedd}
@@ -171,7 +173,7 @@ def _add_counts(prometheus: Prometheus, history: History, host: Mapping[str, str
 def _has_twin(prometheus: Prometheus, history: History, host: Mapping[str, str]) -> bool:
     """Whether another of its kind ran beside it for longer than a restart's overlap."""
     name = history.daemon.daemon
-    daemons = prometheus.series(metrics.DAEMON_ANON.name, host, ("daemon",), history.grid)
+    daemons = prometheus.series(sampler.DAEMON_ANON.name, host, ("daemon",), history.grid)
     seen = [index for index, value in enumerate(history.held) if value is not None]
     return any(
         sum(values[index] is not None for index in seen) > len(seen) / 10
@@ -184,16 +186,16 @@ def _own_schedd(daemon: Daemon, schedds: set[str], *, shared: bool) -> str | Non
     """A schedd is named HOST or NAME@HOST."""
     if len(schedds) == 1 and not shared:
         return min(schedds)
-    host = _short(daemon.instance.rpartition(":")[0] or daemon.instance)
-    local = [name for name in schedds if _short(name.rpartition("@")[2]) == host]
+    host = _machine(daemon.instance.rpartition(":")[0] or daemon.instance)
+    local = [name for name in schedds if _machine(name.rpartition("@")[2]) == host]
     if shared:
         wanted = daemon.daemon.partition(":")[2].lower()
         local = [name for name in local if name.rpartition("@")[0].lower() == wanted]
     return local[0] if len(local) == 1 else None
 
 
-def _short(host: str) -> str:
+def _machine(host: str) -> str:
     try:
         return str(ipaddress.ip_address(host.strip("[]")))
     except ValueError:
-        return host.partition(".")[0].lower()
+        return short_host(host)

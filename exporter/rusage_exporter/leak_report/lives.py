@@ -12,8 +12,8 @@ from rusage_exporter.leak_report.prometheus import Values
 
 # The kernel's boot time moves with the clock, and a restarted exporter reads it anew.
 _START_JITTER = 3
-_LEAST_FALL, _CERTAIN_FALL = 0.03, 0.25
-_LONGEST_POLL = 120
+_MIN_FALL, _CERTAIN_FALL = 0.03, 0.25
+_MAX_POLL = 120
 
 
 class Cause(enum.Enum):
@@ -86,11 +86,11 @@ def _sudden_falls(
 ) -> Iterator[tuple[int, float, slice]]:
     """The position, the share of memory that went, and the part of the grid to look for why."""
     look_back = max(6, len(held) // 200)
-    reach = 2 + _LONGEST_POLL // history.grid.step
+    reach = 2 + _MAX_POLL // history.grid.step
     last = -look_back
     for position in range(1, len(held) - 1):
         after = max(held[position : position + 2])
-        if position - last < 3 or after >= (1 - _LEAST_FALL) * held[position - 1]:
+        if position - last < 3 or after >= (1 - _MIN_FALL) * held[position - 1]:
             continue
         # A median, so that the end of a spike is no fall.
         before = median(held[max(0, last, position - look_back) : position])
@@ -98,7 +98,7 @@ def _sudden_falls(
         is_steepest = held[position] / held[position - 1] <= min(
             (b / a for a, b in _pairs(held[position : position + reach]) if a > 0), default=1
         )
-        if fall >= _LEAST_FALL and is_steepest:
+        if fall >= _MIN_FALL and is_steepest:
             last = position
             before_it = max(0, indexes[position - 1] - 1)
             yield position, fall, slice(before_it, indexes[position] + reach)

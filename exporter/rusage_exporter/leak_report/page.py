@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 
-from rusage_exporter.leak_report import document, svg
+from rusage_exporter.leak_report import document, plots
 from rusage_exporter.leak_report.document import Block, Name, Text
 
 _STYLE = """
@@ -74,7 +74,7 @@ def _block(block: Block) -> str:
         return f'<div class="scroll"><table><tr>{header}</tr>{body}</table></div>'
     keys = "".join(f'<span><i class="{kind}"></i>{_text(t)}</span>' for kind, t in _legend(block))
     caption = f"<figcaption>{escape(block.caption)}{keys}</figcaption>"
-    return f"<figure>{caption}{svg.draw(block)}</figure>"
+    return f"<figure>{caption}{plots.draw(block)}</figure>"
 
 
 def _legend(plot: document.Plot) -> Iterator[tuple[str, Text]]:

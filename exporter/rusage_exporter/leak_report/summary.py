@@ -9,13 +9,13 @@ from rusage_exporter import __version__
 from rusage_exporter.leak_report import document, plots
 from rusage_exporter.leak_report.document import Block, Name, Text, joined
 from rusage_exporter.leak_report.evidence import Evidence
-from rusage_exporter.leak_report.figures import count, duration, moment, size
-from rusage_exporter.leak_report.growth import LEAST_BYTES, Growth, Rise
+from rusage_exporter.leak_report.growth import MIN_BYTES, Growth, Rise
 from rusage_exporter.leak_report.history import Daemon
 from rusage_exporter.leak_report.lives import Cause
 from rusage_exporter.leak_report.suspect_text import Suspects
+from rusage_exporter.text import counted, rough_duration, rough_size, utc_time
 
-_MOST_RESTARTS, _MOST_OTHERS = 10, 10
+_MAX_RESTARTS, _MAX_OTHERS = 10, 10
 _WARM_UP_SECONDS = 2 * 3600
 _LATE_SECONDS = 900
 
@@ -51,14 +51,15 @@ def _verdict(evidence: Evidence, until: float) -> str:
     if evidence.growth is None:
         return "There is too little data to tell whether memory leaks."
     if leak is None:
-        return f"No leak shows in {duration(evidence.last_seen - evidence.first_seen)} of history."
-    rate = f"{size(leak.rate * 3600)} an hour"
+        span = rough_duration(evidence.last_seen - evidence.first_seen)
+        return f"No leak shows in {span} of history."
+    rate = f"{rough_size(leak.rate * 3600)} an hour"
     if not leak.ongoing:
-        return f"Memory leaked {rate} until about {moment(leak.end)}."
+        return f"Memory leaked {rate} until about {utc_time(leak.end)}."
     if _has_fallen_silent(evidence, until):
-        return f"When last seen, at {moment(evidence.last_seen)}, memory leaked {rate}."
+        return f"When last seen, at {utc_time(evidence.last_seen)}, memory leaked {rate}."
     left = evidence.seconds_left
-    outlook = "" if left is None else f", and runs out in {duration(left)} without a restart"
+    outlook = "" if left is None else f", and runs out in {rough_duration(left)} without a restart"
     return f"Memory leaks {rate}{outlook}."
 
 
@@ -67,23 +68,28 @@ def _facts(evidence: Evidence) -> Iterator[tuple[str, Text]]:
     if leak:
         yield "Onset", [_onset(leak)]
         lasted = leak.end - leak.start
-        total = f"about {size(leak.rate * lasted)} in {duration(lasted)}"
-        yield "Rate", [f"{size(leak.rate * 3600)} an hour; {total}"]
+        total = f"about {rough_size(leak.rate * lasted)} in {rough_duration(lasted)}"
+        yield "Rate", [f"{rough_size(leak.rate * 3600)} an hour; {total}"]
         yield "Time to exhaustion", [_exhaustion(evidence, leak)]
-    limit = "no known limit" if evidence.limit is None else f"a limit of {size(evidence.limit)}"
-    yield "Memory held", [f"{size(evidence.held)} at the last sample, with {limit}"]
+    limit = (
+        "no known limit" if evidence.limit is None else f"a limit of {rough_size(evidence.limit)}"
+    )
+    yield "Memory held", [f"{rough_size(evidence.held)} at the last sample, with {limit}"]
     yield "Restarts", [_restarts(evidence)]
     yield "Version", _version(evidence)
     if growth:
         yield "Explained by jobs", [_job_share(growth)]
-    samples = count(sum(len(life.held) for life in evidence.lives), "sample")
-    yield "History", [f"{moment(evidence.first_seen)} to {moment(evidence.last_seen)}, {samples}"]
+    samples = counted(sum(len(life.held) for life in evidence.lives), "sample")
+    yield (
+        "History",
+        [f"{utc_time(evidence.first_seen)} to {utc_time(evidence.last_seen)}, {samples}"],
+    )
 
 
 def _onset(leak: Rise) -> str:
     if leak.from_outset:
-        return f"{moment(leak.start)} or earlier: it already grew when this history begins"
-    return f"about {moment(leak.start)}"
+        return f"{utc_time(leak.start)} or earlier: it already grew when this history begins"
+    return f"about {utc_time(leak.start)}"
 
 
 def _exhaustion(evidence: Evidence, leak: Rise) -> str:
@@ -91,7 +97,7 @@ def _exhaustion(evidence: Evidence, leak: Rise) -> str:
         return "none, since the growth has stopped"
     if (left := evidence.seconds_left) is None:
         return "unknown: no memory limit is known"
-    return f"{duration(left)} after the last sample, if nothing restarts it"
+    return f"{rough_duration(left)} after the last sample, if nothing restarts it"
 
 
 def _restarts(evidence: Evidence) -> str:
@@ -103,7 +109,9 @@ def _restarts(evidence: Evidence) -> str:
         return "none" if has_starts else "unknown: there are no start times"
     text = str(len(times))
     if len(times) > 2:
-        text += f", typically {duration(median(b - a for a, b in zip(times, times[1:])))} apart"
+        text += (
+            f", typically {rough_duration(median(b - a for a, b in zip(times, times[1:])))} apart"
+        )
     leak = evidence.leak
     if leak and (hiding := sum(leak.start < when < leak.end for when in times)):
         text += f"; {hiding} during the leak, hiding its growth"
@@ -115,14 +123,14 @@ def _version(evidence: Evidence) -> Text:
     if not versions:
         return ["unknown"]
     if len(versions) == 1:
-        since = moment(versions[0].first_seen)
+        since = utc_time(versions[0].first_seen)
         return [Name(versions[0].name), f", unchanged since {since} or earlier"]
     changes: list[Text] = []
     for old, new in zip(versions, versions[1:]):
-        when = moment(new.first_seen)
+        when = utc_time(new.first_seen)
         if evidence.leak and not evidence.leak.from_outset:
             lead = evidence.leak.start - new.first_seen
-            when += f", {duration(abs(lead))} {'before' if lead >= 0 else 'after'} the onset"
+            when += f", {rough_duration(abs(lead))} {'before' if lead >= 0 else 'after'} the onset"
         changes.insert(0, [Name(new.name), ", changed from ", Name(old.name), f" at {when}"])
     return joined(changes, "; before that ")
 
@@ -132,45 +140,47 @@ def _job_share(growth: Growth) -> str:
     if 2 * sum(growth.has_jobs[row] for row in rows) < len(rows):
         return "unknown: without job counts, load cannot be told from a leak"
     grown = sum(growth.intervals.memory[row] for row in rows)
-    if grown < LEAST_BYTES:
+    if grown < MIN_BYTES:
         return "there is no net growth to explain"
     share = min(1, max(0, sum(growth.from_jobs[row] for row in rows) / grown))
-    text = f"{share:.0%} of the {size(grown)} that it grew{' in the leak' if growth.leak else ''}"
+    when = " in the leak" if growth.leak else ""
+    text = f"{share:.0%} of the {rough_size(grown)} that it grew{when}"
     per_job = growth.healthy.bytes_per_job
-    return f"{text}, at {size(per_job)} a job" if per_job >= 1 else text
+    return f"{text}, at {rough_size(per_job)} a job" if per_job >= 1 else text
 
 
 def _restart_table(evidence: Evidence) -> Iterator[Block]:
     history = evidence.history
     rows = [
         [
-            [moment(life.born or history.grid.time(life.indexes[0]))],
+            [utc_time(life.born or history.grid.time(life.indexes[0]))],
             [life.cause.value],
-            [size(before.held[-1])],
-            [size(life.held[0])],
+            [rough_size(before.held[-1])],
+            [rough_size(life.held[0])],
         ]
         for before, life in zip(evidence.lives, evidence.lives[1:])
         if life.cause
     ]
     if rows:
         yield document.Heading(["Restarts"])
-        if len(rows) > _MOST_RESTARTS:
-            yield document.Paragraph([f"The last {_MOST_RESTARTS} of {len(rows)}."])
+        if len(rows) > _MAX_RESTARTS:
+            yield document.Paragraph([f"The last {_MAX_RESTARTS} of {len(rows)}."])
         header = ("When", "What", "Memory before", "After")
-        yield document.Table(header, rows[-_MOST_RESTARTS:])
+        yield document.Table(header, rows[-_MAX_RESTARTS:])
 
 
 def _notes(evidence: Evidence, until: float) -> Iterator[str]:
     leak, growth = evidence.leak, evidence.growth
     if _has_fallen_silent(evidence, until):
-        silence = duration(until - evidence.last_seen)
+        silence = rough_duration(until - evidence.last_seen)
         yield f"There are no samples in the {silence} after that history."
     if growth is None:
         yield "Judging growth takes over 30 samples between restarts, and better some hours."
     if leak and leak.end - leak.start < _WARM_UP_SECONDS:
         yield "The growth has lasted under two hours. A warm-up or a cache can look the same."
     for step in growth.steps if growth else ():
-        yield f"A step of {size(step.size)} at about {moment(step.start)} is not counted as a leak."
+        size, when = rough_size(step.size), utc_time(step.start)
+        yield f"A step of {size} at about {when} is not counted as a leak."
     if any(life.cause is Cause.RESET for life in evidence.lives):
         yield (
             "A memory reset is a sudden fall without a new start time, as at scontrol reconfigure. "
@@ -186,7 +196,7 @@ def _notes(evidence: Evidence, until: float) -> Iterator[str]:
 
 def _others(others: Sequence[Daemon]) -> Iterator[Text]:
     if others:
-        more = f", and {len(others) - _MOST_OTHERS} more" if len(others) > _MOST_OTHERS else ""
-        names = joined([describe(daemon) for daemon in others[:_MOST_OTHERS]], ", ")
+        more = f", and {len(others) - _MAX_OTHERS} more" if len(others) > _MAX_OTHERS else ""
+        names = joined([describe(daemon) for daemon in others[:_MAX_OTHERS]], ", ")
         advice = "--daemon, --instance and --cluster choose another"
         yield ["This daemon was chosen by its growth. Not covered: ", *names, f"{more}. {advice}."]

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from rusage_exporter.leak_report import document, plots
 from rusage_exporter.leak_report.document import Block, Name, Text, joined
 from rusage_exporter.leak_report.evidence import Evidence
-from rusage_exporter.leak_report.figures import size
 from rusage_exporter.leak_report.prometheus import Values
 from rusage_exporter.leak_report.suspects import Match, Ranking
+from rusage_exporter.text import rough_size
 
 _ROWS = 5
 _COLUMNS = ("Finding", "Calls in the leak", "Correlation", "Bytes per call", "Share of the leak")
@@ -90,7 +90,7 @@ class Suspects:
 
 def _listed(ranking: Ranking, names: Mapping[str, Name]) -> Text:
     texts: list[Text] = [
-        [names[match.name], f" ({size(match.bytes_per_call or 0)} a call)"]
+        [names[match.name], f" ({rough_size(match.bytes_per_call or 0)} a call)"]
         for match in ranking.suspects
     ]
     return joined(texts, " or " if ranking.is_tied else " and ")
@@ -101,8 +101,8 @@ def _cells(match: Match) -> list[Text]:
     correlation = "" if match.correlation is None else f"{match.correlation:.2f}"
     price = share = ""
     if match.is_suspect and match.bytes_per_call is not None:
-        margin = "" if match.margin is None else f" ± {size(match.margin)}"
-        price = size(match.bytes_per_call) + margin
+        margin = "" if match.margin is None else f" ± {rough_size(match.margin)}"
+        price = rough_size(match.bytes_per_call) + margin
         share = "" if match.share is None else f"{match.share:.0%}"
     finding = "suspect" if match.is_suspect else "for comparison"
     return [[cell] for cell in (finding, f"{match.calls:,.0f}", correlation, price, share)]

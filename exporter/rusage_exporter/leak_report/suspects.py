@@ -24,16 +24,16 @@ _FEWEST_INTERVALS = 24
 _USUAL_INTERVALS = 300
 _FEWEST_FOR_A_LOAD = 5
 _LOAD_ROUNDS = 6
-_MOST_LAGS = 6
+_MAX_LAGS = 6
 _CLUSTERS = 25
 _COINCIDENCES = 2
 _CLEAR_SCORE, _DISTINCT_SCORE = 3.6, 3
 _CLEAR_ODDS, _FEWEST_COMPARED = 15, 20
-_LEAST_SHARE, _MOST_SHARE = 0.4, 2.5
-_MOST_SUSPECTS = 3
+_MIN_SHARE, _MAX_SHARE = 0.4, 2.5
+_MAX_SUSPECTS = 3
 _CAP = 3  # Times the median error, which is two standard deviations.
 _CULPRIT_SPREAD, _BYSTANDER_SPREAD = 0.3, 0.1
-_MOST_CALLS_OUTSIDE = 0.05
+_MAX_CALLS_OUTSIDE = 0.05
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ class Comparison:
         if not suspects:
             suspects = [_by_onset(match, leaked) for match in matches if match.name in newcomers]
             is_tied = len(suspects) > 1
-        if len(suspects) > _MOST_SUSPECTS:
+        if len(suspects) > _MAX_SUSPECTS:
             return Ranking(matches)
         named = {match.name for match in suspects}
         return Ranking(
@@ -150,7 +150,7 @@ class Comparison:
         fits = fits or odd < len(calls) / 20
         # Within a fiftieth of the leak's length, or the two starts are a coincidence.
         is_prompt = calls_outside < match.calls / 50
-        is_new = calls_outside < _MOST_CALLS_OUTSIDE * rate * seconds_outside
+        is_new = calls_outside < _MAX_CALLS_OUTSIDE * rate * seconds_outside
         return is_even and fits and is_prompt and is_new
 
 
@@ -161,7 +161,7 @@ class _Whitener:
     """
 
     def __init__(self, errors: Vector) -> None:
-        self._order = min(_MOST_LAGS, max(2, len(errors) // 20))
+        self._order = min(_MAX_LAGS, max(2, len(errors) // 20))
         self._weights = fit(errors[self._order :], self._lagged(errors))
 
     def _lagged(self, column: Vector) -> list[Vector]:
@@ -273,7 +273,7 @@ def _standing_out(
     least_odds = math.log(_CLEAR_ODDS * max(len(matches), _FEWEST_COMPARED))
     clear = [m for m in matches if m.score >= _CLEAR_SCORE and m.log_odds >= least_odds]
     clear.sort(key=lambda match: -match.score)
-    sized = [match for match in clear if _LEAST_SHARE <= (match.share or 0) <= _MOST_SHARE]
+    sized = [match for match in clear if _MIN_SHARE <= (match.share or 0) <= _MAX_SHARE]
     # One who makes a few of the guilty calls matches too, at a price that is far too high.
     sized = [match for match in sized if not _is_overpriced(match)] or sized
     if not sized or not (

@@ -1,14 +1,137 @@
-"""Puts parts together into jobs, and keeps ended jobs for a while."""
+"""The node's jobs: their parts, how those add up, and how long ended ones are kept."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import time
+from collections.abc import Collection, Iterable
 
-from rusage_exporter.node.part import NO_RESOURCES, Part
-from rusage_exporter.usage import COUNTERS, LASTING, JobKey, Usage
+from rusage_exporter.kernel.limits import Directories
+from rusage_exporter.kernel.procfs import Procfs
+from rusage_exporter.protocol import PartReading
+from rusage_exporter.resources import (
+    COUNTERS,
+    CPU_USER,
+    CPUS,
+    FROM_PROCESSES,
+    IO_READ,
+    LASTING,
+    PRESSURE,
+    JobKey,
+    Usage,
+)
+from rusage_exporter.schedulers.layout import Identity, JobLayout, JobLocation
+from rusage_exporter.text import valid_text
+
+# How long slowly changing facts are remembered: tasks, CPUs, and which files exist.
+REFRESH_SECONDS = 60
+# Shared, since each empty set takes 216 bytes.
+NO_RESOURCES: frozenset[str] = frozenset()
+ONLY_IO = frozenset({"io"})
+# Pressure files are not held open, so a last reading in a hurry goes without them.
+_VITAL = LASTING - set(PRESSURE.values())
 
 
-class Job:
+class Part:
+    """One cgroup of a job, or its one set of processes."""
+
+    def __init__(self, layout: JobLayout, name: str, place: str, incarnation: str) -> None:
+        self.layout = layout
+        self.place = valid_text(place)
+        # Empty without a cgroup. Replaced, never changed, when the cgroup's directories change.
+        self.directories: Directories = {}
+        # Its processes, where it has no cgroup to list them.
+        self.pids: Collection[int] = ()
+        self.incarnation = incarnation
+        self.identity = Identity()
+        # Its name in series until its id is known, or if it claims another job's id.
+        self.unnamed_key = JobKey(layout.scheduler, valid_text(name))
+        self.key = self.unnamed_key
+        self.start_time = time.time()
+        self.end_time: float | None = None
+        self.usage: Usage = {}
+        # The resources that come from /proc.
+        self.fallback = NO_RESOURCES
+        # Whether its last reading was taken after its processes had gone.
+        self.final = False
+        # The resources that its cgroup reads as zero while its processes use them.
+        self.misread = NO_RESOURCES
+        # Set whenever anything above changes, and cleared by its job.
+        self.changed = True
+        self._last_known: dict[str, float] = {}
+        self._io_fell_back = False
+        self._process_start: float | None = None
+        self._directory_time: float | None = None
+
+    def identify(
+        self, location: JobLocation, procfs: Procfs, directory_time: float | None = None
+    ) -> None:
+        found = self.layout.identify(location)
+        # Processes go before their cgroup does, and what they showed stays true.
+        if (self.identity.jobid and not found.jobid) or (
+            self.identity.is_complete and not found.is_complete
+        ):
+            found = self.identity
+        if found.user is None and found.jobid == self.identity.jobid:
+            found = found._replace(user=self.identity.user, uid=self.identity.uid)
+        self.identity = found
+        if found.jobid:
+            self.key = JobKey(self.layout.scheduler, valid_text(found.jobid), found.schedd)
+        if self._process_start is None and location.processes:
+            self._process_start = procfs.start_time(location.processes[0])
+        self._directory_time = self._directory_time or directory_time
+        observed = self._process_start or self._directory_time or self.start_time
+        self.start_time = found.start_time or observed
+        self.changed = True
+
+    def resize(self, cpus: float | None) -> None:
+        """A running job can be given other CPUs."""
+        if cpus != self.identity.cpus:
+            self.identity, self.changed = self.identity._replace(cpus=cpus), True
+
+    def record(self, usage: dict[str, float], fallback: frozenset[str] = NO_RESOURCES) -> None:
+        if self.identity.cpus is not None:
+            usage[CPUS] = self.identity.cpus
+        self._last_known.update(usage)
+        self.usage, self.fallback, self.end_time, self.changed = usage, fallback, None, True
+        self.final = False
+        self._io_fell_back |= "io" in fallback
+
+    def end(self, final_usage: Usage | None = None) -> None:
+        if self.end_time is None:
+            read = final_usage or {}
+            # An earlier sample of one figure must not pass as final along with the others.
+            # I/O from /proc is gone with the processes, so final figures may have to go without it.
+            vital = _VITAL.difference(FROM_PROCESSES["io"]) if self._io_fell_back else _VITAL
+            self.final = CPU_USER in read and self._last_known.keys() & vital <= read.keys()
+            known = read if self.final else {**self._last_known, **read}
+            self.usage = {key: value for key, value in known.items() if key in LASTING}
+            if self._io_fell_back:
+                others = self.fallback - ONLY_IO
+                self.fallback = others | ONLY_IO if IO_READ in self.usage else others
+            # The clock may have been set back.
+            self.end_time, self.changed = max(time.time(), self.start_time), True
+
+    @property
+    def counted(self) -> Usage:
+        """Its share in a sum, which must not fall when a final reading lacks a counter."""
+        return {**{k: v for k, v in self._last_known.items() if k in COUNTERS}, **self.usage}
+
+    def reading(self, key: JobKey) -> PartReading:
+        return PartReading(
+            *key,
+            identified=self.identity.jobid is not None and key == self.key,
+            forgeable=self.identity.forgeable,
+            user=self.identity.user,
+            place=self.place,
+            incarnation=self.incarnation,
+            start_time=self.start_time,
+            end_time=self.end_time,
+            usage=self.usage,
+            final=self.final,
+        )
+
+
+class NodeJob:
     """One run of a job on this machine."""
 
     def __init__(self, key: JobKey) -> None:
@@ -74,9 +197,9 @@ class Job:
 
 
 class JobTable:
-    def __init__(self, linger: float) -> None:
-        self.linger = linger
-        self.jobs: dict[JobKey, Job] = {}
+    def __init__(self) -> None:
+        self.linger = 0.0
+        self.jobs: dict[JobKey, NodeJob] = {}
 
     def update(self, running: Iterable[Part], now: float) -> None:
         groups = self._group(running)
@@ -84,7 +207,7 @@ class JobTable:
         for key, parts in groups.items():
             job = jobs.get(key)
             if job is None or (parts != job.running and not self._continues(job, parts)):
-                job = jobs[key] = Job(key)
+                job = jobs[key] = NodeJob(key)
             if len(parts) > 1 or parts[0].changed or parts != job.running:
                 job.update(parts)
         for key in jobs.keys() - groups.keys():
@@ -117,11 +240,11 @@ class JobTable:
         return groups
 
     @staticmethod
-    def _continues(job: Job, parts: list[Part]) -> bool:
+    def _continues(job: NodeJob, parts: list[Part]) -> bool:
         """With none of its parts left, the same id is a new run."""
         return any(job.parts.get(part.place) is part for part in parts)
 
-    def _retire(self, job: Job, now: float) -> None:
+    def _retire(self, job: NodeJob, now: float) -> None:
         if job.running:
             if any(part.end_time is None for part in job.running):
                 # It goes on under another name, now that its id is known.

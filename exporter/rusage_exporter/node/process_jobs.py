@@ -3,15 +3,95 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache
 
-from rusage_exporter.kernel.process_meter import IoMeter, ProcessMeter
+from rusage_exporter.health import Reason
+from rusage_exporter.kernel.processes import IoMeter, ProcessMeter
 from rusage_exporter.kernel.procfs import Process, Procfs
-from rusage_exporter.node.part import Part
-from rusage_exporter.node.process_table import ProcessTable
-from rusage_exporter.schedulers.layout import JobLayout, Place
-from rusage_exporter.usage import FROM_PROCESSES
+from rusage_exporter.node.jobs import Part
+from rusage_exporter.resources import FROM_PROCESSES
+from rusage_exporter.schedulers.layout import JobLayout, JobLocation
+
+# A process can take another name or parent and keep its entry. This bounds how long that misleads.
+_REREAD_ALL_SECONDS = 600
+
+
+class ProcessTable:
+    def __init__(self, procfs: Procfs, wanted: Collection[str], launchers: Collection[str]) -> None:
+        """A launcher's fork may be about to take a wanted name, so it is read each time."""
+        self._procfs = procfs
+        self._wanted = wanted
+        self._launchers = launchers
+        self._entries: dict[str, int] = {}
+        self._processes: dict[int, Process] = {}
+        self._forks: set[int] = set()
+        self._children: dict[int, list[Process]] | None = None
+        self._reread_due = 0.0
+        self.wanted: dict[int, Process] = {}
+
+    def update(self, now: float) -> bool:
+        """Whether anything may have changed."""
+        entries = self._procfs.inodes()
+        if now >= self._reread_due:
+            self._entries, self._processes, self.wanted = {}, {}, {}
+            self._reread_due = now + _REREAD_ALL_SECONDS
+        if entries == self._entries and not self._forks:
+            return False
+        before = self._entries
+        self._forget(_pids(name for name, inode in before.items() if entries.get(name) != inode))
+        new = _pids(name for name, inode in entries.items() if before.get(name) != inode)
+        forks, self._forks = self._forks, set()
+        shortages = self._shortages()
+        self._take_in(filter(None, map(self._procfs.process, {*forks, *new})))
+        if self._shortages() > shortages:  # some could not be read, and will not look new again
+            self._reread_due = now
+        self._entries = entries
+        return True
+
+    def still_held(self, starts: Mapping[int, int]) -> set[int]:
+        """Those of these pids whose process is the one that started then."""
+        known = self._processes
+        return {pid for pid in starts.keys() & known if known[pid].start_ticks == starts[pid]}
+
+    def _shortages(self) -> int:
+        return self._procfs.source.state().errors.get(Reason.DESCRIPTORS, 0)
+
+    def _forget(self, pids: Iterable[int]) -> None:
+        for pid in pids:
+            self._processes.pop(pid, None)
+            self.wanted.pop(pid, None)
+
+    def _take_in(self, processes: Iterable[Process]) -> None:
+        for process in processes:
+            self._processes[process.pid] = process
+            if process.name in self._wanted:
+                self.wanted[process.pid] = process
+            elif process.name in self._launchers and process.is_bare_fork:
+                self._forks.add(process.pid)
+        self._children = None
+
+    def family(self, pids: Iterable[int]) -> set[int]:
+        """These processes and their descendants, as far as they still exist."""
+        if self._children is None:
+            self._children = defaultdict(list)
+            for process in self._processes.values():
+                self._children[process.parent].append(process)
+        pending = [self._processes[pid] for pid in pids if pid in self._processes]
+        found = set()
+        while pending:
+            process = pending.pop()
+            if process.pid not in found:
+                found.add(process.pid)
+                # A child that is older had an earlier holder of this pid for its parent.
+                children = self._children.get(process.pid, ())
+                pending += (c for c in children if c.start_ticks >= process.start_ticks)
+        return found
+
+
+def _pids(entries: Iterable[str]) -> list[int]:
+    return [int(entry) for entry in entries if entry.isdigit()]
+
 
 _Name = tuple[JobLayout, str]
 
@@ -60,7 +140,11 @@ class ProcessJobs:
             else:
                 del earlier[name]
             family.supervisors = present
-            self._measure(family)
+            try:
+                self._measure(family)
+            except Exception as error:
+                self._procfs.source.count_fault(error)
+                family.part.record({})
             self._families[name] = family
         for family in earlier.values():
             # If it has moved into a cgroup, it has not ended, and the job table drops this part.
@@ -79,7 +163,9 @@ class ProcessJobs:
         cgroup_names = cache(self._cgroup_names)
         for process in self._candidates:
             layout = self._layouts[process.name]
-            name = layout.supervised_job(process)
+            name = None
+            with self._procfs.source.contained():
+                name = layout.supervised_job(process)
             if name is None:
                 continue
             if self._in_job_cgroup([process.pid], cgroup_names()) or self._in_job_cgroup(
@@ -104,8 +190,8 @@ class ProcessJobs:
         known = self._table.still_held({**family.meter.known, **dict(family.supervisors)})
         pids = part.pids = self._table.family(known)
         processes = self._procfs.oldest_first(pids)
-        if not part.identity.settled:
-            part.identify(Place("", {}, {"": sorted(pids)}, processes), self._procfs)
+        if not part.identity.is_complete:
+            part.identify(JobLocation("", {}, {"": sorted(pids)}, processes), self._procfs)
         usage: dict[str, float] = {}
         if part.layout.is_measurable(processes):
             usage = {**family.meter.measure(pids), **family.io_meter.measure(lambda: pids)}

@@ -5,24 +5,22 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 
-from rusage_exporter import usage as resources
-from rusage_exporter.health import Source, SourceError
+from rusage_exporter import resources
+from rusage_exporter.health import Reason, Source, SourceError
 from rusage_exporter.kernel import cgroup_reader
+from rusage_exporter.kernel.cgroup_files import POPULATED, UNIFIED, CgroupFile
 from rusage_exporter.kernel.cgroup_reader import CgroupGoneError, CgroupReader
-from rusage_exporter.kernel.cgroup_v2 import POPULATED, UNIFIED
+from rusage_exporter.kernel.cgroup_tree import Subtree, children
 from rusage_exporter.kernel.files import DescriptorBudget
 from rusage_exporter.kernel.limits import Directories
-from rusage_exporter.kernel.parsers import CgroupFile
-from rusage_exporter.kernel.subtree import Subtree, children
 from rusage_exporter.metric import Column, Metric
-from rusage_exporter.node.cgroup_finder import SEARCHED
-from rusage_exporter.node.jobs import Job
-from rusage_exporter.node.part import Part
-from rusage_exporter.usage import Usage
-from rusage_exporter.web.exposition import Format, valid_text
-from rusage_exporter.web.table import Row, SeriesTable
+from rusage_exporter.node.cgroups.finder import SEARCHED
+from rusage_exporter.node.jobs import NodeJob, Part
+from rusage_exporter.resources import Usage
+from rusage_exporter.text import valid_text
+from rusage_exporter.web.exposition import Format, Row, SeriesTable
 
-_MOST_STEPS = 256
+_MAX_STEPS = 256
 _KEYS = {
     *resources.FROM_PROCESSES["cpu"],
     *resources.FROM_PROCESSES["memory"],
@@ -66,15 +64,16 @@ class _Step:
 class StepPublisher:
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._steps: dict[tuple[Job, str], _Step] = {}
+        self._steps: dict[tuple[NodeJob, str], _Step] = {}
 
-    def write(self, jobs: Sequence[Job], page_format: Format) -> list[bytes]:
+    def write(self, jobs: Sequence[NodeJob], page_format: Format) -> list[bytes]:
         known, self._steps = self._steps, {}
         for job in jobs:
             found: dict[str, dict[Part, Usage]] = {}
             for part in job.running:
-                for name, reading in self._read_steps(part):
-                    found.setdefault(valid_text(name), {})[part] = reading
+                with self._source.contained():
+                    for name, reading in self._read_steps(part):
+                        found.setdefault(valid_text(name), {})[part] = reading
             for name, readings in found.items():
                 step = known.get((job, name)) or _Step(_TABLE.row(job.key, step=name))
                 step.update(readings)
@@ -86,10 +85,10 @@ class StepPublisher:
         if prefix is None:
             return
         roots = set(part.directories.values())
-        listed = {name for root in roots for name in children(root, _MOST_STEPS + 1)}
-        if len(listed) > _MOST_STEPS:
-            message = f"{part.place} has more than {_MOST_STEPS} steps, so none has series"
-            self._source.count(SourceError("limit", message, "steps"))
+        listed = {name for root in roots for name in children(root, _MAX_STEPS + 1)}
+        if len(listed) > _MAX_STEPS:
+            message = f"{part.place} has more than {_MAX_STEPS} steps, so none has series"
+            self._source.count(SourceError(Reason.LIMIT, message, "steps"))
             return
         for name in sorted(name for name in listed if name.startswith(prefix) and name != prefix):
             candidates = {n: f"{path}/{name}" for n, path in part.directories.items()}

@@ -5,18 +5,19 @@ from __future__ import annotations
 import atexit
 import contextlib
 import os
+import re
 import selectors
 import signal
 import subprocess
 import time
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 
-from rusage_exporter.health import SourceError
+from rusage_exporter.health import Reason, SourceError
 
 # A million lines of squeue are about 100 MB.
-MOST_OUTPUT_BYTES = 512 * 2**20
+MAX_OUTPUT_BYTES = 512 * 2**20
 # Every other task of the largest array that Slurm allows is about 15 MB.
-MOST_LINE_BYTES = 32 * 2**20
+MAX_LINE_BYTES = 32 * 2**20
 _QUOTED_BYTES = 400
 _INHERITED = ("PATH", "HOME", "LD_LIBRARY_PATH", "KRB5CCNAME", "KRB5_CONFIG")
 _running: set[subprocess.Popen[bytes]] = set()
@@ -57,8 +58,10 @@ def _lines(chunks: Iterable[bytes], name: str) -> Iterator[str]:
             yield from (unfinished + whole).decode(errors="replace").split("\n")
             unfinished.clear()
         unfinished += rest
-        if len(unfinished) > MOST_LINE_BYTES:
-            raise SourceError("too_large", f"{name} printed a line of over {MOST_LINE_BYTES} bytes")
+        if len(unfinished) > MAX_LINE_BYTES:
+            raise SourceError(
+                Reason.TOO_LARGE, f"{name} printed a line of over {MAX_LINE_BYTES} bytes"
+            )
     if unfinished:
         yield unfinished.decode(errors="replace")
 
@@ -82,7 +85,7 @@ def _output(
     try:
         yield from _communicate(process, name, time.monotonic() + timeout)
     except subprocess.TimeoutExpired:
-        raise SourceError("timeout", f"{name} gave no answer in {timeout:g} s") from None
+        raise SourceError(Reason.TIMEOUT, f"{name} gave no answer in {timeout:g} s") from None
     finally:
         _kill(process)
 
@@ -103,15 +106,19 @@ def _communicate(process: subprocess.Popen[bytes], name: str, deadline: float) -
                 chunk = os.read(key.fd, 2**16)
                 key.data.extend(chunk[: _QUOTED_BYTES - len(key.data)])
                 size += len(chunk)
-                if size > MOST_OUTPUT_BYTES:
-                    raise SourceError("too_large", f"{name} printed over {MOST_OUTPUT_BYTES} bytes")
+                if size > MAX_OUTPUT_BYTES:
+                    raise SourceError(
+                        Reason.TOO_LARGE, f"{name} printed over {MAX_OUTPUT_BYTES} bytes"
+                    )
                 if not chunk:
                     selector.unregister(key.fileobj)
                 elif key.data is beginning:
                     yield chunk
     if process.wait(max(0.0, deadline - time.monotonic())) != 0:
         said = " ".join((complaint or beginning).decode(errors="replace").split())
-        raise SourceError("exit_status", f"{name} exited with {process.returncode}", excerpt=said)
+        raise SourceError(
+            Reason.EXIT_STATUS, f"{name} exited with {process.returncode}", excerpt=said
+        )
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:
@@ -128,3 +135,11 @@ def _kill(process: subprocess.Popen[bytes]) -> None:
 def _kill_all() -> None:
     for process in list(_running):
         _kill(process)
+
+
+_SETTING = re.compile(r"^([\w.]+)[ \t]*=(.*)$", re.MULTILINE)
+
+
+def parse_settings(output: str) -> dict[str, str]:
+    """By names in upper case, since neither scheduler minds their case."""
+    return {name.upper(): value.strip() for name, value in _SETTING.findall(output)}

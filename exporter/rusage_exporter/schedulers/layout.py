@@ -7,20 +7,56 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from rusage_exporter.config.settings import Settings
 from rusage_exporter.health import Source
 from rusage_exporter.kernel.limits import Directories
 from rusage_exporter.kernel.procfs import Process, Procfs
 from rusage_exporter.kernel.users import Users
-from rusage_exporter.schedulers.assignment import Assignment
+from rusage_exporter.state import State
+
+# How far an assignment can be believed: some of the job's GPUs, by the environment that its owner
+# controls; all of them, by the same; all of them, by a record that the owner cannot write.
+PARTIAL, CLAIMED, RECORDED = range(3)
+VISIBLE_DEVICES = "CUDA_VISIBLE_DEVICES"
+UUID_PREFIXES = ("GPU-", "MIG-")
+_MAX_NAMES = 256
+# PBS puts a backslash before each comma.
+_NAME = re.compile(r"[^\s,\\]+")
+
+
+class GpuAssignment(NamedTuple):
+    # UUIDs, the beginnings of UUIDs, or numbers.
+    names: frozenset[str]
+    certainty: int
+    # Whether a number is the N of /dev/nvidiaN, and not a place in the order of the PCI bus.
+    by_minor: bool = False
+
+
+def names_in(*lists: str) -> frozenset[str]:
+    return frozenset([name for text in lists for name in _NAME.findall(text)][:_MAX_NAMES])
+
+
+def uuids_in(lists: Iterable[str]) -> frozenset[str]:
+    """Of CUDA_VISIBLE_DEVICES, whose numbers begin at 0 in every job that is confined."""
+    return frozenset(name for name in names_in(*lists) if name.startswith(UUID_PREFIXES))
 
 
 class Host(NamedTuple):
     procfs: Procfs
     users: Users
+    state: State
+
+    @classmethod
+    def of(cls, settings: Settings, state: State) -> Host:
+        procfs = state.keep(Procfs, settings.procfs, state.keep(Source, "procfs"))
+        return cls(procfs, state.keep(Users, settings.rootfs), state)
 
     def first_ordinary_uid(self, processes: Iterable[Process]) -> int | None:
         """The owner of the first process that is not root's."""
         return next(filter(None, (self.procfs.uid(process.pid) for process in processes)), None)
+
+    def identity(self, jobid: str | None, uid: int | None, cpus: float | None) -> Identity:
+        return Identity(jobid, user=self.users.known_name(uid), uid=uid, cpus=cpus)
 
     def environment_values(self, processes: Iterable[Process], name: str) -> Iterator[str]:
         """The job's owner can set these, so they never say who a job is."""
@@ -32,7 +68,7 @@ def whole_number(text: str) -> int | None:
     return int(text) if re.fullmatch("[1-9][0-9]{0,6}", text) else None
 
 
-class Place(NamedTuple):
+class JobLocation(NamedTuple):
     """Where a job runs."""
 
     # The cgroup's path below its hierarchy's root. Empty, as are `directories`, without a cgroup.
@@ -53,7 +89,7 @@ class Place(NamedTuple):
 
 
 class Identity(NamedTuple):
-    """What is known of a job. The layout is asked again until it is `settled`."""
+    """What is known of a job. The layout is asked again until it is complete."""
 
     jobid: str | None = None
     schedd: str = ""
@@ -66,7 +102,7 @@ class Identity(NamedTuple):
     uid: int | None = None
 
     @property
-    def settled(self) -> bool:
+    def is_complete(self) -> bool:
         return self.jobid is not None and self.user is not None and not self.forgeable
 
 
@@ -85,6 +121,10 @@ class JobLayout(ABC):
     step_prefix: str | None = None
     # What to change so that jobs get cgroups that measure them.
     remedy: str
+    # What to change so that its jobs get their ids.
+    naming_remedy = "see docs/schedulers.md"
+    # How to give `gpus` a record, where it has only jobs' environments.
+    gpu_remedy: str | None = None
     sources: Sequence[Source] = ()
 
     @abstractmethod
@@ -92,7 +132,7 @@ class JobLayout(ABC):
         """Whether the cgroup at this path below a hierarchy's root is a job's own."""
 
     @abstractmethod
-    def identify(self, place: Place) -> Identity:
+    def identify(self, location: JobLocation) -> Identity:
         """Must not wait on a daemon, and must never call the scheduler's controller."""
 
     def is_home(self, path: str) -> bool:
@@ -107,11 +147,15 @@ class JobLayout(ABC):
         """The CPUs that a job has now, for schedulers that can change them as it runs."""
         return before
 
-    def gpus(self, place: Place, jobid: str | None) -> Assignment | None:
+    def gpus(self, location: JobLocation, jobid: str | None) -> GpuAssignment | None:
         """The GPUs that a job was given, if that can be told here. Asked only beside a driver."""
         return None
 
-    def supervisor_of(self, place: Place) -> int | None:
+    def gpu_record(self) -> str | None:
+        """For a layout with a `gpu_remedy`: the record that this node has, in words."""
+        return None
+
+    def supervisor_of(self, location: JobLocation) -> int | None:
         """Where cgroups are reused, the pid that tells this job from the one before."""
         return None
 

@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+import os
 import re
 
-from rusage_exporter.kernel import limits
+from rusage_exporter.config.settings import Settings
+from rusage_exporter.kernel import limits, this_host
 from rusage_exporter.kernel.files import read_optional
-from rusage_exporter.schedulers import assignment, this_host
-from rusage_exporter.schedulers.assignment import VISIBLE_DEVICES, Assignment
-from rusage_exporter.schedulers.layout import Host, Identity, JobLayout, Place, whole_number
-from rusage_exporter.settings import Settings
+from rusage_exporter.schedulers import layout
+from rusage_exporter.schedulers.layout import (
+    VISIBLE_DEVICES,
+    GpuAssignment,
+    Host,
+    Identity,
+    JobLayout,
+    JobLocation,
+    whole_number,
+)
+from rusage_exporter.schedulers.scheduler import Scheduler
+from rusage_exporter.text import short_host
 
 _HOME = re.compile(r"^/lsf/[^/]+$")
 # To LSF, index 0 is a job that is in no array.
@@ -24,6 +34,7 @@ _GIVEN = "CUDA_VISIBLE_DEVICES_ORIG"
 class LsfLayout(JobLayout):
     scheduler = "lsf"
     remedy = "set LSF_PROCESS_TRACKING=Y and LSF_LINUX_CGROUP_ACCT=Y in lsf.conf"
+    gpu_remedy = 'on cgroup v1, set LSB_RESOURCE_ENFORCE="gpu"'
 
     def __init__(self, host: Host, settings: Settings) -> None:
         self._host = host
@@ -36,36 +47,37 @@ class LsfLayout(JobLayout):
     def is_job(self, path: str) -> bool:
         return _JOB.search(path) is not None
 
-    def identify(self, place: Place) -> Identity:
-        match = _JOB.search(place.path)
-        # Root's processes prove nothing: sbatchd's child is root's until it starts the job.
-        uid = self._host.first_ordinary_uid(place.processes)
-        allocations = self._host.environment_values(place.processes, "LSB_MCPU_HOSTS")
+    def identify(self, location: JobLocation) -> Identity:
+        match = _JOB.search(location.path)
+        allocations = self._host.environment_values(location.processes, "LSB_MCPU_HOSTS")
         slots = (_slots_here(allocation, self._rootfs) for allocation in allocations)
-        return Identity(
-            jobid="".join(match.groups("")) if match else None,
-            user=self._host.users.known_name(uid),
-            uid=uid,
-            cpus=self.cpus(place.directories, None) or next(filter(None, slots), None),
+        return self._host.identity(
+            "".join(match.groups("")) if match else None,
+            # Root's processes prove nothing: sbatchd's child is root's until it starts the job.
+            self._host.first_ordinary_uid(location.processes),
+            self.cpus(location.directories, None) or next(filter(None, slots), None),
         )
 
     def cpus(self, directories: limits.Directories, before: float | None) -> float | None:
         return limits.cpuset_size(directories) or before
 
-    def gpus(self, place: Place, jobid: str | None) -> Assignment:
+    def gpus(self, location: JobLocation, jobid: str | None) -> GpuAssignment:
         """bjobs knows too, but it would call the controller from every node."""
         values = self._host.environment_values
         # A device file is a whole GPU's, so only the environment names a MIG instance.
-        uuids = assignment.uuids_in(values(place.processes, VISIBLE_DEVICES))
-        allowed = self._allowed_gpus(place.path)
+        uuids = layout.uuids_in(values(location.processes, VISIBLE_DEVICES))
+        allowed = self._allowed_gpus(location.path)
         # A list that is only inherited allows GPUs, and gives none.
-        if allowed and allowed != self._allowed_gpus(place.path.rpartition("/")[0]):
+        if allowed and allowed != self._allowed_gpus(location.path.rpartition("/")[0]):
             instances = {name for name in uuids if name.startswith("MIG-")}
-            certainty = assignment.PARTIAL if instances else assignment.RECORDED
-            return Assignment(allowed | instances, certainty, by_minor=True)
-        given = assignment.names_in(next(values(place.processes, _GIVEN), ""))
-        certainty = assignment.CLAIMED if given else assignment.PARTIAL
-        return Assignment(given | uuids, certainty, by_minor=True)
+            certainty = layout.PARTIAL if instances else layout.RECORDED
+            return GpuAssignment(allowed | instances, certainty, by_minor=True)
+        given = layout.names_in(next(values(location.processes, _GIVEN), ""))
+        certainty = layout.CLAIMED if given else layout.PARTIAL
+        return GpuAssignment(given | uuids, certainty, by_minor=True)
+
+    def gpu_record(self) -> str | None:
+        return "their device cgroups" if os.path.isdir(f"{self._devices}/lsf") else None
 
     def _allowed_gpus(self, path: str) -> frozenset[str]:
         """With LSB_RESOURCE_ENFORCE="gpu" on cgroup v1."""
@@ -76,13 +88,12 @@ class LsfLayout(JobLayout):
 def _slots_here(allocation: str, rootfs: str) -> int | None:
     """From `hostA 4 hostB 2`. A job on one host is on this one, by whatever name."""
     words = allocation.split()
-    names = [_short(name) for name in words[::2]]
+    names = [short_host(name) for name in words[::2]]
     counts = [whole_number(word) for word in words[1::2]]
     if not names or len(names) != len(counts) or None in counts:
         return None
-    here = set(names if len(set(names)) == 1 else map(_short, this_host.names(rootfs)))
+    here = set(names if len(set(names)) == 1 else map(short_host, this_host.names(rootfs)))
     return sum(count or 0 for name, count in zip(names, counts) if name in here) or None
 
 
-def _short(host: str) -> str:
-    return host.partition(".")[0].lower()
+LSF = Scheduler(LsfLayout.scheduler, "LSF", LsfLayout, yields_to_units=True)

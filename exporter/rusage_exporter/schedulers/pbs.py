@@ -5,12 +5,20 @@ from __future__ import annotations
 import os
 import re
 
+from rusage_exporter.config.settings import Settings
 from rusage_exporter.kernel import limits
 from rusage_exporter.kernel.files import read_untrusted
-from rusage_exporter.schedulers import assignment
-from rusage_exporter.schedulers.assignment import VISIBLE_DEVICES, Assignment
-from rusage_exporter.schedulers.layout import Host, Identity, JobLayout, Place, whole_number
-from rusage_exporter.settings import Settings
+from rusage_exporter.schedulers import layout
+from rusage_exporter.schedulers.layout import (
+    VISIBLE_DEVICES,
+    GpuAssignment,
+    Host,
+    Identity,
+    JobLayout,
+    JobLocation,
+    whole_number,
+)
+from rusage_exporter.schedulers.scheduler import Scheduler
 
 # From version 20 the first is PREFIX.service, with the hook's cgroup_prefix. The last two are
 # version 19's, with and without systemd.
@@ -24,7 +32,7 @@ _JOB = re.compile(
 _ORPHAN = (".orphan", ".orphan.slice")
 _SHARES_PER_CPU = 1000
 _VISIBLE_DEVICES = re.compile(rf"^{VISIBLE_DEVICES}=(.*)$", re.MULTILINE)
-_MOST_ENV_BYTES = 2**16
+_MAX_ENV_BYTES = 2**16
 
 
 class PbsLayout(JobLayout):
@@ -45,15 +53,13 @@ class PbsLayout(JobLayout):
         # The hook renames the cgroup of a job that has ended, if it cannot remove it.
         return not path.endswith(_ORPHAN)
 
-    def identify(self, place: Place) -> Identity:
-        # Root's processes prove nothing: the MoM's children and prologues run in any job.
-        uid = self._host.first_ordinary_uid(place.processes)
-        asked = map(whole_number, self._host.environment_values(place.processes, "NCPUS"))
-        return Identity(
-            jobid=_jobid(place.path),
-            user=self._host.users.known_name(uid),
-            uid=uid,
-            cpus=self.cpus(place.directories, None) or next(filter(None, asked), None),
+    def identify(self, location: JobLocation) -> Identity:
+        asked = map(whole_number, self._host.environment_values(location.processes, "NCPUS"))
+        return self._host.identity(
+            _jobid(location.path),
+            # Root's processes prove nothing: the MoM's children and prologues run in any job.
+            self._host.first_ordinary_uid(location.processes),
+            self.cpus(location.directories, None) or next(filter(None, asked), None),
         )
 
     def cpus(self, directories: limits.Directories, before: float | None) -> float | None:
@@ -61,20 +67,20 @@ class PbsLayout(JobLayout):
         by_shares, remainder = divmod(shares or 0, _SHARES_PER_CPU)
         return limits.cpuset_size(directories) or (0 if remainder else by_shares) or before
 
-    def gpus(self, place: Place, jobid: str | None) -> Assignment:
+    def gpus(self, location: JobLocation, jobid: str | None) -> GpuAssignment:
         recorded = self._hooks_record(jobid)
         if recorded is not None:
-            names = assignment.names_in(*_VISIBLE_DEVICES.findall(recorded))
-            return Assignment(names, assignment.RECORDED, by_minor=True)
-        visible = self._host.environment_values(place.processes, VISIBLE_DEVICES)
-        return Assignment(assignment.uuids_in(visible), assignment.PARTIAL)
+            names = layout.names_in(*_VISIBLE_DEVICES.findall(recorded))
+            return GpuAssignment(names, layout.RECORDED, by_minor=True)
+        visible = self._host.environment_values(location.processes, VISIBLE_DEVICES)
+        return GpuAssignment(layout.uuids_in(visible), layout.PARTIAL)
 
     def _hooks_record(self, jobid: str | None) -> str | None:
         """The cgroup hook writes JOBID.SERVER.env before the job starts."""
         try:
             for name in os.listdir(self._aux):
                 if name.startswith(f"{jobid}.") and name.endswith(".env"):
-                    file = read_untrusted(self._aux, name, _MOST_ENV_BYTES)
+                    file = read_untrusted(self._aux, name, _MAX_ENV_BYTES)
                     if all(self._host.users.is_trusted(uid, "root") for uid in file.owners):
                         return file.content.decode(errors="replace")
         except OSError:
@@ -92,3 +98,6 @@ def _jobid(path: str) -> str | None:
     if match["v2"] and index is None and (ordinal := whole_number(match["rest"] or "") or 0) > 1:
         index = ordinal - 1
     return match["number"] if index is None else f"{match['number']}[{index}]"
+
+
+PBS = Scheduler(PbsLayout.scheduler, "PBS", PbsLayout, yields_to_units=True)

@@ -16,11 +16,11 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any, NamedTuple, Optional, TextIO
 
-from rusage_exporter.health import SourceError
+from rusage_exporter.config.settings import Settings
+from rusage_exporter.health import Reason, SourceError
+from rusage_exporter.resources import REPORTED, JobKey, sum_known
 from rusage_exporter.schedulers import command
-from rusage_exporter.schedulers.books import Answer, Claim
-from rusage_exporter.settings import Settings
-from rusage_exporter.usage import REPORTED, JobKey, sum_known
+from rusage_exporter.schedulers.client import AccountedUsage, Answer
 
 _AUDITED = ("cpu", "memory")
 _LINE_KEYS = frozenset(("scheduler", "jobid", "schedd", "host", "usages"))
@@ -28,11 +28,11 @@ _USAGE_KEYS = frozenset(("resname", "value"))
 # As --unit takes it. No job has any other.
 _SCHEDULER = re.compile(r"[a-z0-9_][a-z0-9_.-]*")
 _KINDS: dict[type, str] = {str: "text", list: "a list", dict: "an object"}
-MOST_FILE_BYTES = 256 * 2**20
-MOST_LINE_BYTES = 2**16
-MOST_BAD_LINES = 100_000
+MAX_FILE_BYTES = 256 * 2**20
+MAX_LINE_BYTES = 2**16
+MAX_BAD_LINES = 100_000
 # Unknown names become labels, and bad lines become log lines.
-_MOST_UNKNOWN_NAMES, _MOST_NAME_LENGTH, _MOST_LINES_LOGGED = 50, 64, 20
+_MAX_UNKNOWN_NAMES, _MAX_NAME_LENGTH, _MAX_LINES_LOGGED = 50, 64, 20
 
 # A name in reports, in lower case, to its resource and the size of its unit.
 Vocabulary = dict[str, tuple[str, float]]
@@ -52,9 +52,9 @@ class Reports(Answer):
         return self.lines.get(key) or self.lines.get(key._replace(schedd=""), {})
 
 
-def add_up(lines: Lines) -> Claim:
+def add_up(lines: Lines) -> AccountedUsage:
     cpu, memory = (sum_known(line[index] for line in lines.values()) for index in (0, 1))
-    return Claim(cpu, memory)
+    return AccountedUsage(cpu, memory)
 
 
 class _Line(NamedTuple):
@@ -88,16 +88,16 @@ def parse(text: Iterable[str], origin: str, names: Vocabulary) -> Reports:
         lines = hosts.values()
         reports.lines[key] = {it.host: [*map(it.amounts.get, _AUDITED)] for it in lines}
         reports.unknown.update((key.scheduler, name) for line in lines for name in line.unknown)
-    reports.unknown = Counter(dict(reports.unknown.most_common(_MOST_UNKNOWN_NAMES)))
+    reports.unknown = Counter(dict(reports.unknown.most_common(_MAX_UNKNOWN_NAMES)))
     reports.skipped += (_explain_unknown(*pair, names) for pair in reports.unknown)
     return reports
 
 
 def _skip(skipped: list[SourceError], message: str, number: int) -> None:
-    if len(skipped) >= MOST_BAD_LINES:
-        raise SourceError("malformed", f"over {MOST_BAD_LINES} bad lines, such as {skipped[0]}")
-    subject = str(number) if len(skipped) < _MOST_LINES_LOGGED else "more"
-    skipped.append(SourceError("malformed", message, subject))
+    if len(skipped) >= MAX_BAD_LINES:
+        raise SourceError(Reason.MALFORMED, f"over {MAX_BAD_LINES} bad lines, such as {skipped[0]}")
+    subject = str(number) if len(skipped) < _MAX_LINES_LOGGED else "more"
+    skipped.append(SourceError(Reason.MALFORMED, message, subject))
 
 
 def _explain_unknown(scheduler: str, name: str, names: Vocabulary) -> SourceError:
@@ -106,13 +106,13 @@ def _explain_unknown(scheduler: str, name: str, names: Vocabulary) -> SourceErro
         f"{scheduler} reports {name!r}, which nothing maps; the nearest known name is "
         f"{nearest!r}; add it with --reports.resource"
     )
-    return SourceError("unknown_resource", message, name)
+    return SourceError(Reason.UNKNOWN_RESOURCE, message, name)
 
 
 def _parse_line(content: str, names: Vocabulary) -> _Line:
     """No message quotes the line's text, which may name a user."""
-    if len(content.encode(errors="replace")) > MOST_LINE_BYTES:
-        raise ValueError(f"longer than {MOST_LINE_BYTES} bytes")
+    if len(content.encode(errors="replace")) > MAX_LINE_BYTES:
+        raise ValueError(f"longer than {MAX_LINE_BYTES} bytes")
     try:
         record = _object(json.loads(content, object_pairs_hook=_fields), _LINE_KEYS)
     except json.JSONDecodeError as error:
@@ -128,7 +128,7 @@ def _parse_line(content: str, names: Vocabulary) -> _Line:
     for entry in (_object(item, _USAGE_KEYS) for item in record["usages"]):
         name = _name(entry, "resname")
         if name.lower() not in names:
-            line.unknown.add(name[:_MOST_NAME_LENGTH])
+            line.unknown.add(name[:_MAX_NAME_LENGTH])
             continue
         resource, unit = names[name.lower()]
         if resource in _AUDITED and entry.get("value") is not None:
@@ -157,7 +157,7 @@ def _object(value: object, known: frozenset[str]) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise ValueError(f"expected an object, found {_kind(value)}")
     for key in sorted(value.keys() - known):
-        if (meant := _meant(key[:_MOST_NAME_LENGTH], known)) and meant not in value:
+        if (meant := _meant(key[:_MAX_NAME_LENGTH], known)) and meant not in value:
             raise ValueError(f"unknown key {key!r}; did you mean {meant}?")
     return value
 
@@ -198,7 +198,7 @@ class ReportReader:
             with contextlib.closing(_file_lines(path)) as lines:
                 return parse(lines, path, self._names)
         # The site's own command, unlike a scheduler's, may need any of the environment.
-        arguments = self._settings.reports_command
+        arguments = self._settings.reports_command or ()
         with command.stream(arguments, os.environ, self._timeout) as output:
             return parse(output, arguments[0], self._names)
 
@@ -208,9 +208,11 @@ def _file_lines(path: str) -> Generator[str, None, None]:
         with open(path, "rb", opener=lambda *_: os.open(path, os.O_RDONLY | os.O_NONBLOCK)) as file:
             status = os.fstat(file.fileno())
             if not stat.S_ISREG(status.st_mode):
-                raise SourceError("unreadable", f"{path} is not a regular file")
-            if status.st_size > MOST_FILE_BYTES:
-                raise SourceError("too_large", f"{path} is over {MOST_FILE_BYTES} bytes; rotate it")
+                raise SourceError(Reason.UNREADABLE, f"{path} is not a regular file")
+            if status.st_size > MAX_FILE_BYTES:
+                raise SourceError(
+                    Reason.TOO_LARGE, f"{path} is over {MAX_FILE_BYTES} bytes; rotate it"
+                )
             is_utf16 = file.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff")
             with io.TextIOWrapper(file, "utf-16" if is_utf16 else "utf-8", "replace") as text:
                 yield from _short_lines(text)
@@ -220,7 +222,7 @@ def _file_lines(path: str) -> Generator[str, None, None]:
 
 def _short_lines(text: TextIO) -> Iterator[str]:
     """Of a line that is too long, only enough is held to show that it is."""
-    read = partial(text.readline, 2 * MOST_LINE_BYTES)
+    read = partial(text.readline, 2 * MAX_LINE_BYTES)
     for line in iter(read, ""):
         rest = line
         while rest and not rest.endswith("\n"):

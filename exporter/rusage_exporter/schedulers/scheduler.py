@@ -2,36 +2,90 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
-from rusage_exporter.schedulers.books import Habits
+from rusage_exporter.config.settings import Settings
+from rusage_exporter.finding import Finding
 from rusage_exporter.schedulers.layout import Host, JobLayout
-from rusage_exporter.schedulers.listing import Client
-from rusage_exporter.settings import Settings
+from rusage_exporter.state import State
 
 if TYPE_CHECKING:
-    from rusage_exporter.schedulers.controllers import Pinger, StatisticsReader
+    from rusage_exporter.schedulers.client import Client, Pinger, StatisticsReader
+
+
+class AccountingPolicy(NamedTuple):
+    """How a scheduler keeps its accounting. docs/audit.md gives the reasons for the figures."""
+
+    # How late a figure may be.
+    grace: float
+    # How long a job must run before a sample of its memory is certain.
+    sampling: float
+    # Whether a run that has ended and has no record is a fault.
+    records_every_run: bool
+    # Whether a record is whole only if the period asked for includes the run's start.
+    needs_start: bool = False
+
+
+class Remote(NamedTuple):
+    """How to ask the scheduler's controller. A node never does, so import clients in the calls."""
+
+    connect: Callable[[Settings, State], Client]
+    # Whether `--scheduler auto` should ask it.
+    is_present: Callable[[Settings], bool]
+    policy: AccountingPolicy
+    # What to check when it does not answer.
+    remedy: Callable[[Settings], str] = lambda settings: "check that its daemons run"
+    # How to read its RPCs, and to ping its controllers. Each gives None if its tool is missing.
+    statistics: Callable[[Settings], StatisticsReader | None] = lambda settings: None
+    pinger: Callable[[Settings], Pinger | None] = lambda settings: None
+
+
+class Daemons(NamedTuple):
+    """A scheduler's processes, by their names."""
+
+    # Those whose memory is watched by default.
+    watched: tuple[str, ...] = ()
+    # The accounts that they run as.
+    accounts: tuple[str, ...] = ()
+    # The one beside which a cluster's totals are kept, and the one that makes a compute node.
+    head: str | None = None
+    on_node: str | None = None
+    # Those that run on both kinds of machine.
+    everywhere: tuple[str, ...] = ()
+    # The one that starts the others.
+    master: str | None = None
+    # A child that a daemon starts anew when it re-executes itself.
+    companion: str | None = None
+    # The flag whose value tells several daemons of one kind apart.
+    instance_flag: str | None = None
+    # The command that prints the version of the named daemon's installation.
+    version_command: Callable[[str], list[str]] | None = None
+    # The variables that this command needs.
+    environment: tuple[str, ...] = ()
+
+
+class Checkup(NamedTuple):
+    """What `doctor` knows of this machine when it runs a scheduler's own checks."""
+
+    settings: Settings
+    host: Host
+    # Whether the controller exporter asks this scheduler here. A mere node must not call it.
+    is_asked: bool
+    runs_jobs: bool
+    runs_daemons: bool
 
 
 class Scheduler(NamedTuple):
+    # The `scheduler` label, and the name in sentences.
     name: str
+    title: str
     layout: Callable[[Host, Settings], JobLayout]
-    client: Callable[[Settings, float], Client]
-    # Whether `--scheduler auto` should ask it.
-    is_present: Callable[[Settings], bool]
-    habits: Habits
-    daemons: tuple[str, ...]
-    # The account that the daemons run as.
-    account: str
-    # The command that prints the version of the named daemon's installation.
-    version_command: Callable[[str], list[str]]
-    # The daemon that starts the others, if there is one.
-    master: str | None = None
-    # The flag whose value tells several daemons of one kind apart.
-    instance_flag: str | None = None
-    # A child that a daemon starts anew when it re-executes itself.
-    companion: str | None = None
-    # How to read its RPCs, and to ping its controllers. Each gives None if its tool is missing.
-    statistics: Callable[[Settings], StatisticsReader | None] | None = None
-    pinger: Callable[[Settings], Pinger | None] | None = None
+    # Without one, its jobs are those that the nodes see.
+    remote: Remote | None = None
+    daemons: Daemons = Daemons()
+    checks: Callable[[Checkup], Iterable[Finding]] = lambda checkup: ()
+    # How its users ask for so many MiB of memory.
+    memory_request: str | None = None
+    # Whether a --unit pattern comes first, so that a site which found its jobs so keeps its names.
+    yields_to_units: bool = False

@@ -10,14 +10,15 @@ import warnings
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from rusage_exporter import yaml_file
+from rusage_exporter.config import yaml_file
+from rusage_exporter.errors import UsageError
 from rusage_exporter.web import tls
 from rusage_exporter.web.watched import Watch, Watched
 
 if TYPE_CHECKING:
     import requests
 
-MOST_SECRET_BYTES = 2**16
+MAX_SECRET_BYTES = 2**16
 _SECRET_KEYS = ("basic_auth", "authorization", "bearer_token", "bearer_token_file")
 _KEYS = ("tls_config", *_SECRET_KEYS, "follow_redirects", "enable_http2")
 _UNSUPPORTED_KEYS = (
@@ -44,13 +45,13 @@ class Credentials:
 
     @classmethod
     def load(cls, path: str | None, url: str | None = None) -> Credentials:
-        """Raises ValueError with a message for the user. None gives no credentials.
+        """Raises UsageError with a message for the user. None gives no credentials.
 
         `url` is where they will be shown, if the user has chosen its scheme.
         """
         credentials = cls(Watched(partial(_read, path)))
         if url is not None and credentials.scheme == "https" and not url.startswith("https:"):
-            raise ValueError(f"{path} has a tls_config, but {url} is not https://")
+            raise UsageError(f"{path} has a tls_config, but {url} is not https://")
         return credentials
 
     def ssl_context(self) -> ssl.SSLContext:
@@ -101,7 +102,7 @@ def _read(path: str | None, watch: Watch, previous: _Loaded | None) -> _Loaded:
     if "tls_config" in keys:
         context = _context(keys["tls_config"].mapping(_TLS_KEYS), watch)
     if previous is not None and (previous.context is None) != (context is None):
-        raise ValueError(f"{path}: adding or removing tls_config takes a SIGHUP or a restart")
+        raise UsageError(f"{path}: adding or removing tls_config takes a SIGHUP or a restart")
     return _Loaded(context, _authorization(keys, watch))
 
 
@@ -153,9 +154,9 @@ def _secret(keys: tls.Keys, name: str, watch: Watch) -> str | None:
     text, file = tls.text_or_file(keys, name)
     if file is None:
         return None if text is None else text.text()
-    content = tls.read_named_file(file, watch, MOST_SECRET_BYTES + 1)
-    if len(content) > MOST_SECRET_BYTES:
-        raise file.error(f"{file.path()}: larger than {MOST_SECRET_BYTES} bytes")
+    content = tls.read_named_file(file, watch, MAX_SECRET_BYTES + 1)
+    if len(content) > MAX_SECRET_BYTES:
+        raise file.error(f"{file.path()}: larger than {MAX_SECRET_BYTES} bytes")
     content = content.removeprefix(codecs.BOM_UTF8).strip()
     if not content:
         raise file.error(f"{file.path()} is empty")

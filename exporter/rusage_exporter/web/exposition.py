@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import platform
 import time
@@ -11,9 +12,11 @@ from prometheus_client import metrics_core
 from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import CollectorRegistry
 
-from rusage_exporter import __version__
+from rusage_exporter import __version__, privacy
 from rusage_exporter.health import Source
-from rusage_exporter.metric import Metric
+from rusage_exporter.metric import Column, Metric
+from rusage_exporter.resources import JobKey
+from rusage_exporter.text import valid_text
 
 # A value that is None emits no sample.
 Sample = tuple[Metric, Mapping[str, str], "float | None"]
@@ -59,11 +62,6 @@ METRICS = (
 _STARTED_AT = time.time()
 
 
-def valid_text(text: str) -> str:
-    """File names need not be UTF-8, and one bad label would cost the whole scrape."""
-    return text.encode(errors="backslashreplace").decode()
-
-
 def own_samples(command: str, sources: Iterable[Source]) -> Iterator[Sample]:
     build = {"command": command, "version": __version__, "pythonversion": platform.python_version()}
     yield BUILD_INFO, build, 1
@@ -79,6 +77,17 @@ def source_samples(source: Source) -> Iterator[Sample]:
     yield SOURCE_LAST_SUCCESS, labels, state.last_success
     for reason, count in sorted(state.errors.items()):
         yield SOURCE_ERRORS, {**labels, "reason": reason}, count
+
+
+def _anonymous(samples: Iterable[Sample]) -> Iterator[Sample]:
+    """Series that only their users told apart become one, with their sum."""
+    sums: dict[tuple[Metric, tuple[tuple[str, str], ...]], float] = {}
+    for metric, labels, value in samples:
+        if value is not None and not metric.is_private:
+            public = privacy.anonymous(dict(labels)) if privacy.names_users(labels) else labels
+            key = (metric, tuple(public.items()))
+            sums[key] = sums.get(key, 0) + value
+    return ((metric, dict(labels), value) for (metric, labels), value in sums.items())
 
 
 class _Families(CollectorRegistry):
@@ -103,11 +112,17 @@ class Format:
     def __init__(self, accept: str = "", extra: Callable[[], Iterable[Sample]] = tuple) -> None:
         """`extra` gives the server's own samples, which join those of the page."""
         self._extra = extra
+        self.hide_users = False
         # The library also offers other versions and ways to escape names, which a SeriesTable
         # does not write. Every scraper takes one of these two.
         wants_openmetrics = choose_encoder(accept)[1].startswith(_OPENMETRICS)
         chosen = f"{_OPENMETRICS}; version=1.0.0" if wants_openmetrics else ""
         self._encode, self.content_type = choose_encoder(chosen)
+
+    def hiding_users(self, hide_users: bool) -> Format:
+        chosen = copy.copy(self)
+        chosen.hide_users = hide_users
+        return chosen
 
     def header(self, metric: Metric) -> bytes:
         """The HELP and TYPE lines."""
@@ -119,10 +134,89 @@ class Format:
     def page(self, written: Sequence[bytes], samples: Iterable[Sample]) -> bytes:
         """Families that a SeriesTable has written, then the samples, then any closing line."""
         families: dict[Metric, metrics_core.Metric] = {}
-        for metric, labels, value in itertools.chain(samples, self._extra()):
+        samples = itertools.chain(samples, self._extra())
+        for metric, labels, value in _anonymous(samples) if self.hide_users else samples:
             if value is not None:
                 if metric not in families:
                     families[metric] = _family(metric)
                 present = {name: valid_text(text) for name, text in labels.items() if text}
                 families[metric].add_sample(metric.name, present, float(value))
         return b"".join([*written, self._encode(_Families(families.values()))])
+
+
+_ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", '"': r"\""})
+
+
+def _label_text(labels: Iterable[tuple[str, str | None]]) -> bytes:
+    """To Prometheus an empty label is an absent one."""
+    pairs = (f'{name}="{valid_text(text).translate(_ESCAPES)}"' for name, text in labels if text)
+    return ",".join(pairs).encode()
+
+
+class Row:
+    """One job's line in each column of a table. A value that it lacks has an empty line."""
+
+    __slots__ = ("_cells", "_labels", "_public_labels", "_values", "lines")
+
+    def __init__(
+        self, cells: Sequence[tuple[int, str, bytes]], labels: Mapping[str, str | None]
+    ) -> None:
+        self._cells = cells
+        self._labels = self._public_labels = _label_text(labels.items())
+        if privacy.names_users(labels):
+            self._public_labels = _label_text(privacy.anonymous(labels).items())
+        self._values: Mapping[str, float] = {}
+        self.lines = [b""] * len(cells)
+
+    def update(self, values: Mapping[str, float]) -> Row:
+        if values is not self._values:
+            new, old, lines, labels = values.get, self._values.get, self.lines, self._labels
+            for index, key, template in self._cells:
+                value = new(key)
+                if value != old(key):
+                    lines[index] = b"" if value is None else template % (labels, value)
+            self._values = values
+        return self
+
+    @property
+    def anonymous_lines(self) -> list[bytes]:
+        if self._public_labels is self._labels:
+            return self.lines
+        own, public = b"{" + self._labels, b"{" + self._public_labels
+        return [line.replace(own, public, 1) for line in self.lines]
+
+
+class SeriesTable:
+    """A fast writer for series that every job has. Columns of one metric must be neighbours.
+
+    prometheus-client builds, sorts and escapes a label set for each sample. Here a job's labels
+    are written once, and a line is written again only when its value changes. A property test
+    holds the result equal to the library's.
+    """
+
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self.columns = columns
+        self._cells = [
+            (index, column.key, _template(column)) for index, column in enumerate(columns)
+        ]
+
+    def row(self, job: JobKey, **labels: str | None) -> Row:
+        return Row(self._cells, {**job._asdict(), **labels})
+
+    def write(self, rows: Iterable[Row], page_format: Format) -> list[bytes]:
+        written, previous = [], None
+        hide_users = page_format.hide_users
+        by_row = [row.anonymous_lines if hide_users else row.lines for row in rows]
+        for column, lines in zip(self.columns, zip(*by_row)):
+            body = b"".join(lines)
+            if body and not (hide_users and column.metric.is_private):
+                if column.metric is not previous:
+                    written.append(page_format.header(column.metric))
+                written.append(body)
+                previous = column.metric
+        return written
+
+
+def _template(column: Column) -> bytes:
+    own_labels = b"," + _label_text(column.labels) if column.labels else b""
+    return column.metric.name.encode() + b"{%b" + own_labels + b"} %r\n"

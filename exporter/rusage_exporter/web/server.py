@@ -21,20 +21,38 @@ from urllib.parse import parse_qsl
 from prometheus_client.exposition import gzip_accepted
 
 from rusage_exporter import __version__
-from rusage_exporter.health import Source, SourceError
-from rusage_exporter.settings import Address
-from rusage_exporter.web.connections import Connection, Connections
-from rusage_exporter.web.lobby import TLS_HANDSHAKE, Lobby
-from rusage_exporter.web.policy import Policy
+from rusage_exporter.config.values import Address
+from rusage_exporter.health import Reason, Source, SourceError
+from rusage_exporter.web.connections import (
+    TLS_HANDSHAKE,
+    Connection,
+    Connections,
+    PendingConnections,
+)
 
 if TYPE_CHECKING:
     import ssl
+
+    from rusage_exporter.web.access import Passwords
+if TYPE_CHECKING:
+    import ssl
+
+
+class Policy(NamedTuple):
+    """By default, everyone, in plain HTTP."""
+
+    context: ssl.SSLContext | None = None
+    allows_peer: Callable[[ssl.SSLSocket], bool] | None = None
+    passwords: Passwords | None = None
+    # For every reply.
+    headers: tuple[tuple[str, str], ...] = ()
+
 
 log = logging.getLogger(__name__)
 
 # To send a whole request, with the handshake and idle time before it, and again to take the reply.
 TIMEOUT_SECONDS = 30.0
-MOST_CONNECTIONS = 256
+MAX_CONNECTIONS = 256
 _GZIP_WINDOW = 16 + zlib.MAX_WBITS
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 _PAUSE_SECONDS = 0.1
@@ -76,7 +94,7 @@ class _Handler(BaseHTTPRequestHandler):
             try:
                 self.request.start_tls(self._context)
             except OSError as error:
-                self.server.note("handshake", f"{self.client_address[0]}: {error}")
+                self.server.note(Reason.HANDSHAKE, f"{self.client_address[0]}: {error}")
                 return
         super().handle()
 
@@ -126,11 +144,11 @@ class _Handler(BaseHTTPRequestHandler):
             status = HTTPStatus.BAD_REQUEST  # TLS was turned on since this client connected
         elif policy.allows_peer is not None and not policy.allows_peer(secure):
             status = HTTPStatus.FORBIDDEN
-            self.server.note("forbidden", f"{host} has no certificate in client_allowed_sans")
+            self.server.note(Reason.FORBIDDEN, f"{host} has no certificate in client_allowed_sans")
         elif policy.passwords is not None:
             status = policy.passwords.check(self.headers.get("Authorization", ""), host)
             if status != HTTPStatus.OK and "Authorization" in self.headers:
-                reason = "unauthorized" if status == HTTPStatus.UNAUTHORIZED else "limit"
+                reason = Reason.UNAUTHORIZED if status == HTTPStatus.UNAUTHORIZED else Reason.LIMIT
                 self.server.note(reason, f"{host} gave credentials and got {status.phrase}")
         if status == HTTPStatus.OK:
             return None
@@ -183,8 +201,8 @@ class Server(socketserver.ThreadingTCPServer):
         self._source = source or Source("web")
         # Under a low limit, clients must leave descriptors for the collection.
         descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-        self._connections = Connections(min(MOST_CONNECTIONS, descriptors // 2))
-        self._lobby = Lobby(self._start_thread, self._connections.release)
+        self._connections = Connections(min(MAX_CONNECTIONS, descriptors // 2))
+        self._pending = PendingConnections(self._start_thread, self._connections.release)
         self._is_stopping, self._stopped = False, threading.Event()
         host = address.host or ("::" if socket.has_dualstack_ipv6() else "0.0.0.0")
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -194,7 +212,7 @@ class Server(socketserver.ThreadingTCPServer):
     def address(self) -> Address:
         return Address(*self.socket.getsockname()[:2])
 
-    def note(self, reason: str, message: str) -> None:
+    def note(self, reason: Reason, message: str) -> None:
         """Counts a client that was not served. Each reason is logged once while it lasts."""
         self._source.count(SourceError(reason, message))
 
@@ -204,12 +222,12 @@ class Server(socketserver.ThreadingTCPServer):
         super().server_bind()
         # A client may give up between the poll and the accept.
         self.socket.setblocking(False)
-        self._lobby.wake_for(self.socket)
+        self._pending.wake_for(self.socket)
 
     def serve_forever(self, poll_interval: float = 0.5) -> None:
         try:
             while not self._is_stopping:
-                if self._lobby.wait(poll_interval):
+                if self._pending.wait(poll_interval):
                     self._accept()
         finally:
             self._stopped.set()
@@ -230,7 +248,7 @@ class Server(socketserver.ThreadingTCPServer):
             self._refuse(connection, "every connection is waiting for its reply")
             return
         try:
-            self._lobby.add(connection, client_address)
+            self._pending.add(connection, client_address)
         except OSError as error:
             self._refuse(connection, f"cannot watch a connection: {error.strerror}")
 
@@ -242,7 +260,7 @@ class Server(socketserver.ThreadingTCPServer):
             self._refuse(connection, f"cannot start a thread: {error}")
 
     def _refuse(self, connection: Connection, cause: str) -> None:
-        self.note("limit", f"{cause}; a client was turned away")
+        self.note(Reason.LIMIT, f"{cause}; a client was turned away")
         self._connections.release(connection)
 
     def shutdown_request(self, request: Any) -> None:
@@ -260,5 +278,5 @@ class Server(socketserver.ThreadingTCPServer):
 
     def server_close(self) -> None:
         super().server_close()
-        self._lobby.close()
-        self._connections.oust_all()
+        self._pending.close()
+        self._connections.evict_all()

@@ -9,8 +9,8 @@ import ssl
 from collections.abc import Iterator, Mapping
 from typing import NoReturn
 
+from rusage_exporter.config.yaml_file import Value
 from rusage_exporter.web.watched import Watch
-from rusage_exporter.yaml_file import Value
 
 _VERSIONS = {"TLS12": ssl.TLSVersion.TLSv1_2, "TLS13": ssl.TLSVersion.TLSv1_3}
 # ssl names it from Python 3.10.
@@ -87,19 +87,19 @@ def _pem(keys: Keys, name: str, watch: Watch) -> Iterator[tuple[Value, str] | No
             memory.write(text.text().encode(errors="replace"))
             yield text, f"/proc/self/fd/{memory.fileno()}"
     elif file is not None:
-        read_named_file(file, watch, most_bytes=0)
+        read_named_file(file, watch, max_bytes=0)
         yield file, file.path()
     else:
         yield None
 
 
-def read_named_file(value: Value, watch: Watch, most_bytes: int) -> bytes:
+def read_named_file(value: Value, watch: Watch, max_bytes: int) -> bytes:
     path = value.path()
     if "\n" in path or "-----" in path:
         raise value.error("expected a file's path, not its content")
     try:
         with open(watch(path), "rb") as file:
-            return file.read(most_bytes)
+            return file.read(max_bytes)
     except OSError as error:
         raise value.error(f"{path}: {error.strerror}") from error
 

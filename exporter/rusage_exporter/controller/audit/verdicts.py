@@ -1,29 +1,24 @@
-"""The tolerances, and the verdict that follows from them. docs/audit.md gives the reasons."""
+"""Reviews one run's claim: turns the nodes' figures into bounds that a late sample must meet."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cache
 from typing import NamedTuple
 
-AGREES, ZERO, MISSING, FROZEN, DIFFERS, PENDING = VERDICTS = (
-    "agrees",
-    "zero",
-    "missing",
-    "frozen",
-    "differs",
-    "pending",
+from rusage_exporter import resources
+from rusage_exporter.controller.totals.audit_record import (
+    AGREES,
+    DIFFERS,
+    FROZEN,
+    MISSING,
+    PENDING,
+    ZERO,
+    Point,
+    by_resource,
 )
-RESOURCES = ("cpu", "memory")
-
-
-@cache
-def by_resource(cpu: str, memory: str) -> Mapping[str, str]:
-    """One copy for all the jobs that have these verdicts."""
-    return {"cpu": cpu, "memory": memory}
-
-
-UNDECIDED = by_resource(PENDING, PENDING)
+from rusage_exporter.controller.totals.job import Job
+from rusage_exporter.resources import sum_of_all
+from rusage_exporter.schedulers.client import AccountedUsage
 
 
 class Tolerance(NamedTuple):
@@ -37,7 +32,7 @@ class Tolerance(NamedTuple):
 TOLERANCES = {"cpu": Tolerance(10, 0.8, 1.2), "memory": Tolerance(16 * 2**20, 0.5, 1.25)}
 
 
-class Evidence(NamedTuple):
+class Bounds(NamedTuple):
     """What the nodes' figures say of one resource."""
 
     # What the job certainly had by the time that the scheduler should have noticed.
@@ -49,21 +44,122 @@ class Evidence(NamedTuple):
     stuck: bool = False
 
 
-def judge(resource: str, claimed: float | None, ceiling: float | None, seen: Evidence) -> str:
+def judge(resource: str, recorded: float | None, ceiling: float | None, seen: Bounds) -> str:
     """`ceiling` is the most that the books allow, where `claimed` may be one part's figure."""
     tolerance = TOLERANCES[resource]
-    if claimed is not None and seen.at_most is not None:  # noqa: SIM102
-        if claimed > tolerance.high * seen.at_most + tolerance.floor:
+    if recorded is not None and seen.at_most is not None:  # noqa: SIM102
+        if recorded > tolerance.high * seen.at_most + tolerance.floor:
             return DIFFERS
     if seen.present is None or seen.present < tolerance.floor:
         return PENDING
-    if claimed is None:
+    if recorded is None:
         return MISSING
-    if claimed == 0:
+    if recorded == 0:
         return ZERO
     least = tolerance.low * (seen.at_least or 0) - tolerance.floor
-    too_low = max(claimed, ceiling or 0) < least
+    too_low = max(recorded, ceiling or 0) < least
     # CPU time must keep moving. A memory figure may be a peak, which rightly stands still.
     if seen.stuck and (too_low or resource == "cpu"):
         return FROZEN
     return DIFFERS if too_low else AGREES
+
+
+def observe(job: Job, now: float, grace: float) -> bool:
+    """Call at every poll, with or without a claim. Returns whether the history spans a grace."""
+    run = job.run
+    if run.end_time is not None:
+        run.audit.forget_history()
+        return False
+    return run.audit.observe(Point(now, run.cpu, _anonymous_memory(job)), grace)
+
+
+def _anonymous_memory(job: Job) -> float | None:
+    running = [part for part in job.current_parts() if not part.ended]
+    return sum_of_all([part.seen.reading.usage.get(resources.RSS) for part in running])
+
+
+class Review:
+    def __init__(
+        self, job: Job, now: float, grace: float, sampling: float, *, has_history: bool
+    ) -> None:
+        self._run, self._record = job.run, job.run.audit
+        self._now, self._grace, self._sampling = now, grace, min(sampling, grace)
+        self._parts = job.current_parts()
+        self._all_parts = job.parts.values()
+        self._has_history = has_history
+        self._ended = self._run.end_time is not None
+        self._lifetime = (self._run.end_time or now) - (self._run.began or now)
+        self._anon = None if self._ended else _anonymous_memory(job)
+        # The claim was read before the nodes were, so only a figure from this poll, or a final
+        # one, bounds it from above. On several nodes, short steps can fall between two polls.
+        self._bounded = (
+            len(self._parts) == 1
+            and len(self._run.listed.nodes if self._run.listed else ()) <= 1
+            and all(
+                s.seen.reading.final if self._ended or s.ended else s.in_last_poll
+                for s in self._parts
+            )
+        )
+
+    def verdicts(self, accounted: AccountedUsage) -> Mapping[str, str]:
+        cpu = judge("cpu", accounted.cpu, None, self._cpu(accounted))
+        # Some Slurm releases book every srun step as 0, and leave the batch script's few seconds.
+        if (
+            cpu == DIFFERS
+            and accounted.has_zero_step
+            and (accounted.cpu or 0) < (self._run.cpu or 0)
+        ):
+            cpu = ZERO
+        memory = judge(
+            "memory", accounted.memory, accounted.memory_ceiling, self._memory(accounted)
+        )
+        if self._ended and not accounted.is_whole:
+            memory = self._last_sample(accounted, memory)
+        return by_resource(cpu, memory)
+
+    def _last_sample(self, accounted: AccountedUsage, verdict: str) -> str:
+        """The last figure may be the memory in use at exit, so it proves less than earlier ones."""
+        record = self._record
+        unchanged = record.accounted is not None and record.accounted.memory == accounted.memory
+        excused = verdict in (ZERO, MISSING) and record.has_recorded_memory
+        before = record.verdicts["memory"]
+        return before if excused or (unchanged and before != PENDING) else verdict
+
+    def _at_last_change(
+        self, resource: str, recorded: float | None, measured: float | None
+    ) -> float | None:
+        """The claim on a job that has ended rightly stands still."""
+        if self._ended:
+            return None
+        return self._record.measured_at_last_change(
+            resource, recorded, self._now, measured, self._grace
+        )
+
+    def _cpu(self, accounted: AccountedUsage) -> Bounds:
+        cpu = self._run.cpu
+        at_most = cpu if self._bounded else None
+        if cpu is None or accounted.is_whole:
+            return Bounds(cpu, cpu, at_most)
+        if self._has_history:
+            then = self._record.settled_cpu
+        else:
+            # With no history, take the job to have run flat out for the whole grace.
+            average = cpu / self._lifetime if self._lifetime > 0 else 0
+            then = cpu - self._grace * max(average, self._run.allocated_cpus or 1)
+            then = max(then, self._record.settled_cpu or 0)
+        before = self._at_last_change("cpu", accounted.cpu, cpu)
+        moved = before is not None and (then or 0) - before > TOLERANCES["cpu"].floor
+        return Bounds(then, then, at_most, stuck=moved)
+
+    def _memory(self, accounted: AccountedUsage) -> Bounds:
+        before = self._at_last_change("memory", accounted.memory, self._anon)
+        charged = (part.totals.most_charged for part in self._all_parts if part.totals)
+        at_most = sum_of_all(charged) if self._bounded else None
+        if self._lifetime < (self._sampling if accounted.is_whole else self._grace):
+            return Bounds(None, None, at_most)
+        if self._ended:
+            at_least = self._record.best_held if accounted.is_whole else None
+            return Bounds(self._run.peak_memory, at_least, at_most)
+        held = self._record.held
+        grew = before is not None and (held or 0) - before > TOLERANCES["memory"].floor
+        return Bounds(self._anon, held, at_most, stuck=grew)

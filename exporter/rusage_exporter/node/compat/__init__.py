@@ -8,9 +8,9 @@ from __future__ import annotations
 from rusage_exporter.health import Source
 from rusage_exporter.node.compat.cgroup_exporter import CgroupExporterPublisher
 from rusage_exporter.node.compat.jobstats import JobstatsPublisher
-from rusage_exporter.node.publisher import Publisher
+from rusage_exporter.node.series import Publisher
 
 
-def publisher(dialect: str, source: Source, *, hide_users: bool) -> Publisher:
+def publisher(dialect: str, source: Source) -> Publisher:
     kind = JobstatsPublisher if dialect == "jobstats" else CgroupExporterPublisher
-    return kind(source, hide_users=hide_users)
+    return kind(source)

@@ -3,16 +3,47 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from rusage_exporter import usage
+from rusage_exporter import resources
 from rusage_exporter.kernel.procfs import Procfs
-from rusage_exporter.node.gpus import members, names, sharing
-from rusage_exporter.node.gpus.sharing import Portion
-from rusage_exporter.node.part import REFRESH_SECONDS, Part
-from rusage_exporter.nvidia.devices import Device, Reading
-from rusage_exporter.schedulers.assignment import CLAIMED, PARTIAL, RECORDED, Assignment
-from rusage_exporter.usage import Usage, sum_known, sum_of_all
+from rusage_exporter.node.gpus import matching
+from rusage_exporter.node.gpus.devices import Device, GpuReading
+from rusage_exporter.node.jobs import REFRESH_SECONDS, Part
+from rusage_exporter.resources import Usage, sum_known, sum_of_all
+from rusage_exporter.schedulers.layout import CLAIMED, PARTIAL, RECORDED, GpuAssignment
+
+
+class Portion(NamedTuple):
+    # 1 over the number of holders.
+    share: float
+    utilization: float | None
+    memory: float | None
+    # Whether it is among those that divide the energy.
+    pays: bool
+
+
+def divide(
+    device: Device, holders: Collection[Part], owners: Mapping[int, Part]
+) -> Iterator[tuple[Part, Portion]]:
+    """`owners` has the job of each process that has one."""
+    processes = device.processes or ()
+    users = {owners[p.pid] for p in processes if p.pid in owners}
+    # Work that no job accounts for may be any holder's: a container's, or an MPS server's.
+    is_clear = device.processes is not None and all(
+        p.pid in owners or not p.computes for p in processes
+    )
+    for part in holders:
+        is_idle = is_clear and part not in users
+        utilization = None
+        if len(holders) == 1 or (is_clear and users == {part}):
+            utilization = device.utilization
+        elif is_idle and device.utilization is not None:
+            utilization = 0.0
+        own = sum_of_all(p.memory for p in processes if owners.get(p.pid) is part)
+        pays = not (is_idle and users)
+        yield part, Portion(1 / len(holders), utilization, 0 if is_idle else own, pays)
 
 
 class Holding:
@@ -29,7 +60,7 @@ class Holding:
 
 class _Tenant:
     def __init__(self, now: float) -> None:
-        self.given = Assignment(frozenset(), PARTIAL)
+        self.given = GpuAssignment(frozenset(), PARTIAL)
         self.first_seen = self.due = now
         # The devices that it has run on, which stay its own until another job takes them.
         self.used: set[str] = set()
@@ -40,7 +71,7 @@ class _Tenant:
         # A record changes when a job is resized. An environment, only when its owner changes it.
         if self.given.certainty == CLAIMED or now < self.due:
             return
-        found = part.layout.gpus(members.place_of(part, procfs), part.identity.jobid)
+        found = part.layout.gpus(matching.location_of(part, procfs), part.identity.jobid)
         if found is not None and found.certainty >= self.given.certainty:
             earlier = self.given.names if found.certainty == PARTIAL else frozenset()
             self.given = found._replace(names=found.names | earlier)
@@ -56,7 +87,7 @@ class Holdings:
         return self._tenants[part].holdings.values() if part in self._tenants else ()
 
     def update(
-        self, parts: Sequence[Part], reading: Reading | None, procfs: Procfs, now: float
+        self, parts: Sequence[Part], reading: GpuReading | None, procfs: Procfs, now: float
     ) -> None:
         """`parts` run or linger. Without a reading, who holds what is remembered."""
         self._tenants = {part: self._tenants.get(part) or _Tenant(now) for part in parts}
@@ -68,7 +99,7 @@ class Holdings:
             return
         running = {part: t for part, t in self._tenants.items() if part.end_time is None}
         pids = {process.pid for device in reading.devices for process in device.processes or ()}
-        owners = members.owners(pids, running, procfs)
+        owners = matching.owners(pids, running, procfs)
         users = {
             device.uuid: {owners[p.pid] for p in device.processes or () if p.pid in owners}
             for device in reading.devices
@@ -80,12 +111,13 @@ class Holdings:
                 for uuid, present in users.items()
                 if part in present or (uuid in tenant.used and not present)
             }
-            tenant.ask(part, procfs, now)
-            for uuid in names.resolve(tenant.given, reading, tenant.used):
+            with procfs.source.contained():
+                tenant.ask(part, procfs, now)
+            for uuid in matching.resolve(tenant.given, reading, tenant.used):
                 named[uuid].append(part)
         for device in reading.devices:
             holders = self._holders(device.uuid, named[device.uuid], running) | users[device.uuid]
-            self._settle(device, dict(sharing.divide(device, holders, owners)))
+            self._settle(device, dict(divide(device, holders, owners)))
 
     @staticmethod
     def _holders(uuid: str, named: list[Part], running: Mapping[Part, _Tenant]) -> set[Part]:
@@ -122,10 +154,10 @@ class Holdings:
         held = [(h.portion, h.is_fresh) for h in holdings if h.portion is not None]
         busy = sum_of_all(portion.utilization if fresh else None for portion, fresh in held)
         values = {
-            usage.GPUS: sum_known(portion.share for portion, _ in held),
-            usage.GPU_UTILIZATION: busy and busy / len(held),
-            usage.GPU_MEMORY: sum_of_all(p.memory if fresh else None for p, fresh in held),
+            resources.GPUS: sum_known(portion.share for portion, _ in held),
+            resources.GPU_UTILIZATION: busy and busy / len(held),
+            resources.GPU_MEMORY: sum_of_all(p.memory if fresh else None for p, fresh in held),
             # 0 only marks where the count begins.
-            usage.GPU_ENERGY: sum_of_all(holding.energy for holding in holdings) or None,
+            resources.GPU_ENERGY: sum_of_all(holding.energy for holding in holdings) or None,
         }
         return {key: value for key, value in values.items() if value is not None}

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 
-from rusage_exporter.health import Source, SourceError
+from rusage_exporter.config.settings import Settings
+from rusage_exporter.health import Source
 from rusage_exporter.kernel.procfs import Procfs
+from rusage_exporter.node.gpus.devices import GpuReading
+from rusage_exporter.node.gpus.driver import Driver
+from rusage_exporter.node.gpus.gpu_series import GpuPublisher
 from rusage_exporter.node.gpus.holdings import Holdings
-from rusage_exporter.node.gpus.jobstats import JobstatsGpuPublisher
-from rusage_exporter.node.gpus.series import GpuPublisher
-from rusage_exporter.node.jobs import Job
-from rusage_exporter.node.publisher import Publisher
-from rusage_exporter.nvidia.devices import Reading
-from rusage_exporter.nvidia.driver import Driver
-from rusage_exporter.settings import Settings
+from rusage_exporter.node.gpus.jobstats_series import JobstatsGpuPublisher
+from rusage_exporter.node.jobs import NodeJob
+from rusage_exporter.node.series import Publisher
 
 # How long a request waits for the driver. The controller gives a node at least twice as long.
 PATIENCE_SECONDS = 1.0
@@ -33,7 +33,7 @@ class GpuMeter:
         """One that is not asked is neither up nor stale."""
         return [] if self._is_resting else [self._source]
 
-    def read(self, *, has_jobs: bool, is_only: bool) -> Reading | None:
+    def read(self, *, has_jobs: bool, is_only: bool) -> GpuReading | None:
         """Waits for the driver. With no jobs it is let go of, so that a GPU can be reset."""
         self._is_resting = not has_jobs and self._source.up is True
         reading = None
@@ -47,20 +47,16 @@ class GpuMeter:
         return reading
 
     def attribute(
-        self, jobs: Sequence[Job], reading: Reading | None, procfs: Procfs, *, hide_users: bool
+        self, jobs: Sequence[NodeJob], reading: GpuReading | None, procfs: Procfs
     ) -> None:
-        self._source.hide_users = hide_users
         parts = [part for job in jobs for part in job.parts.values()]
-        try:
+        with self._source.contained():
             self.holdings.update(parts, reading, procfs, self._clock())
-        except Exception as error:
-            # One job's oddity must cost no more than the GPU series.
-            self._source.count(SourceError.from_fault(error))
 
     def publishers(self, settings: Settings) -> Iterator[Publisher]:
         yield GpuPublisher(self.holdings)
         if settings.compat == "jobstats":
-            yield JobstatsGpuPublisher(self.holdings, hide_users=settings.hide_users)
+            yield JobstatsGpuPublisher(self.holdings)
 
     def close(self) -> None:
         self._driver.stop()

@@ -3,50 +3,75 @@
 from __future__ import annotations
 
 import shutil
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from rusage_exporter.schedulers.books import Habits
+from rusage_exporter.config.settings import Settings
+from rusage_exporter.finding import Finding
 from rusage_exporter.schedulers.htcondor.layout import ACCOUNT, HTCondorLayout
-from rusage_exporter.schedulers.listing import Client
-from rusage_exporter.schedulers.scheduler import Scheduler
-from rusage_exporter.settings import Settings
+from rusage_exporter.schedulers.scheduler import (
+    AccountingPolicy,
+    Checkup,
+    Daemons,
+    Remote,
+    Scheduler,
+)
+from rusage_exporter.state import State
 
 if TYPE_CHECKING:
-    from rusage_exporter.schedulers.controllers import StatisticsReader
+    from rusage_exporter.schedulers.client import Client, StatisticsReader
 
 
-def _client(settings: Settings, timeout: float) -> Client:
+def _client(settings: Settings, state: State) -> Client:
     # Imported here, because the node loads this package and has no use for a client.
-    from rusage_exporter.schedulers.htcondor.client import HTCondorClient
+    from rusage_exporter.schedulers.htcondor.commands import HTCondorClient
 
-    return HTCondorClient(settings, timeout)
+    return HTCondorClient(settings, settings.command_timeout, state)
 
 
 def _statistics(settings: Settings) -> StatisticsReader:
-    from rusage_exporter.schedulers.controllers import StatisticsReader
+    from rusage_exporter.schedulers.client import StatisticsReader
     from rusage_exporter.schedulers.htcondor import statistics
 
     return StatisticsReader("condor_statistics", lambda: statistics.read(settings))
 
 
+def _checks(checkup: Checkup) -> Iterable[Finding]:
+    from rusage_exporter.schedulers.htcondor.checks import check
+
+    return check(checkup)
+
+
 HTCONDOR = Scheduler(
     name=HTCondorLayout.scheduler,
+    title="HTCondor",
     layout=HTCondorLayout,
-    client=_client,
-    is_present=lambda settings: shutil.which("condor_q") is not None,
-    # An evicted or held job's run ends, and is in no history.
-    habits=Habits(grace=1500, sampling=600, books_every_run=False),
-    daemons=(
-        "condor_master",
-        "condor_collector",
-        "condor_negotiator",
-        "condor_schedd",
-        "condor_shared_port",
-        "condor_startd",
+    remote=Remote(
+        connect=_client,
+        is_present=lambda settings: shutil.which("condor_q") is not None,
+        # An evicted or held job's run ends, and is in no history.
+        policy=AccountingPolicy(grace=1500, sampling=600, records_every_run=False),
+        remedy=lambda _: "check that the daemons run, and this account's PATH and CONDOR_CONFIG",
+        statistics=_statistics,
     ),
-    account=ACCOUNT,
-    version_command=lambda daemon: ["condor_version"],
-    master="condor_master",
-    instance_flag="-local-name",
-    statistics=_statistics,
+    daemons=Daemons(
+        watched=(
+            "condor_master",
+            "condor_collector",
+            "condor_negotiator",
+            "condor_schedd",
+            "condor_shared_port",
+            "condor_startd",
+        ),
+        accounts=(ACCOUNT,),
+        head="condor_collector",
+        on_node="condor_startd",
+        everywhere=("condor_master", "condor_shared_port"),
+        master="condor_master",
+        instance_flag="-local-name",
+        version_command=lambda daemon: ["condor_version"],
+        environment=("CONDOR_CONFIG",),
+    ),
+    checks=_checks,
+    memory_request="request_memory = {}",
 )

@@ -6,14 +6,15 @@ import json
 import re
 from collections.abc import Mapping
 
+from rusage_exporter.resources import sum_known
 from rusage_exporter.schedulers import command
-from rusage_exporter.schedulers.books import Claim
-from rusage_exporter.usage import sum_known
+from rusage_exporter.schedulers.client import AccountedUsage
 
-CLAIM_ATTRIBUTES = ("RemoteUserCpu", "RemoteSysCpu", "ResidentSetSize", "ResidentSetSize_RAW")
+USAGE_ATTRIBUTES = ("RemoteUserCpu", "RemoteSysCpu", "ResidentSetSize", "ResidentSetSize_RAW")
 _ATTRIBUTE = re.compile(r"^(\w+) *=(.*)$", re.MULTILINE)
 _NUMBER = re.compile(r"[0-9]{1,20}(\.[0-9]+)?")
 _STRING = re.compile(r'"((?:[^"\\]|\\.)*)"')
+_ADDRESS = re.compile(r"<(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+)):\d+")
 _GLOBAL_JOB_ID = re.compile(r"(.{1,255})#([0-9]{1,10}\.[0-9]{1,10})#[0-9]+")
 
 
@@ -40,16 +41,21 @@ class Ad:
     def is_true(self, name: str) -> bool:
         return self._attributes.get(name.lower()) is True
 
-    def claim(self) -> Claim:
+    def accounted(self) -> AccountedUsage:
         """The usage of the job's present or last run, as the schedd has it."""
         # The schedd rounds the plain attribute up, by as much as a quarter.
         raw = self.number("ResidentSetSize_RAW")
         kib = self.number("ResidentSetSize") if raw is None else raw
-        return Claim(
+        return AccountedUsage(
             cpu=sum_known(map(self.number, ("RemoteUserCpu", "RemoteSysCpu"))),
             memory=None if kib is None else kib * 1024,
             start_time=self.positive("JobCurrentStartDate"),
         )
+
+    def host(self) -> str | None:
+        """Of the daemon's address."""
+        match = _ADDRESS.match(self.text("MyAddress") or "")
+        return match and (match[1] or match[2])
 
     def job(self) -> tuple[str, str] | None:
         """The schedd's name and ClusterId.ProcId, which job ads and slot ads both carry."""

@@ -10,16 +10,23 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
+from rusage_exporter.config.settings import Settings
 from rusage_exporter.health import Source, SourceError
 from rusage_exporter.kernel import limits
 from rusage_exporter.kernel.files import read_untrusted
 from rusage_exporter.kernel.procfs import Process
-from rusage_exporter.schedulers.assignment import RECORDED, Assignment, names_in
 from rusage_exporter.schedulers.htcondor import ads
 from rusage_exporter.schedulers.htcondor.ads import Ad
 from rusage_exporter.schedulers.htcondor.who import SlotDirectory
-from rusage_exporter.schedulers.layout import Host, Identity, JobLayout, Place
-from rusage_exporter.settings import Settings
+from rusage_exporter.schedulers.layout import (
+    RECORDED,
+    GpuAssignment,
+    Host,
+    Identity,
+    JobLayout,
+    JobLocation,
+    names_in,
+)
 
 ACCOUNT = "condor"
 # The name is EXECUTE with "_" for "/", then the slot's name. Sites rename BASE_CGROUP or their
@@ -28,7 +35,7 @@ _JOB = re.compile(r"/htcondor/(?:condor)?_[^/]+$|/(?:condor)?_[^/]+_slot\d+(?:_\
 _SLOT_AD = "htcondor/.update.ad"
 # In the scratch directory, which was dir_PID itself before 25.4.
 _OWNERS_ADS = (".update.ad", "scratch/.job.ad", ".job.ad")
-_MOST_AD_BYTES = 2**20
+_MAX_AD_BYTES = 2**20
 _WEIGHT_PER_CPU = 100
 
 
@@ -38,13 +45,17 @@ class HTCondorLayout(JobLayout):
     supervisor = "condor_starter"
     launcher = "condor_startd"
     remedy = "start condor_master as root, and leave BASE_CGROUP set"
+    naming_remedy = (
+        "an HTCondor job's ad appears some 10 s after its start; if this lasts, "
+        "put condor_who on PATH or run as root"
+    )
 
     def __init__(self, host: Host, settings: Settings) -> None:
         self._host = host
         self._rootfs = settings.rootfs
         self._execute_dir = settings.htcondor_execute_dir
-        self._slots = SlotDirectory(host.procfs)
-        self._ad_files = Source("job_ads")
+        self._slots = host.state.keep(SlotDirectory, host.procfs)
+        self._ad_files = host.state.keep(Source, "job_ads")
         self.sources = (self._slots.source, self._ad_files)
 
     def is_home(self, path: str) -> bool:
@@ -67,20 +78,22 @@ class HTCondorLayout(JobLayout):
     def finish_lookups(self) -> None:
         self._slots.wait()
 
-    def gpus(self, place: Place, jobid: str | None) -> Assignment | None:
-        ad = self._slot_ad(place)[0]
-        return None if ad is None else Assignment(names_in(ad.text("AssignedGPUs") or ""), RECORDED)
+    def gpus(self, location: JobLocation, jobid: str | None) -> GpuAssignment | None:
+        ad = self._slot_ad(location)[0]
+        return (
+            None if ad is None else GpuAssignment(names_in(ad.text("AssignedGPUs") or ""), RECORDED)
+        )
 
-    def _slot_ad(self, place: Place) -> tuple[Ad | None, str | None, list[Process]]:
+    def _slot_ad(self, location: JobLocation) -> tuple[Ad | None, str | None, list[Process]]:
         """Also the job's directory, and its processes less the starter."""
-        starter = self.supervisor_of(place)
-        tasks = [process for process in place.processes if process.pid != starter]
-        directory = None if starter is None else self._job_directory(place.name, starter)
-        ad = self._read_ad(directory, _SLOT_AD, tasks) or self._slots.find(starter, place.pids)
+        starter = self.supervisor_of(location)
+        tasks = [process for process in location.processes if process.pid != starter]
+        directory = None if starter is None else self._job_directory(location.name, starter)
+        ad = self._read_ad(directory, _SLOT_AD, tasks) or self._slots.find(starter, location.pids)
         return ad, directory, tasks
 
-    def identify(self, place: Place) -> Identity:
-        ad, directory, tasks = self._slot_ad(place)
+    def identify(self, location: JobLocation) -> Identity:
+        ad, directory, tasks = self._slot_ad(location)
         forgeable = ad is None
         if ad is None:
             ad = next(
@@ -92,7 +105,7 @@ class HTCondorLayout(JobLayout):
             schedd=schedd,
             user=self._owner(ad, tasks, forgeable=forgeable),
             cpus=(None if forgeable else ad.positive("Cpus"))
-            or _cpus_from_weight(place)
+            or _cpus_from_weight(location)
             or ad.positive("CpusProvisioned"),
             start_time=None if forgeable else ad.positive("JobStart"),
             forgeable=forgeable and jobid is not None,
@@ -107,11 +120,11 @@ class HTCondorLayout(JobLayout):
         actual = self._host.users.known_name(self._host.first_ordinary_uid(tasks))
         return actual if claimed in (None, actual) else None
 
-    def supervisor_of(self, place: Place) -> int | None:
-        if not place.path:
-            return place.processes[0].pid if place.processes else None
+    def supervisor_of(self, location: JobLocation) -> int | None:
+        if not location.path:
+            return location.processes[0].pid if location.processes else None
         # A job can take the starter's name, but not for a process outside its cgroup.
-        parents = {process.parent for process in place.processes} - place.pids
+        parents = {process.parent for process in location.processes} - location.pids
         candidates = self._host.procfs.oldest_first(parents)
         return next((p.pid for p in candidates if p.name == self.supervisor), None)
 
@@ -127,7 +140,7 @@ class HTCondorLayout(JobLayout):
             return None
         execute, _, job_directory = directory.rpartition("/")
         try:
-            file = read_untrusted(execute, f"{job_directory}/{name}", _MOST_AD_BYTES)
+            file = read_untrusted(execute, f"{job_directory}/{name}", _MAX_AD_BYTES)
         except (FileNotFoundError, PermissionError):
             # Usual: the slot ad comes some 10 s late, and the scratch directory is private.
             return None
@@ -148,6 +161,6 @@ def _spellings(parent: str, pieces: list[str]) -> Iterator[str]:
             yield f"{parent}/{name}"
 
 
-def _cpus_from_weight(place: Place) -> int | None:
-    cpus, remainder = divmod(limits.cpu_weight(place.directories) or 0, _WEIGHT_PER_CPU)
+def _cpus_from_weight(location: JobLocation) -> int | None:
+    cpus, remainder = divmod(limits.cpu_weight(location.directories) or 0, _WEIGHT_PER_CPU)
     return cpus if cpus and not remainder else None

@@ -7,16 +7,15 @@ import re
 import time
 from functools import partial
 
-from rusage_exporter.fanout import fan_out
-from rusage_exporter.health import SourceError
-from rusage_exporter.schedulers import this_host
-from rusage_exporter.schedulers.controllers import BY_TYPE, Calls, RpcTable, Statistics
+from rusage_exporter.background import fan_out
+from rusage_exporter.config.settings import Settings
+from rusage_exporter.health import Reason, SourceError
+from rusage_exporter.kernel import this_host
+from rusage_exporter.schedulers.client import BY_TYPE, Calls, RpcTable, Statistics
 from rusage_exporter.schedulers.htcondor import ads
 from rusage_exporter.schedulers.htcondor.ads import Ad
-from rusage_exporter.settings import Settings
 
 _COMMAND = re.compile(r"DCCommand_([A-Z0-9_]+)")
-_HOST = re.compile(r"<(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+)):\d+")
 _CONCURRENT_SCHEDDS = 16
 
 
@@ -28,14 +27,13 @@ def read(settings: Settings) -> Statistics:
     # Beside a schedd, another's figures would be set against this one's memory.
     schedds = local or [name for name in pool if name in wanted or not wanted]
     if not schedds:
-        raise SourceError("missing", "the collector knows no schedd to ask")
+        raise SourceError(Reason.MISSING, "the collector knows no schedd to ask")
     statistics = Statistics()
     deadline = time.monotonic() + 2 * timeout
     answers = fan_out(partial(_ask, pool, timeout), schedds, _CONCURRENT_SCHEDDS, deadline)
     for schedd, answer in answers.items():
         if isinstance(answer, SourceError):
-            message = f"{schedd}: {answer.without_excerpt}"
-            statistics.failures.append(SourceError(answer.reason, message, schedd, answer.excerpt))
+            statistics.failures.append(answer.of(schedd, schedd))
             continue
         statistics.tables[schedd, BY_TYPE], jobs = answer
         if schedd in local and jobs is not None:
@@ -44,9 +42,9 @@ def read(settings: Settings) -> Statistics:
 
 
 def _is_local(ad: Ad, rootfs: str) -> bool:
-    host = _HOST.match(ad.text("MyAddress") or "")
+    host = ad.host()
     return this_host.is_named(ad.text("Machine") or "", rootfs) or bool(
-        host and this_host.has_address(host[1] or host[2])
+        host and this_host.has_address(host)
     )
 
 
@@ -55,14 +53,14 @@ def _ask(pool: dict[str, Ad], timeout: float, schedd: str) -> tuple[RpcTable, fl
     address = pool[schedd].text("MyAddress") or schedd
     found, output = _query(["-direct", address, "-statistics", "DC:2"], timeout)
     if not found:
-        raise SourceError("missing", "it sent no ad")
+        raise SourceError(Reason.MISSING, "it sent no ad")
     ad, rows = found[0], {}
     # An Ad forgets the case of its attributes' names, which tells a count from its runtime.
     for attribute in json.loads(output, strict=False)[0]:
         if (name := _COMMAND.fullmatch(attribute)) and (calls := ad.number(attribute)) is not None:
             rows[name[1]] = Calls(name[1], int(calls), ad.number(f"{attribute}Runtime"))
     if not rows:
-        raise SourceError("missing", "its ad has no DCCommand_ statistics")
+        raise SourceError(Reason.MISSING, "its ad has no DCCommand_ statistics")
     # Most of the commands that it knows are never used, and need no series.
     used = {name: row for name, row in rows.items() if row.calls}
     return RpcTable(used, ad.number("DaemonStartTime")), ad.number("TotalJobAds")
@@ -73,4 +71,4 @@ def _query(arguments: list[str], timeout: float) -> tuple[list[Ad], str]:
     try:
         return ads.parse_json(output), output
     except ValueError as error:
-        raise SourceError("malformed", f"condor_status: {error}") from error
+        raise SourceError(Reason.MALFORMED, f"condor_status: {error}") from error

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import shutil
-import threading
-import time
 
+from rusage_exporter.background import Task
 from rusage_exporter.health import Source
 from rusage_exporter.kernel.procfs import Procfs
 from rusage_exporter.schedulers.htcondor import ads
@@ -13,7 +12,7 @@ from rusage_exporter.schedulers.htcondor.ads import Ad
 
 _COMMAND = "condor_who"
 _TIMEOUT = 20
-_LEAST_INTERVAL = 10
+_MIN_INTERVAL = 10
 
 
 class SlotDirectory:
@@ -22,8 +21,7 @@ class SlotDirectory:
         self._procfs = procfs
         # By the pid of the slot's job and of its starter: that process's start, and the ad.
         self._slots: dict[int, tuple[int | None, Ad]] = {}
-        self._asked_at = -float("inf")
-        self._thread: threading.Thread | None = None
+        self._lookup = Task(_COMMAND)
 
     def find(self, starter: int | None, pids: set[int]) -> Ad | None:
         """The slot's ad from the last answer. Without one, ask again for a later call.
@@ -35,19 +33,15 @@ class SlotDirectory:
             started, slot = slots[pid]
             if started == self._start_of(pid):
                 return slot
-        busy = self._thread is not None and self._thread.is_alive()
-        if not busy and time.monotonic() - self._asked_at >= _LEAST_INTERVAL:
-            self._asked_at = time.monotonic()
-            if shutil.which(_COMMAND):
-                self._thread = threading.Thread(target=self._ask, name=_COMMAND, daemon=True)
-                self._thread.start()
+        self._lookup.start(self._ask, _MIN_INTERVAL)
         return None
 
     def wait(self) -> None:
-        if self._thread is not None:
-            self._thread.join()
+        self._lookup.wait()
 
     def _ask(self) -> None:
+        if shutil.which(_COMMAND) is None:
+            return
         slots = {}
         with self.source.attempt():
             output = ads.run_tool([_COMMAND, "-long"], _TIMEOUT)

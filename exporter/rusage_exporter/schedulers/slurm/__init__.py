@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import shutil
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from rusage_exporter.schedulers.books import Habits
-from rusage_exporter.schedulers.listing import Client
-from rusage_exporter.schedulers.scheduler import Scheduler
+from rusage_exporter.config.settings import Settings
+from rusage_exporter.finding import Finding
+from rusage_exporter.schedulers.scheduler import (
+    AccountingPolicy,
+    Checkup,
+    Daemons,
+    Remote,
+    Scheduler,
+)
 from rusage_exporter.schedulers.slurm.layout import SlurmLayout
-from rusage_exporter.settings import Settings
+from rusage_exporter.state import State
 
 if TYPE_CHECKING:
-    from rusage_exporter.schedulers.controllers import Pinger, StatisticsReader
+    from rusage_exporter.schedulers.client import Client, Pinger, StatisticsReader
     from rusage_exporter.schedulers.slurm.rest_client import SlurmRestClient
 
 # A ping waits for Slurm's MessageTimeout, 10 s by default, at each controller that is frozen.
@@ -32,14 +39,15 @@ def _rest_client(settings: Settings, timeout: float) -> SlurmRestClient | None:
     return SlurmRestClient(RestApi(url, token_file, settings.slurm_rest_user, timeout, credentials))
 
 
-def _client(settings: Settings, timeout: float) -> Client:
-    from rusage_exporter.schedulers.slurm.client import SlurmClient
+def _client(settings: Settings, state: State) -> Client:
+    from rusage_exporter.schedulers.slurm.commands import SlurmClient
 
+    timeout = settings.command_timeout
     return _rest_client(settings, timeout) or SlurmClient(settings, timeout)
 
 
 def _statistics(settings: Settings) -> StatisticsReader | None:
-    from rusage_exporter.schedulers.controllers import StatisticsReader
+    from rusage_exporter.schedulers.client import StatisticsReader
     from rusage_exporter.schedulers.slurm.diag import ask_sdiag
 
     timeout = settings.command_timeout
@@ -49,7 +57,7 @@ def _statistics(settings: Settings) -> StatisticsReader | None:
 
 
 def _pinger(settings: Settings) -> Pinger | None:
-    from rusage_exporter.schedulers.controllers import Pinger
+    from rusage_exporter.schedulers.client import Pinger
     from rusage_exporter.schedulers.slurm.ping import ask_scontrol
 
     timeout = settings.scheduler_timeout or _PING_TIMEOUT
@@ -60,18 +68,41 @@ def _pinger(settings: Settings) -> Pinger | None:
     return Pinger("scontrol_ping", "slurmctld", lambda: ask_scontrol(timeout))
 
 
+def _remedy(settings: Settings) -> str:
+    if settings.slurm_rest_url:
+        return "check slurmrestd, --slurm.rest.url, and the token in --slurm.rest.token-file"
+    return "check that the daemons run, and this account's PATH and SLURM_CONF"
+
+
+def _checks(checkup: Checkup) -> Iterable[Finding]:
+    from rusage_exporter.schedulers.slurm.checks import check
+
+    return check(checkup)
+
+
 SLURM = Scheduler(
     name=SlurmLayout.scheduler,
+    title="Slurm",
     layout=SlurmLayout,
-    client=_client,
-    is_present=lambda settings: bool(settings.slurm_rest_url or shutil.which("squeue")),
-    # slurmdbd leaves out the steps that ended before the period, also from the job's total.
-    habits=Habits(grace=120, sampling=60, books_every_run=True, needs_start=True),
-    daemons=("slurmctld", "slurmdbd"),
-    account="slurm",
-    # `slurmdbd -V` reads its private configuration first, and logs a fatal error if it cannot.
-    version_command=lambda daemon: ["sacctmgr" if daemon == "slurmdbd" else daemon, "-V"],
-    companion="slurmscriptd",
-    statistics=_statistics,
-    pinger=_pinger,
+    remote=Remote(
+        connect=_client,
+        is_present=lambda settings: bool(settings.slurm_rest_url or shutil.which("squeue")),
+        # slurmdbd leaves out the steps that ended before the period, also from the job's total.
+        policy=AccountingPolicy(grace=120, sampling=60, records_every_run=True, needs_start=True),
+        remedy=_remedy,
+        statistics=_statistics,
+        pinger=_pinger,
+    ),
+    daemons=Daemons(
+        watched=("slurmctld", "slurmdbd"),
+        accounts=("slurm",),
+        head="slurmctld",
+        on_node="slurmd",
+        companion="slurmscriptd",
+        # `slurmdbd -V` reads its private configuration first, and logs a fatal error if it cannot.
+        version_command=lambda daemon: ["sacctmgr" if daemon == "slurmdbd" else daemon, "-V"],
+        environment=("SLURM_CONF",),
+    ),
+    checks=_checks,
+    memory_request="--mem={}M",
 )

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from rusage_exporter.health import SourceError
+from rusage_exporter.health import Reason, SourceError
 from rusage_exporter.schedulers import command
-from rusage_exporter.schedulers.controllers import BY_TYPE, BY_USER, Calls, RpcTable, Statistics
+from rusage_exporter.schedulers.client import BY_TYPE, BY_USER, Calls, RpcTable, Statistics
 from rusage_exporter.schedulers.slurm import rest_values
-from rusage_exporter.schedulers.slurm.client import KEPT_VARIABLES
+from rusage_exporter.schedulers.slurm.commands import KEPT_VARIABLES
 
 # Compiled into slurmctld. It records nothing of a type or a user that finds its table full.
 _PLACES = {BY_TYPE: 100, BY_USER: 200}
@@ -65,7 +65,7 @@ def parse_json(reply: object) -> Statistics:
         }
         return _statistics(tables, rest_values.number(reply, "req_time_start"), "slurmrestd's diag")
     except ValueError as error:
-        raise SourceError("malformed", f"slurmrestd's diag: {error}") from error
+        raise SourceError(Reason.MALFORMED, f"slurmrestd's diag: {error}") from error
 
 
 def _json_row(row: object, id_field: str, name_field: str) -> _Row | None:
@@ -83,10 +83,12 @@ def _json_row(row: object, id_field: str, name_field: str) -> _Row | None:
 def _statistics(tables: dict[str, list[_Row | None]], since: int | None, origin: str) -> Statistics:
     """No message quotes a row, since it may name a user."""
     if not tables:
-        raise SourceError("malformed", f"{origin} has no table of RPCs")
+        raise SourceError(Reason.MALFORMED, f"{origin} has no table of RPCs")
     statistics = Statistics()
     for kind, rows in tables.items():
-        unreadable = SourceError("malformed", f"{origin}: a row of RPCs by {kind} is unreadable")
+        unreadable = SourceError(
+            Reason.MALFORMED, f"{origin}: a row of RPCs by {kind} is unreadable"
+        )
         if rows and not any(rows):
             statistics.failures.append(unreadable)
             continue

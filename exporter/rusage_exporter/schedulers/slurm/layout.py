@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import os
 import re
 
+from rusage_exporter.config.settings import Settings
 from rusage_exporter.kernel import limits
 from rusage_exporter.kernel.procfs import Process
-from rusage_exporter.schedulers.assignment import Assignment
-from rusage_exporter.schedulers.layout import Host, Identity, JobLayout, Place, whole_number
+from rusage_exporter.schedulers.layout import (
+    GpuAssignment,
+    Host,
+    Identity,
+    JobLayout,
+    JobLocation,
+    whole_number,
+)
 from rusage_exporter.schedulers.slurm import gpus
-from rusage_exporter.settings import Settings
 
 # A build for multiple slurmd puts the node's name in the path. In a container the scope lies
 # at any depth, so only the last components count.
@@ -32,8 +39,11 @@ class SlurmLayout(JobLayout):
     step_prefix = "step_"
     remedy = (
         "set ProctrackType=proctrack/cgroup and JobAcctGatherType=jobacct_gather/cgroup "
-        "in slurm.conf"
+        "in slurm.conf; for limits, also TaskPlugin=task/cgroup there, "
+        "and ConstrainCores=yes and ConstrainRAMSpace=yes in cgroup.conf"
     )
+    naming_remedy = "let this account see slurmstepd, or set CgroupJobIdPaths=yes in cgroup.conf"
+    gpu_remedy = "add the prolog of docs/gpus.md"
 
     def __init__(self, host: Host, settings: Settings) -> None:
         self._host = host
@@ -54,9 +64,13 @@ class SlurmLayout(JobLayout):
     def cpus(self, directories: limits.Directories, before: float | None) -> float | None:
         return limits.cpuset_size(directories) or before
 
-    def gpus(self, place: Place, jobid: str | None) -> Assignment:
+    def gpus(self, location: JobLocation, jobid: str | None) -> GpuAssignment:
         recorded = gpus.from_prolog(self._host, self._rootfs, jobid)
-        return recorded or gpus.from_environment(self._host, place)
+        return recorded or gpus.from_environment(self._host, location)
+
+    def gpu_record(self) -> str | None:
+        is_readable = os.access(self._rootfs + gpus.PROLOG_DIRECTORY, os.R_OK | os.X_OK)
+        return f"what a prolog records in {gpus.PROLOG_DIRECTORY}" if is_readable else None
 
     def supervised_job(self, process: Process) -> str | None:
         # Anyone can take the title, but only root's process is a step daemon.
@@ -65,38 +79,37 @@ class SlurmLayout(JobLayout):
         title = _TITLE.match(self._host.procfs.arguments(process.pid)[0])
         return title[1] if title else None
 
-    def identify(self, place: Place) -> Identity:
-        match = _JOB.search(place.path)
+    def identify(self, location: JobLocation) -> Identity:
+        match = _JOB.search(location.path)
         in_path = match.groupdict() if match else {}
-        tasks = [process for process in place.processes if not self._is_step_daemon(process)]
-        uid = int(in_path["uid"]) if in_path.get("uid") else self._owner(place, tasks)
-        return Identity(
-            jobid=in_path.get("jobid") or self._jobid_from_title(place),
-            user=self._host.users.known_name(uid),
+        tasks = [process for process in location.processes if not self._is_step_daemon(process)]
+        uid = int(in_path["uid"]) if in_path.get("uid") else self._owner(location, tasks)
+        return self._host.identity(
+            jobid=in_path.get("jobid") or self._jobid_from_title(location),
             uid=uid,
-            cpus=limits.cpuset_size(place.directories) or self._cpus_from_environment(tasks),
+            cpus=limits.cpuset_size(location.directories) or self._cpus_from_environment(tasks),
         )
 
     def _is_step_daemon(self, process: Process) -> bool:
         return process.name == self.supervisor and not self._host.procfs.uid(process.pid)
 
-    def _jobid_from_title(self, place: Place) -> str | None:
+    def _jobid_from_title(self, location: JobLocation) -> str | None:
         """A SLUID does not encode the id. The step daemon's title has it."""
-        pids = _pids_in(place, _STEP_DAEMON_CGROUP) if place.path else place.pids
-        titles = (self.supervised_job(p) for p in place.processes if p.pid in pids)
+        pids = _pids_in(location, _STEP_DAEMON_CGROUP) if location.path else location.pids
+        titles = (self.supervised_job(p) for p in location.processes if p.pid in pids)
         return next(filter(None, titles), None)
 
-    def _owner(self, place: Place, tasks: list[Process]) -> int | None:
-        helpers = _pids_in(place, _STEP_DAEMON_CGROUP)
+    def _owner(self, location: JobLocation, tasks: list[Process]) -> int | None:
+        helpers = _pids_in(location, _STEP_DAEMON_CGROUP)
         tasks = [task for task in tasks if task.pid not in helpers]
         uid = self._host.first_ordinary_uid(tasks)
         if uid is not None:
             return uid
         # Root's processes prove that the job is root's, except for the `sleep` that Slurm
         # runs in any job's extern step.
-        extern = _pids_in(place, _EXTERN_CGROUP)
+        extern = _pids_in(location, _EXTERN_CGROUP)
         for task in tasks:
-            is_slurms = task.pid in extern or (not place.path and task.name == "sleep")
+            is_slurms = task.pid in extern or (not location.path and task.name == "sleep")
             if not is_slurms and self._host.procfs.uid(task.pid) == 0:
                 return 0
         return None
@@ -107,5 +120,7 @@ class SlurmLayout(JobLayout):
         return next(filter(None, map(whole_number, values)), None)
 
 
-def _pids_in(place: Place, cgroup: re.Pattern[str]) -> set[int]:
-    return {pid for path, pids in place.members.items() if cgroup.fullmatch(path) for pid in pids}
+def _pids_in(location: JobLocation, cgroup: re.Pattern[str]) -> set[int]:
+    return {
+        pid for path, pids in location.members.items() if cgroup.fullmatch(path) for pid in pids
+    }

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import base64
+import json
 import logging
+import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from http import HTTPStatus
 
 import requests
 
-from rusage_exporter.fanout import fan_out
-from rusage_exporter.health import SourceError
-from rusage_exporter.schedulers.slurm import rest_token, rest_values
+from rusage_exporter.background import fan_out
+from rusage_exporter.health import Reason, SourceError
+from rusage_exporter.schedulers.slurm import rest_values
 from rusage_exporter.web.client import Credentials
 
 log = logging.getLogger(__name__)
 
 # Some 30,000 jobs.
-MOST_REPLY_BYTES = 256 * 2**20
+MAX_REPLY_BYTES = 256 * 2**20
 # The N of v0.0.N, in the order tried: the known ones from the newest, then later ones.
 VERSIONS = (*range(45, 37, -1), *range(46, 61))
 _REFUSED_STATUSES = (
@@ -56,7 +59,9 @@ class RestApi:
         def ask(_: object) -> list[object]:
             # A reply that trickles outlasts any socket timeout. It gets one thread at most.
             if endpoint in self._in_flight:
-                raise SourceError("timeout", "slurmrestd is still answering an earlier request")
+                raise SourceError(
+                    Reason.TIMEOUT, "slurmrestd is still answering an earlier request"
+                )
             self._in_flight.add(endpoint)
             try:
                 return self._negotiate(plugin, name, query, deadline)
@@ -73,7 +78,7 @@ class RestApi:
         # at /openapi/v3 is megabytes long, and /ping answers 200 to an expired token.
         known, key = self._versions.get(plugin), _KEYS.get(name, name)
         for version in sorted(VERSIONS, key=lambda version: version != known):
-            path, token = f"/{plugin}/v0.0.{version}/{name}", rest_token.read(self._token_file)
+            path, token = f"/{plugin}/v0.0.{version}/{name}", read_token(self._token_file)
             status, body = self._fetch(path, query(version), token, deadline)
             document = rest_values.decode(body)
             if status == HTTPStatus.NOT_FOUND and rest_values.at(document, key) is None:
@@ -84,7 +89,7 @@ class RestApi:
                 self._versions[plugin] = version
             return listed
         raise SourceError(
-            "api_version",
+            Reason.API_VERSION,
             f"{self._url} has no /{plugin}/ API from v0.0.{min(VERSIONS)} to v0.0.{max(VERSIONS)}",
         )
 
@@ -102,21 +107,25 @@ class RestApi:
                 return [listed]
             if not isinstance(listed, list):
                 message = f"slurmrestd sent no list of {name}"
-                raise SourceError("malformed", message, excerpt=f"{body!r:.200}")
+                raise SourceError(Reason.MALFORMED, message, excerpt=f"{body!r:.200}")
             return listed
         said = f"HTTP {status}: {'; '.join(map(_describe, errors[:3])) or body[:200]!r:.400}"
         numbers = [rest_values.at(error, "error_number") for error in errors]
         if status in _REFUSED_STATUSES or any(number in _BAD_CREDENTIAL for number in numbers):
-            fault = "has expired" if rest_token.has_expired(token) else "was refused"
-        elif errors and rest_token.has_expired(token):
+            fault = "has expired" if has_expired(token) else "was refused"
+        elif errors and has_expired(token):
             fault = "has expired"
         elif _UNSPECIFIED in numbers or _NO_DATABASE in numbers:
             # 22.05, and every version's accounting, answer both causes in the same words.
-            raise SourceError("refused", "the token is wrong or the daemon is down", excerpt=said)
+            raise SourceError(
+                Reason.REFUSED, "the token is wrong or the daemon is down", excerpt=said
+            )
         else:
-            reason = "refused" if errors else "http_status"
+            reason = Reason.REFUSED if errors else Reason.HTTP_STATUS
             raise SourceError(reason, "slurmrestd gave an error", excerpt=said)
-        raise SourceError("unauthorized", f"the token in {self._token_file} {fault}", excerpt=said)
+        raise SourceError(
+            Reason.UNAUTHORIZED, f"the token in {self._token_file} {fault}", excerpt=said
+        )
 
     def _fetch(self, path: str, query: Parameters, token: str, deadline: float) -> tuple[int, str]:
         """The status and body. A gateway's error page may echo the token, so it is blanked."""
@@ -138,21 +147,21 @@ class RestApi:
             ):
                 for chunk in reply.iter_content(2**16):
                     body += chunk
-                    if len(body) > MOST_REPLY_BYTES:
-                        raise SourceError("too_large", f"reply over {MOST_REPLY_BYTES} bytes")
+                    if len(body) > MAX_REPLY_BYTES:
+                        raise SourceError(Reason.TOO_LARGE, f"reply over {MAX_REPLY_BYTES} bytes")
                     _remaining(deadline)
         except requests.RequestException as error:
             # A body that stalls is raised as a connection error.
             _remaining(deadline)
             cause = _root_cause(error).replace(token, "TOKEN")
-            raise SourceError("unreachable", f"{self._url}: {cause!r:.200}") from None
+            raise SourceError(Reason.UNREACHABLE, f"{self._url}: {cause!r:.200}") from None
         return reply.status_code, body.decode(errors="replace").replace(token, "TOKEN")
 
 
 def _remaining(deadline: float) -> float:
     remaining = deadline - time.monotonic()
     if remaining <= 0:
-        raise SourceError("timeout", "slurmrestd gave no answer in time")
+        raise SourceError(Reason.TIMEOUT, "slurmrestd gave no answer in time")
     return remaining
 
 
@@ -172,3 +181,31 @@ def _root_cause(error: BaseException) -> str:
     while (inner := error.__cause__ or error.__context__) is not None:
         error = inner
     return str(error)
+
+
+_MAX_TOKEN_BYTES = 2**16
+# requests would quote a header value that it cannot send, so nothing but a JWT gets that far.
+_TOKEN_FILE = re.compile(rb"(?:export +)?(?:SLURM_JWT=)?([\w=-]+\.[\w=-]+\.[\w=-]+)")
+
+
+def read_token(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            content = file.read(_MAX_TOKEN_BYTES)
+    except OSError as error:
+        raise SourceError.from_os_error(error, path) from error
+    match = _TOKEN_FILE.fullmatch(content.strip())
+    if match is None:
+        raise SourceError(
+            Reason.UNAUTHORIZED, f"{path} holds no token as `scontrol token` prints it"
+        )
+    return match[1].decode()
+
+
+def has_expired(token: str) -> bool:
+    """By the token's own word. It only explains a refusal, since clocks may differ."""
+    try:
+        payload = json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
+        return bool(payload["exp"] <= time.time())
+    except (ValueError, KeyError, TypeError):
+        return False

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 
+from rusage_exporter.text import valid_text
+
 # Slurm's "no value" and "unlimited" are the two highest numbers of 32 or 64 bits.
 _NO_VALUE_32 = (2**32 - 2, 2**32 - 1)
 _MOST = 2**62
@@ -49,7 +51,7 @@ def text(record: object, *path: str) -> str:
     if value is not None and not isinstance(value, str):
         raise ValueError(f"{'.'.join(path)} is no text")
     # JSON can spell half a surrogate pair, which no page could be encoded with.
-    return (value or "").encode(errors="replace").decode()
+    return valid_text(value or "")
 
 
 def items(record: object, *path: str) -> list[object]:

@@ -15,12 +15,12 @@ _DURATION = re.compile(
     r"(?:(?:([0-9]{1,20})-)?([0-9]{1,20}):)?([0-9]{1,20}):([0-9]{2}(?:\.[0-9]+)?)"
 )
 # A million CPUs for three years. Slurm's "no value", printed as a duration, is far above it.
-MOST_CPU_SECONDS = 1e14
+MAX_CPU_SECONDS = 1e14
 _EPOCH = re.compile("[0-9]{1,11}")
 _SPAN = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10})(?::([1-9][0-9]{0,9}))?)?")
 _HOST = re.compile(r"(?:[^,\[\]\s]|\[[^\[\]]+\])+")
-_MOST_HOSTS = 200_000
-_LONGEST_HOST = 255
+_MAX_HOSTS = 200_000
+_MAX_HOST = 255
 
 
 def text(raw: str) -> str | None:
@@ -63,7 +63,7 @@ def duration(raw: str) -> float | None:
         raise ValueError("expected a duration")
     days, hours, minutes, seconds = map(float, match.groups("0"))
     total = ((days * 24 + hours) * 60 + minutes) * 60 + seconds
-    return total if total < MOST_CPU_SECONDS else None
+    return total if total < MAX_CPU_SECONDS else None
 
 
 def tres(raw: str) -> dict[str, str]:
@@ -113,12 +113,12 @@ def hosts(raw: str) -> tuple[str, ...]:
         # Splitting leaves literal text at the even places and ranges at the odd ones.
         pieces = re.split(r"[\[\]]", pattern)
         count = math.prod(array_size(ranges) for ranges in pieces[1::2])
-        if len(names) + count > _MOST_HOSTS:
-            raise ValueError(f"a host list names more than {_MOST_HOSTS} hosts")
+        if len(names) + count > _MAX_HOSTS:
+            raise ValueError(f"a host list names more than {_MAX_HOSTS} hosts")
         choices = [_numbers(p) if index % 2 else [p] for index, p in enumerate(pieces)]
         # Before they are made: a long name in many copies would take all memory.
-        if sum(max(map(len, choice)) for choice in choices) > _LONGEST_HOST:
-            raise ValueError(f"a host's name is over {_LONGEST_HOST} characters")
+        if sum(max(map(len, choice)) for choice in choices) > _MAX_HOST:
+            raise ValueError(f"a host's name is over {_MAX_HOST} characters")
         names += map("".join, itertools.product(*choices))
     return tuple(names)
 

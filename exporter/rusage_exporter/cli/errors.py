@@ -1,9 +1,0 @@
-"""Errors that end a command with a message and no traceback."""
-
-
-class UsageError(Exception):
-    """A flag or the configuration file is wrong. The exit status is 2."""
-
-
-class CommandError(Exception):
-    """The command could not do its job. The exit status is 1."""

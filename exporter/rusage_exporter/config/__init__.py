@@ -1,0 +1,1 @@
+"""Flags and configuration files: how each is declared, parsed and checked."""

@@ -1,0 +1,164 @@
+"""The schedulers' listings, and from them the nodes: those to poll, and those to scrape."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from http import HTTPStatus
+from typing import Any
+
+from rusage_exporter.config.settings import Settings
+from rusage_exporter.config.values import Address
+from rusage_exporter.controller import metrics
+from rusage_exporter.controller.feed import Feed, refresh
+from rusage_exporter.schedulers.client import STATES, Client, JobListing, NodeListing
+from rusage_exporter.state import State
+from rusage_exporter.web.exposition import Sample
+from rusage_exporter.web.routes import json_reply
+from rusage_exporter.web.server import Reply, Request
+
+
+def busy_nodes(listings: Iterable[JobListing | None]) -> set[str]:
+    jobs = (job for listing in listings if listing for job in listing.jobs.values())
+    return {node for job in jobs if job.running for node in job.nodes}
+
+
+def worth_polling(
+    listings: Iterable[NodeListing], busy: Collection[str], port: int
+) -> dict[str, Address]:
+    """A node that is drained or down may still run jobs."""
+    return {
+        name: Address(node.host, port)
+        for listing in listings
+        for name, node in listing.nodes.items()
+        if node.host and (node.up or name in busy)
+    }
+
+
+class _Polled:
+    def __init__(self) -> None:
+        # Nodes go on running jobs while their scheduler is down, so they are still polled.
+        self.listings: dict[str, NodeListing] = {}
+        self.targets: dict[str, Address] = {}
+
+
+class Listings:
+    """What the schedulers last said of their jobs and nodes."""
+
+    def __init__(self, settings: Settings, state: State, clients: Mapping[str, Client]) -> None:
+        self._given = dict(settings.node_targets)
+        self._port = settings.node_port
+        self._jobs = {n: Feed(c.jobs_source, c.list_jobs, state) for n, c in clients.items()}
+        self._nodes = {n: Feed(c.nodes_source, c.list_nodes, state) for n, c in clients.items()}
+        self.feeds: list[Feed[Any]] = [*self._jobs.values(), *self._nodes.values()]
+        self._polled = state.keep(_Polled)
+
+    def jobs(self) -> dict[str, JobListing | None]:
+        return {name: feed.latest for name, feed in self._jobs.items()}
+
+    def nodes(self) -> dict[str, NodeListing | None]:
+        """Empty until each has had its say, or Prometheus would drop the slower one's nodes."""
+        if any(feed.source.up is None for feed in self._nodes.values()):
+            return {}
+        return {name: feed.latest for name, feed in self._nodes.items()}
+
+    def refresh_nodes(self, patience: float | None) -> None:
+        refresh(self._nodes.values(), patience)
+
+    def targets(self, still_reporting: Callable[[], set[str]]) -> dict[str, Address] | None:
+        """The nodes to poll, or None if there are some and their addresses are unknown."""
+        if self._given:
+            return self._given
+        polled, busy = self._polled, still_reporting() | busy_nodes(self.jobs().values())
+        polled.listings = {
+            name: listing
+            for name, feed in self._nodes.items()
+            if (listing := feed.latest or polled.listings.get(name))
+        }
+        if not polled.listings:
+            return None
+        # A collector that has just restarted lists no machine, while the jobs on them run on.
+        polled.targets = {
+            name: Address(polled.targets[name].host, self._port)
+            for name in busy & polled.targets.keys()
+        }
+        polled.targets.update(worth_polling(polled.listings.values(), busy, self._port))
+        return polled.targets if polled.targets or not busy else None
+
+    def samples(self) -> Iterator[Sample]:
+        for scheduler, jobs in self.jobs().items():
+            if jobs is not None and not jobs.failures:
+                for state in STATES:
+                    labels = {"scheduler": scheduler, "state": state}
+                    yield metrics.SCHEDULER_JOBS, labels, jobs.counts[state]
+        for scheduler, feed in self._nodes.items():
+            for name, node in (feed.latest or NodeListing()).nodes.items():
+                yield metrics.NODE_UP, {"scheduler": scheduler, "node": name}, node.up
+
+
+DISCOVERY_ROUTE = "/sd"
+# A collector that has restarted needs five minutes to hear from every machine again.
+_MISSED_FOR_SECONDS = 600
+_UNKNOWN = Reply(
+    b"No scheduler has listed its nodes. Check rusage_source_up, or give --node.target.\n",
+    status=HTTPStatus.SERVICE_UNAVAILABLE,
+)
+
+
+class _Discovered:
+    def __init__(self) -> None:
+        # By node: its host, and since when the listings have lacked it.
+        self.nodes: dict[str, tuple[str, float | None]] = {}
+
+
+class Discovery:
+    """The nodes for Prometheus, which keeps its targets at an error, but not at an empty list."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        state: State,
+        schedulers: Iterable[str],
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._given = dict(settings.node_targets)
+        self._port = settings.node_port
+        self._clock = clock
+        self.needs_listings = not self._given
+        wanted = schedulers if self.needs_listings else ()
+        self._known = {name: state.keep(_Discovered, per=name) for name in wanted}
+
+    def serve(self, request: Request) -> Reply:
+        return _reply(self._given or self._targets())
+
+    def update(self, listings: Mapping[str, NodeListing | None]) -> None:
+        """A listing that failed is None, and its nodes stay: they run on without a scheduler."""
+        now = self._clock()
+        for scheduler, known in self._known.items():
+            if (listing := listings.get(scheduler)) is not None:
+                nodes: dict[str, tuple[str, float | None]] = {
+                    name: (host, now if missed is None else missed)
+                    for name, (host, missed) in known.nodes.items()
+                    if missed is None or now - missed < _MISSED_FOR_SECONDS
+                }
+                nodes.update({name: (n.host or name, None) for name, n in listing.nodes.items()})
+                known.nodes = nodes
+
+    def _targets(self) -> dict[str, Address]:
+        targets: dict[str, Address] = {}
+        for known in self._known.values():
+            # One machine in two schedulers: Slurm has its short name, and HTCondor its full one.
+            taken = set(targets)
+            for name, (host, _) in known.nodes.items():
+                if taken.isdisjoint((name, name.partition(".")[0])):
+                    targets[name] = Address(host, self._port)
+        return targets
+
+
+def _reply(targets: Mapping[str, Address]) -> Reply:
+    """Names that share an address share an exporter, whose series must be scraped only once."""
+    names: dict[Address, str] = {}
+    for name in sorted(targets):
+        names.setdefault(targets[name], name)
+    groups = [{"targets": [str(each)], "labels": {"node": name}} for each, name in names.items()]
+    return json_reply(groups, hide_users=False) if groups else _UNKNOWN

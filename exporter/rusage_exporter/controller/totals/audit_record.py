@@ -1,0 +1,127 @@
+"""What the audit remembers of one run: the claim, the verdicts, and a little history."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cache
+from typing import NamedTuple
+
+from rusage_exporter.controller.totals.folds import higher
+from rusage_exporter.schedulers.client import AccountedUsage
+from rusage_exporter.schedulers.reports import Lines
+
+AGREES, ZERO, MISSING, FROZEN, DIFFERS, PENDING = VERDICTS = (
+    "agrees",
+    "zero",
+    "missing",
+    "frozen",
+    "differs",
+    "pending",
+)
+AUDITED = ("cpu", "memory")
+
+
+@cache
+def by_resource(cpu: str, memory: str) -> Mapping[str, str]:
+    """One copy for all the jobs that have these verdicts."""
+    return {"cpu": cpu, "memory": memory}
+
+
+UNDECIDED = by_resource(PENDING, PENDING)
+
+
+# The history keeps about this many points for each length of the grace.
+_POINTS = 4
+_NO_LINES: Lines = {}
+# For each resource: its claim, since when, and the measured value at that time.
+_Unchanged = Mapping[str, "tuple[float | None, float, float | None]"]
+_NOTHING_UNCHANGED: _Unchanged = {}
+
+
+class Point(NamedTuple):
+    time: float
+    cpu: float | None
+    # The least anonymous memory since the point before.
+    memory: float | None
+
+
+class AuditRecord:
+    __slots__ = (
+        *(
+            "lines",
+            "earlier_lines",
+            "has_recorded_memory",
+            "accounted",
+            "verdicts",
+            "verdicts_final",
+        ),
+        *("closed_at", "held", "best_held", "settled_cpu", "_unchanged", "_points", "_lowest"),
+    )
+
+    def __init__(self) -> None:
+        # The job's report lines, and those that an earlier run left behind.
+        self.lines = self.earlier_lines = _NO_LINES
+        self.has_recorded_memory = False
+        self.accounted: AccountedUsage | None = None
+        self.verdicts = UNDECIDED
+        # Whether the job is at rest, so that only another claim can change the verdicts.
+        self.verdicts_final = False
+        # When the closing claim came, which can be after the job's other series have gone.
+        self.closed_at: float | None = None
+        # The anonymous memory that the job held throughout the last grace, and throughout any.
+        self.held: float | None = None
+        self.best_held: float | None = None
+        # The last CPU time that has had a whole grace to reach the books.
+        self.settled_cpu: float | None = None
+        self._unchanged = _NOTHING_UNCHANGED
+        self._points: tuple[Point, ...] = ()
+        self._lowest: tuple[float | None, ...] = ()
+
+    def observe(self, now: Point, grace: float) -> bool:
+        """Whether the history spans a grace, so that `settled_cpu` and `held` are up to date."""
+        points, lowest = self._points, _least([*self._lowest, now.memory])
+        self._lowest = (lowest,)
+        if not points or now.time - points[-1].time >= grace / _POINTS:
+            points, self._lowest = (*points, Point(now.time, now.cpu, lowest)), ()
+        while len(points) > 1 and now.time - points[1].time >= grace:
+            points = points[1:]
+        self._points, self.held = points, None
+        if now.time - points[0].time < grace:
+            return False
+        self.held = _least([*[point.memory for point in points], *self._lowest])
+        self.best_held = higher(self.best_held, self.held)
+        self.settled_cpu = points[0].cpu
+        return True
+
+    def forget_history(self) -> None:
+        self._points = self._lowest = ()
+        self._unchanged = _NOTHING_UNCHANGED
+
+    def follow_clock(self, step: float) -> None:
+        self._points = tuple(point._replace(time=point.time + step) for point in self._points)
+        if self._unchanged:
+            self._unchanged = {
+                resource: (recorded, since + step, then)
+                for resource, (recorded, since, then) in self._unchanged.items()
+            }
+        if self.closed_at is not None:
+            self.closed_at += step
+
+    def measured_at_last_change(
+        self,
+        resource: str,
+        recorded: float | None,
+        now: float,
+        measured: float | None,
+        grace: float,
+    ) -> float | None:
+        """None unless the claim has stood still for longer than the grace."""
+        if resource not in self._unchanged or self._unchanged[resource][0] != recorded:
+            self._unchanged = {**self._unchanged, resource: (recorded, now, measured)}
+        _, since, then = self._unchanged[resource]
+        return then if now - since > grace else None
+
+
+def _least(values: list[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return min(known) if len(known) == len(values) else None

@@ -1,0 +1,1 @@
+"""Finds a scheduler's daemons among the processes, and samples them."""

@@ -1,0 +1,262 @@
+"""Samples the scheduler's daemons, apart from its commands, which hang when a daemon is sick."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+
+import psutil
+
+from rusage_exporter import schedulers
+from rusage_exporter.background import Task
+from rusage_exporter.config.settings import Settings
+from rusage_exporter.daemons.finder import DaemonFinder
+from rusage_exporter.health import Reason, SourceError
+from rusage_exporter.kernel.cgroup_tree import find_hierarchies
+from rusage_exporter.kernel.limits import tightest_memory_limit
+from rusage_exporter.kernel.procfs import PSUTIL_ERRORS, Process
+from rusage_exporter.metric import Metric
+from rusage_exporter.schedulers import command
+from rusage_exporter.schedulers.layout import Host
+from rusage_exporter.state import State
+from rusage_exporter.web.exposition import Sample
+
+_Kind = tuple[str, str]
+_OVERLAP_SAMPLES = 20
+_SAMPLES_BETWEEN_LOOKUPS = 20
+# A companion that is younger than its daemon by more than this came with a re-execution.
+_START_UP_TICKS = 30 * os.sysconf("SC_CLK_TCK")
+
+
+def _daemon(suffix: str, meaning: str, *labels: str) -> Metric:
+    return Metric(f"rusage_daemon_{suffix}", meaning, ("scheduler", "daemon", *labels))
+
+
+DAEMONS = (
+    DAEMON_UP := _daemon("up", "1 while the daemon runs. When it is down, only this remains."),
+    DAEMON_RESIDENT := _daemon("resident_bytes", "Resident memory, mapped files included."),
+    DAEMON_ANON := _daemon("anon_bytes", "Resident anonymous memory."),
+    DAEMON_SWAP := _daemon("swap_bytes", "Memory that is swapped out."),
+    DAEMON_LIMIT := _daemon(
+        "memory_limit_bytes", "The tightest cgroup limit above it, or else the machine's memory."
+    ),
+    DAEMON_START := _daemon("start_time_seconds", "When the process started."),
+    DAEMON_CPU := _daemon("cpu_seconds_total", "CPU time of the process, without its children."),
+    DAEMON_THREADS := _daemon("threads", "Threads."),
+    DAEMON_OPEN_FDS := _daemon("open_fds", "Open file descriptors."),
+    DAEMON_MAX_FDS := _daemon("max_fds", "The soft limit on file descriptors."),
+    DAEMON_INFO := _daemon("info", "Always 1. Absent if the version is unknown.", "version"),
+)
+
+
+class _DaemonLife:
+    """One process under one `daemon` label."""
+
+    def __init__(
+        self,
+        kind: _Kind,
+        process: Process,
+        origin: Process,
+        start_time: float | None,
+        *,
+        beside_older: bool,
+    ) -> None:
+        self._beside_older = beside_older
+        self.pid = process.pid
+        self.key = (process.pid, process.start_ticks)
+        self.samples = 0
+        self._kind = kind
+        self.begin(origin, start_time)
+
+    def begin(self, origin: Process, start_time: float | None) -> None:
+        """`origin` is the process whose start marks when the present program began."""
+        self.origin_ticks = origin.start_ticks
+        # Read once: the kernel's boot time moves with the clock, which would look like a restart.
+        self.start_time = start_time
+        self.version: str | None = None
+        self.lookup = Task("version")
+        self.lookup.start(self._look_up_version)
+
+    def note_sample(self) -> None:
+        self.samples += 1
+        # The command may have timed out on a machine that was busy booting.
+        if self.version is None and self.samples % _SAMPLES_BETWEEN_LOOKUPS == 0:
+            self.lookup.start(self._look_up_version)
+
+    @property
+    def is_successor(self) -> bool:
+        """Whether it came so lately that it may be a restart which overlaps the old process."""
+        return self._beside_older and self.samples <= _OVERLAP_SAMPLES
+
+    def _look_up_version(self) -> None:
+        self.version = installed_version(*self._kind, self.start_time or 0)
+
+
+class _Sampled:
+    def __init__(self) -> None:
+        self.lives: dict[_Kind, dict[str, _DaemonLife | None]] = {}
+        # None until the first sampling.
+        self.samples: list[Sample] | None = None
+
+
+class DaemonSampler:
+    def __init__(self, settings: Settings, state: State) -> None:
+        host = Host.of(settings, state)
+        self._procfs, self.source = host.procfs, host.procfs.source
+        self._cgroup_mount = settings.cgroup_mount
+        self._finder = DaemonFinder(host, settings)
+        self._named = schedulers.named_daemons(settings)
+        self._kinds = self._named or schedulers.known_daemons()
+        # Through a reload, a daemon keeps its label and start time, and a dead one stays down.
+        self._sampled = state.keep(_Sampled, per=host.procfs)
+
+    @property
+    def samples(self) -> list[Sample]:
+        return self._sampled.samples or []
+
+    def collect(self, *, wait_for_versions: bool = False) -> None:
+        samples: list[Sample] = []
+        before = self._sampled.lives
+        # A daemon that was asked for is down until it is found. A known one is absent until then.
+        self._sampled.lives = {
+            kind: before.get(kind) or ({kind[1]: None} if self._named else {})
+            for kind in self._kinds
+        }
+        with self.source.attempt():
+            for kind, processes in self._finder.find(self._kinds).items():
+                self._assign_labels(kind, processes)
+                for label, life in self._sampled.lives[kind].items():
+                    if life is not None and wait_for_versions:
+                        life.lookup.wait()
+                    samples += self._sample({"scheduler": kind[0], "daemon": label}, life)
+        self._sampled.samples = samples if self.source.up else []
+
+    def _assign_labels(self, kind: _Kind, processes: Sequence[Process]) -> None:
+        """A process keeps its label, and one that replaces it takes that label over."""
+        lives, name = self._sampled.lives[kind], kind[1]
+        unlabelled = {(process.pid, process.start_ticks): process for process in processes}
+        for label, life in list(lives.items()):
+            if life is None:
+                continue
+            if (process := unlabelled.pop(life.key, None)) is None:
+                lives[label] = None
+                # A second one that came and went is no daemon that is down.
+                if label != name and life.samples == 1:
+                    del lives[label]
+            elif (origin := self._origin(process)).start_ticks > life.origin_ticks:
+                life.begin(origin, self._procfs.start_time(origin))
+        for label, life in list(lives.items()):
+            base, _, number = label.rpartition(":")
+            if life and life.is_successor and number.isdigit() and lives.get(base, life) is None:
+                lives[base] = lives.pop(label)
+        for process in unlabelled.values():
+            base = self._instance_name(kind, process)
+            labels = itertools.chain([base], (f"{base}:{n}" for n in itertools.count(2)))
+            label = next(label for label in labels if lives.get(label) is None)
+            if base != name and lives == {name: None}:
+                del lives[name]  # the one that was asked for turns out to have a longer name
+            origin = self._origin(process)
+            beside_older = label not in lives and self._sampled.samples is not None
+            start_time = self._procfs.start_time(origin)
+            lives[label] = _DaemonLife(kind, process, origin, start_time, beside_older=beside_older)
+
+    def _origin(self, process: Process) -> Process:
+        """`scontrol reconfigure` can keep the pid and its start time, but never slurmscriptd."""
+        companion = self._finder.companions.get(process.pid, process)
+        is_later = companion.start_ticks - process.start_ticks > _START_UP_TICKS
+        return companion if is_later else process
+
+    def _instance_name(self, kind: _Kind, process: Process) -> str:
+        scheduler, name = kind
+        flag = schedulers.daemons_of(scheduler).instance_flag
+        arguments = self._procfs.arguments(process.pid)
+        given = [value for before, value in zip(arguments, arguments[1:]) if before == flag]
+        return f"{name}:{given[0]}" if given else name
+
+    def _sample(self, labels: dict[str, str], life: _DaemonLife | None) -> list[Sample]:
+        if life is not None:
+            life.note_sample()
+            samples = list(self._read(labels, life))
+            # If it ended meanwhile, some of those may be of another process that got its pid.
+            process = self._procfs.process(life.pid)
+            if process is not None and (process.pid, process.start_ticks) == life.key:
+                return [(DAEMON_UP, labels, 1), *samples]
+        return [(DAEMON_UP, labels, 0)]
+
+    def _read(self, labels: dict[str, str], life: _DaemonLife) -> Iterator[Sample]:
+        memory = self._procfs.memory(life.pid)
+        yield DAEMON_ANON, labels, memory.anon
+        yield DAEMON_SWAP, labels, memory.swap
+        yield DAEMON_LIMIT, labels, self._memory_limit(life.pid)
+        yield DAEMON_START, labels, life.start_time
+        yield DAEMON_MAX_FDS, labels, self._procfs.max_descriptors(life.pid)
+        if life.version is not None:
+            yield DAEMON_INFO, {**labels, "version": life.version}, 1
+        readers: dict[Metric, Callable[[psutil.Process], float | None]] = {
+            # A process that is exiting has no memory left to read, which is not 0 bytes in use.
+            DAEMON_RESIDENT: lambda handle: handle.memory_info().rss or None,
+            DAEMON_CPU: lambda handle: round(sum(handle.cpu_times()[:2]), 6),
+            DAEMON_THREADS: psutil.Process.num_threads,
+            DAEMON_OPEN_FDS: self._open_descriptors,
+        }
+        for metric, read in readers.items():
+            try:
+                yield metric, labels, read(self._procfs.handle(life.pid))
+            except PSUTIL_ERRORS as error:
+                self.source.count(_as_source_error(error, labels["daemon"], metric))
+
+    def _open_descriptors(self, handle: psutil.Process) -> int:
+        try:
+            return handle.num_fds()
+        except psutil.AccessDenied:
+            # From Linux 6.2, anyone can read the count as the directory's size.
+            if count := os.stat(f"{self._procfs.root}/{handle.pid}/fd").st_size:
+                return count
+            raise
+
+    def _memory_limit(self, pid: int) -> int | None:
+        limits = [self._procfs.total_memory()]
+        with contextlib.suppress(SourceError):
+            hierarchies = find_hierarchies(self._cgroup_mount)
+            limits.append(tightest_memory_limit(hierarchies, self._procfs.cgroups(pid)))
+        return min(filter(None, limits), default=None)
+
+
+def _as_source_error(error: Exception, daemon: str, metric: Metric) -> SourceError:
+    if isinstance(error, psutil.AccessDenied):
+        reason, cause = Reason.PERMISSION, "only root and the daemon's own account can read it"
+    elif isinstance(error, psutil.NoSuchProcess):
+        reason, cause = Reason.VANISHED, "the process has gone"
+    else:
+        reason, cause = Reason.UNREADABLE, str(error)
+    return SourceError(reason, f"no {metric.name} for {daemon}: {cause}", metric.name)
+
+
+_VERSION = re.compile(r"\b[0-9]+\.[0-9]+\.[0-9]+\b")
+_TIMEOUT = 10
+
+
+def installed_version(scheduler: str, daemon: str, started: float) -> str | None:
+    """None where that may not be what runs: after an upgrade and before the restart.
+
+    The program comes from PATH and never from /proc, where the daemon's account could point
+    it at anything.
+    """
+    daemons = schedulers.daemons_of(scheduler)
+    if daemons.version_command is None or daemon not in daemons.watched:
+        return None
+    name, *arguments = daemons.version_command(daemon)
+    search = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/local/sbin", "/usr/sbin"])
+    program = shutil.which(name, path=search)
+    try:
+        if program is None or os.stat(program).st_ctime > started + 1:
+            return None
+        environment = command.clean_environment(*daemons.environment)
+        version = _VERSION.search(command.run([program, *arguments], environment, _TIMEOUT))
+    except (OSError, SourceError):
+        return None
+    return version[0] if version else None

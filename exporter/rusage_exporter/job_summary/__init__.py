@@ -1,0 +1,1 @@
+"""What the `job` command makes of a job's totals: the text, and the advice."""

@@ -1,0 +1,157 @@
+"""A job's summary, for people."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from rusage_exporter import schedulers
+from rusage_exporter.job_summary.advice import was_oom_killed
+from rusage_exporter.text import duration, local_time, size
+
+_UNKNOWN = "unknown"
+_SUCCESS = re.compile(r"completed(, exit code 0)?", re.IGNORECASE)
+_MIB = 2**20
+# What each verdict of the audit means for the recorded figure.
+_VERDICTS = {
+    "agrees": "which agrees with the measurement",
+    "differs": "which differs from the measurement",
+    "frozen": "and has stopped updating it",
+    "zero": "although the job used some",
+    "missing": "although the job used some",
+    "pending": "too little or too recent to compare",
+}
+
+_percent: Callable[[float], str] = "{:.0%}".format
+_count: Callable[[float], str] = lambda amount: f"{round(amount, 2):g}"  # noqa: E731
+
+
+def _show(figures: Mapping[str, Any], key: str, form: Callable[[float], str]) -> str:
+    return form(figures[key]) if key in figures else _UNKNOWN
+
+
+def title(job: Mapping[str, Any]) -> str:
+    array = f" ({job['array_id']})" if "array_id" in job else ""
+    schedd = f" of {job['schedd']}" if "schedd" in job else ""
+    return f"{job['scheduler']} job {job['jobid']}{array}{schedd}"
+
+
+def describe(job: dict[str, Any]) -> Iterator[str]:
+    yield title(job)
+    for name, text in [*_facts(job), *_totals(job), *_gpus(job), *_accounting(job), *_advice(job)]:
+        yield f"  {name:<19}{text}"
+    if job["nodes"]:
+        yield ""
+        yield from _nodes(job["nodes"])
+
+
+def _facts(job: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    totals = job["totals"]
+    yield from ((key.title(), job[key]) for key in ("user", "account", "partition") if key in job)
+    state = "unknown: its nodes do not answer" if job["state"] == _UNKNOWN else job["state"]
+    state += f": {job['outcome']}" if "outcome" in job else ""
+    yield "State", state + (", after running out of memory" if was_oom_killed(job) else "")
+    yield "Started", _show(totals, "start_time_seconds", local_time)
+    if "start_time_seconds" in totals:
+        elapsed = totals.get("end_time_seconds", time.time()) - totals["start_time_seconds"]
+        yield "Elapsed", duration(max(0, elapsed))
+    if totals.get("coverage_ratio", 1) < 1:
+        yield "Coverage", f"{_percent(totals['coverage_ratio'])} of its nodes report"
+
+
+def _totals(job: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    def show(key: str, form: Callable[[float], str]) -> str:
+        return _show(job["totals"], key, form)
+
+    yield "CPUs allocated", show("allocated_cpus", _count)
+    yield "CPU time", show("cpu_seconds_total", duration)
+    yield "CPU efficiency", show("cpu_efficiency_ratio", _percent)
+    peak = show("peak_used_cpus", _count)
+    if peak != _UNKNOWN:
+        lasted, share = show("cpu_peak_duration_seconds", duration), "cpu_peak_efficiency_ratio"
+        peak += f" for {lasted}; efficiency {show(share, _percent)}"
+    yield "Peak CPUs", peak
+    yield "Memory allocated", show("allocated_memory_bytes", size)
+    if job["state"] != "ended":
+        yield (
+            "Memory now",
+            f"{show('memory_used_bytes', size)}; swap {show('memory_swap_bytes', size)}",
+        )
+        yield "Tasks", show("tasks", _count)
+    peaks = [node["memory_peak_bytes"] for node in job["nodes"] if "memory_peak_bytes" in node]
+    yield "Memory peak", f"{size(max(peaks))} on one node, cache included" if peaks else _UNKNOWN
+    most, mean = show("memory_used_peak_bytes", size), show("memory_used_mean_bytes", size)
+    yield "Memory at polls", most if most == _UNKNOWN else f"{most} at most, {mean} on average"
+    yield "Memory efficiency", show("memory_efficiency_ratio", "{:.0%} at polls".format)
+    yield "OOM kills", show("oom_kills_total", _count)
+
+
+def _energy(joules: float) -> str:
+    watt_hours = joules / 3600
+    return f"{watt_hours:.1f} Wh" if watt_hours < 1000 else f"{watt_hours / 1000:.2f} kWh"
+
+
+def _gpus(job: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    totals = job["totals"]
+    if "gpus" not in totals and "allocated_gpus" not in totals:
+        return
+
+    def figures(form: Callable[[float], str], **keys: str) -> str:
+        known = [f"{form(totals[key])} {words}" for key, words in keys.items() if key in totals]
+        return ", ".join(known) or _UNKNOWN
+
+    counts = figures(_count, allocated_gpus="allocated", gpus="measured")
+    busy = figures(_percent, gpu_utilization_ratio="now", gpu_utilization_mean_ratio="on average")
+    memory = figures(size, gpu_memory_used_bytes="now", gpu_memory_used_peak_bytes="at most")
+    yield "GPUs", counts if "gpus" in totals else f"{counts}, none measured"
+    yield "GPU utilisation", busy
+    yield "GPU memory", memory
+    yield "GPU energy", _show(totals, "gpu_energy_joules_total", _energy)
+
+
+def _accounting(job: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    if "verdicts" not in job:
+        yield "Accounting", "no record has been read yet"
+        return
+    scheduler = schedulers.named(job["scheduler"])
+    who = scheduler.title if scheduler else job["scheduler"]
+    for name, key, form in (("CPU", "cpu_seconds", duration), ("memory", "memory_bytes", size)):
+        figure = form(job["accounted"][key]) if key in job["accounted"] else "nothing"
+        verdict = job["verdicts"][name.lower()]
+        yield f"Recorded {name}", f"{who} recorded {figure}, {_VERDICTS.get(verdict, verdict)}"
+
+
+def _advice(job: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    advice, requests = job["advice"], []
+    if "memory_per_node_bytes" in advice:
+        amount, scheduler = advice["memory_per_node_bytes"], schedulers.named(job["scheduler"])
+        form = scheduler and scheduler.memory_request
+        spelt = f" ({form.format(amount // _MIB)})" if form else ""
+        requests.append(f"{size(amount)} per node{spelt}")
+    if "cpus" in advice:
+        requests.append(f"{advice['cpus']} CPU{'s' if advice['cpus'] > 1 else ''} in all")
+    so_far = ", going by its use so far" if job["state"] != "ended" else ""
+    if not _SUCCESS.fullmatch(job.get("outcome", "completed")) and not was_oom_killed(job):
+        so_far = ", if this run got far enough"
+    yield (
+        "Request next time",
+        " and ".join(requests) + so_far if requests else "too little is known",
+    )
+
+
+def _nodes(nodes: list[dict[str, Any]]) -> Iterator[str]:
+    width = max(len("NODE"), *(len(node["node"]) for node in nodes))
+    columns = {
+        "CPU TIME": ("cpu_seconds", duration),
+        "PEAK": ("memory_peak_bytes", size),
+        "AT POLLS": ("memory_used_peak_bytes", size),
+        "LIMIT": ("memory_limit_bytes", size),
+        "OOM KILLS": ("oom_kills", _count),
+    }
+    yield f"  {'NODE':<{width}}" + "".join(f"{heading:>12}" for heading in columns)
+    for node in nodes:
+        cells = (form(node[key]) if key in node else "-" for key, form in columns.values())
+        note = "  (last seen before its end)" if node.get("usage_final") is False else ""
+        yield f"  {node['node']:<{width}}" + "".join(f"{cell:>12}" for cell in cells) + note

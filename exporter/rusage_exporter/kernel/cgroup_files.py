@@ -1,0 +1,253 @@
+"""The files of the unified hierarchy."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from rusage_exporter import resources
+from rusage_exporter.kernel.files import read_chunk
+from rusage_exporter.resources import Usage
+
+# v1 spells "unlimited" as 2^63 less a page, and the page size varies.
+_UNLIMITED = 2**62
+_MAX_DIGITS = 20
+
+
+class CgroupFile(NamedTuple):
+    """A file of a job's cgroup, and how to read it."""
+
+    controller: str
+    name: str
+    # The resource that makes this file the choice over a later one in the table.
+    provides: str
+    parse: Callable[[bytes], Usage]
+    # Whether it stays open between scrapes.
+    held: bool = True
+
+
+def number(raw: bytes) -> int:
+    text = raw.strip()
+    # int() alone would take signs and underscores, which no kernel prints.
+    if not text.isdigit() or len(text) > _MAX_DIGITS:
+        raise ValueError(f"expected a number, found {text[:40]!r}")
+    return int(text)
+
+
+def limit(raw: bytes) -> int | None:
+    if raw.strip() in (b"max", b"-1"):
+        return None
+    value = number(raw)
+    return None if value >= _UNLIMITED else value
+
+
+def optional_field(raw: bytes, key: bytes) -> int | None:
+    """The value on the line that starts with `key`, which ends in its space.
+
+    Searching is far cheaper than splitting memory.stat's 60 lines for three of them.
+    """
+    if raw.startswith(key):
+        start = len(key)
+    else:
+        start = raw.find(b"\n" + key) + 1
+        if not start:
+            return None
+        start += len(key)
+    end = raw.find(b"\n", start)
+    return number(raw[start:end] if end >= 0 else raw[start:])
+
+
+def field(raw: bytes, key: bytes) -> int:
+    value = optional_field(raw, key)
+    if value is None:
+        raise ValueError(f"no {key.decode().strip()} line in {raw[:40]!r}")
+    return value
+
+
+def cpu_list_size(raw: bytes) -> int | None:
+    """How many CPUs `0-3,8` names. An empty list means "inherit", which is no allocation."""
+    if not raw.strip():
+        return None
+    count = 0
+    for span in raw.split(b","):
+        first, dash, last = span.partition(b"-")
+        low = number(first)
+        high = number(last) if dash else low
+        if high < low:
+            raise ValueError(f"CPU range {span!r} runs backwards")
+        count += high - low + 1
+    return count
+
+
+def single(key: str) -> Callable[[bytes], Usage]:
+    return lambda raw: {key: number(raw)}
+
+
+def single_limit(key: str) -> Callable[[bytes], Usage]:
+    def parse(raw: bytes) -> Usage:
+        value = limit(raw)
+        return {} if value is None else {key: value}
+
+    return parse
+
+
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+
+
+def parse_cpuacct_stat(raw: bytes) -> Usage:
+    return {
+        resources.CPU_USER: field(raw, b"user ") / _TICKS_PER_SECOND,
+        resources.CPU_SYSTEM: field(raw, b"system ") / _TICKS_PER_SECOND,
+    }
+
+
+def parse_v1_cpu_stat(raw: bytes) -> Usage:
+    return {resources.CPU_THROTTLED: field(raw, b"throttled_time ") / 1e9}
+
+
+def parse_v1_memory_stat(raw: bytes) -> Usage:
+    """Only the `total_` keys include children, and a job's processes are all in children."""
+    values = {resources.RSS: field(raw, b"total_rss ")}
+    swap = optional_field(raw, b"total_swap ")
+    if swap is not None:
+        values[resources.SWAP] = swap
+    shmem, cache = optional_field(raw, b"total_shmem "), optional_field(raw, b"total_cache ")
+    if shmem is not None:
+        values[resources.SHMEM] = shmem
+        if cache is not None:
+            values[resources.CACHE] = max(0, cache - shmem)
+    return values
+
+
+def parse_oom_control(raw: bytes) -> int | None:
+    """Kills in this directory alone. The line dates from Linux 4.13."""
+    field(raw, b"under_oom ")
+    return optional_field(raw, b"oom_kill ")
+
+
+def parse_io_service_bytes(raw: bytes) -> Usage:
+    field(raw, b"Total ")
+    totals = {b"Read": 0, b"Write": 0}
+    for line in raw.splitlines():
+        words = line.split()
+        if len(words) == 3 and words[1] in totals:
+            totals[words[1]] += number(words[2])
+    return {resources.IO_READ: totals[b"Read"], resources.IO_WRITTEN: totals[b"Write"]}
+
+
+def _v1_single(controller: str, name: str, key: str) -> CgroupFile:
+    return CgroupFile(controller, name, key, single(key))
+
+
+V1_FILES = (
+    CgroupFile("cpuacct", "cpuacct.stat", resources.CPU_USER, parse_cpuacct_stat),
+    CgroupFile("cpu", "cpu.stat", resources.CPU_THROTTLED, parse_v1_cpu_stat),
+    CgroupFile("memory", "memory.stat", resources.RSS, parse_v1_memory_stat),
+    _v1_single("memory", "memory.usage_in_bytes", resources.CURRENT),
+    _v1_single("memory", "memory.max_usage_in_bytes", resources.PEAK),
+    CgroupFile("memory", "memory.limit_in_bytes", resources.LIMIT, single_limit(resources.LIMIT)),
+    _v1_single("pids", "pids.current", resources.TASKS),
+    CgroupFile(
+        "blkio",
+        "blkio.throttle.io_service_bytes_recursive",
+        resources.IO_READ,
+        parse_io_service_bytes,
+    ),
+)
+
+
+UNIFIED = "unified"
+# Not a resource: whether any process is in or below the cgroup. It is read with the resources.
+POPULATED = "populated"
+
+
+def parse_v2_cpu_stat(raw: bytes) -> Usage:
+    values = {
+        resources.CPU_USER: field(raw, b"user_usec ") / 1e6,
+        resources.CPU_SYSTEM: field(raw, b"system_usec ") / 1e6,
+    }
+    throttled = optional_field(raw, b"throttled_usec ")
+    if throttled is not None:
+        values[resources.CPU_THROTTLED] = throttled / 1e6
+    return values
+
+
+def parse_v2_memory_stat(raw: bytes) -> Usage:
+    values = {resources.RSS: field(raw, b"anon ")}
+    shmem, cache = optional_field(raw, b"shmem "), optional_field(raw, b"file ")
+    if shmem is not None:
+        values[resources.SHMEM] = shmem
+        if cache is not None:
+            # The kernel does not sum the two at one instant.
+            values[resources.CACHE] = max(0, cache - shmem)
+    return values
+
+
+def parse_memory_events(raw: bytes) -> Usage:
+    return {resources.OOM_KILLS: field(raw, b"oom_kill ")}
+
+
+def parse_cgroup_events(raw: bytes) -> Usage:
+    return {POPULATED: field(raw, b"populated ")}
+
+
+def is_populated(directory: str) -> bool | None:
+    """None for a cgroup that is gone or does not say."""
+    try:
+        return bool(parse_cgroup_events(read_chunk(f"{directory}/cgroup.events"))[POPULATED])
+    except (OSError, ValueError):
+        return None
+
+
+def parse_io_stat(raw: bytes) -> Usage:
+    """A device gets its line with its first I/O, so an empty file is a true zero."""
+    read = written = 0
+    for line in raw.splitlines():
+        words = line.split()
+        if not words or not words[0].replace(b":", b"", 1).isdigit():
+            raise ValueError(f"expected a device's line, found {line[:40]!r}")
+        for word in words[1:]:
+            if word.startswith(b"rbytes="):
+                read += number(word[7:])
+            elif word.startswith(b"wbytes="):
+                written += number(word[7:])
+    return {resources.IO_READ: read, resources.IO_WRITTEN: written}
+
+
+def parse_pressure(key: str, raw: bytes) -> Usage:
+    some = raw.partition(b"\n")[0]
+    if not some.startswith(b"some "):
+        raise ValueError(f"expected the 'some' line, found {some[:40]!r}")
+    return {key: number(some.rpartition(b" total=")[2]) / 1e6}
+
+
+def parse_cpu_max(raw: bytes) -> float | None:
+    """The quota, in CPUs."""
+    quota_text, _, period_text = raw.partition(b" ")
+    quota, period = limit(quota_text), number(period_text)
+    return quota / period if quota and period else None
+
+
+def _v2_single(name: str, key: str) -> CgroupFile:
+    return CgroupFile(UNIFIED, name, key, single(key))
+
+
+V2_FILES = (
+    CgroupFile(UNIFIED, "cpu.stat", resources.CPU_USER, parse_v2_cpu_stat),
+    CgroupFile(UNIFIED, "memory.stat", resources.RSS, parse_v2_memory_stat),
+    _v2_single("memory.current", resources.CURRENT),
+    _v2_single("memory.peak", resources.PEAK),
+    _v2_single("memory.swap.current", resources.SWAP),
+    CgroupFile(UNIFIED, "memory.max", resources.LIMIT, single_limit(resources.LIMIT)),
+    CgroupFile(UNIFIED, "memory.events", resources.OOM_KILLS, parse_memory_events),
+    _v2_single("pids.current", resources.TASKS),
+    CgroupFile(UNIFIED, "io.stat", resources.IO_READ, parse_io_stat),
+    # Not held, which keeps a Slurm job to eight descriptors: a limit then reaches a third further.
+    *(
+        CgroupFile(UNIFIED, f"{name}.pressure", key, partial(parse_pressure, key), held=False)
+        for name, key in resources.PRESSURE.items()
+    ),
+    CgroupFile(UNIFIED, "cgroup.events", POPULATED, parse_cgroup_events),
+)

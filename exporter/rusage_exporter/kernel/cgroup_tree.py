@@ -1,0 +1,163 @@
+"""The directories at and below one cgroup, and the processes in them."""
+
+from __future__ import annotations
+
+import errno
+import os
+from itertools import islice
+
+from rusage_exporter.health import Reason, SourceError
+from rusage_exporter.kernel.cgroup_files import UNIFIED, number, parse_oom_control
+from rusage_exporter.kernel.files import read_bytes
+
+_V1_HIERARCHIES = {"blkio", "cpu", "cpuacct", "cpuset", "freezer", "memory", "pids", "systemd"}
+
+
+def find_hierarchies(mount: str) -> dict[str, str]:
+    """Map each controller's name, and UNIFIED, to the root of its hierarchy."""
+    if os.path.exists(f"{mount}/cgroup.controllers"):
+        return {UNIFIED: mount}
+    try:
+        names = sorted(os.listdir(mount))
+    except OSError as error:
+        raise SourceError.from_os_error(error, mount) from error
+    hierarchies = {}
+    for name in names:
+        # `cpu` and `cpuacct` are usually links to `cpu,cpuacct`.
+        for controller in name.split(","):
+            if controller in _V1_HIERARCHIES or controller == UNIFIED:
+                hierarchies[controller] = os.path.realpath(f"{mount}/{name}")
+    if not hierarchies:
+        raise SourceError(Reason.MISSING, f"{mount} is no cgroup mount; check --path.cgroupfs")
+    return hierarchies
+
+
+# Jobs with delegated cgroups can make any number. A real job has a few for each task.
+_MAX_DIRECTORIES = 8192
+_GONE = (errno.ENOENT, errno.ENODEV)
+
+
+def children(directory: str, most: int | None = None) -> list[str]:
+    """The names of a cgroup's children. One that cannot be listed has none."""
+    try:
+        with os.scandir(directory) as entries:
+            names = (entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
+            return list(islice(names, most))
+    except OSError:
+        return []
+
+
+class Subtree:
+    """Methods raise OSError or ValueError where they cannot know the answer."""
+
+    def __init__(self, root: str) -> None:
+        self.root = root
+        # Each directory's path below the root ("" or "/a/b") and its link count.
+        self._links: dict[str, int] = {}
+        # Why some directories are not among those, as OSError's arguments.
+        self._gap: tuple[int | None, str | None] | None = None
+        self._witness = ""
+
+    def _directories(self) -> list[str]:
+        """A listing is some 50 names a directory, so it is repeated only if the tree changed."""
+        # Only a count that is too high cannot pass without a change in the links.
+        may_have_passed = self._gap is not None and self._gap[0] != errno.E2BIG
+        if not self._links or may_have_passed or not self._unchanged():
+            self._links, self._gap = {}, None
+            self._links = self._walk()
+        return list(self._links)
+
+    def _unchanged(self) -> bool:
+        # A directory's link count is 2 plus its subdirectories, where the file system keeps it.
+        try:
+            return all(
+                links >= 2 and os.stat(self.root + path).st_nlink == links
+                for path, links in self._links.items()
+            )
+        except OSError:
+            return False
+
+    def _walk(self) -> dict[str, int]:
+        """From the top down, so that what a job makes cannot crowd out the scheduler's own."""
+        found, paths = {}, [""]
+        for path in paths:
+            try:
+                found[path] = os.stat(self.root + path).st_nlink
+                if found[path] != 2:
+                    paths += self._below(path, _MAX_DIRECTORIES - len(paths))
+            except OSError as error:
+                if not path and error.errno != errno.E2BIG:
+                    raise
+                if error.errno not in _GONE:
+                    self._gap = (error.errno, error.strerror)
+        return dict(sorted(found.items()))
+
+    def _below(self, path: str, most: int) -> list[str]:
+        with os.scandir(self.root + path) as entries:
+            names = (entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
+            paths = [f"{path}/{name}" for name in islice(names, most + 1)]
+        if len(paths) > most:
+            raise OSError(errno.E2BIG, f"more than {_MAX_DIRECTORIES} child cgroups")
+        return paths
+
+    def read_everywhere(self, name: str, *, whole: bool = True) -> dict[str, bytes]:
+        """One file of every directory. Steps come and go, so one that lacks it is passed over."""
+        directories = self._directories()
+        if whole and self._gap is not None:
+            raise OSError(*self._gap)
+        contents = {}
+        for path in directories:
+            try:
+                contents[path] = read_bytes(f"{self.root}{path}/{name}")
+            except OSError as error:
+                # A threaded cgroup refuses cgroup.procs; its parent lists the processes.
+                is_jobs_doing = path and error.errno in (errno.EACCES, errno.ENAMETOOLONG)
+                if error.errno not in (*_GONE, errno.EOPNOTSUPP) and (whole or not is_jobs_doing):
+                    raise
+        if not contents:
+            raise FileNotFoundError(errno.ENOENT, f"no {name}")
+        return contents
+
+    def processes(self, *, whole: bool = True) -> dict[str, list[int]]:
+        """The pids in each directory that has any. Unless `whole`, of those within reach."""
+        found = {
+            path: [number(word) for word in raw.split()]
+            for path, raw in self.read_everywhere("cgroup.procs", whole=whole).items()
+            if raw.strip()
+        }
+        self._witness = next(iter(found), "")
+        return found
+
+    def some_processes(self) -> list[int]:
+        """Pids from one directory; none only if there are none anywhere. Usually one read."""
+        try:
+            raw = read_bytes(f"{self.root}{self._witness}/cgroup.procs")
+        except OSError:
+            raw = b""
+        pids = [number(word) for word in raw.split()]
+        return pids or next(iter((self.processes(whole=False) or self.processes()).values()), [])
+
+    def count_lines(self, name: str) -> int:
+        return sum(len(raw.split()) for raw in self.read_everywhere(name).values())
+
+
+class LegacyOomKills:
+    """Adds up v1's OOM kills, which each directory counts for itself and takes with it."""
+
+    def __init__(self, memory_directory: str) -> None:
+        self._subtree = Subtree(memory_directory)
+        self._seen: dict[str, int] = {}
+        self.total = 0
+
+    def read(self) -> int | None:
+        counts = {}
+        for path, raw in self._subtree.read_everywhere("memory.oom_control").items():
+            count = parse_oom_control(raw)
+            if count is None:
+                return None
+            before = self._seen.get(path, 0)
+            self.total += count - before if count >= before else count
+            counts[path] = count
+        self._seen = counts
+        # A step can be killed and removed between two reads: with children, 0 proves nothing.
+        return self.total if self.total or len(counts) == 1 else None

@@ -1,0 +1,229 @@
+"""Follows the job in one cgroup through its life, from scrape to scrape and event to event."""
+
+from __future__ import annotations
+
+import time
+from enum import Enum, auto
+
+from rusage_exporter import resources
+from rusage_exporter.kernel.cgroup_files import POPULATED
+from rusage_exporter.node.cgroups import fallback
+from rusage_exporter.node.cgroups.cgroup import JobCgroup
+from rusage_exporter.node.cgroups.fallback import Fallback
+from rusage_exporter.node.cgroups.finder import Stamp
+from rusage_exporter.node.cgroups.naming import Naming, SlotUse
+from rusage_exporter.node.jobs import NO_RESOURCES, REFRESH_SECONDS, Part
+from rusage_exporter.resources import Usage
+from rusage_exporter.schedulers.layout import JobLayout
+
+
+class Phase(Enum):
+    RUNNING = auto()
+    # Only supervisors were left at the last reading, which is final unless more work comes.
+    TASKS_ENDED = auto()
+    # No process is left. Slurm can start another step in the same cgroup.
+    ENDED = auto()
+
+
+class FinalReading:
+    """What is put by in a hurry, since a cgroup is removed within moments of its job's end."""
+
+    __slots__ = ("io", "rescued")
+
+    def __init__(self) -> None:
+        # The lasting figures of the empty cgroup, for the case that a whole reading is too late.
+        self.rescued: Usage | None = None
+        # I/O from /proc as it was when the tasks ended, if it could be read then.
+        self.io: Usage | None = None
+
+
+class Occupant:
+    """The job that is in a cgroup, and how its figures are made from the cgroup's."""
+
+    __slots__ = (
+        *("part", "phase", "naming", "slot", "final", "refresh_due"),
+        *("_cgroup", "_fallback", "_tasks", "cpu_at_count"),
+    )
+
+    def __init__(self, cgroup: JobCgroup, layout: JobLayout, now: float, previous: Usage) -> None:
+        self._cgroup = cgroup
+        self.part = Part(layout, cgroup.path.rpartition("/")[2], cgroup.path, cgroup.incarnation)
+        self.part.directories = cgroup.directories
+        self.phase = Phase.RUNNING
+        self.naming = Naming(self.part, now)
+        self.slot = SlotUse(self.part, cgroup, previous) if layout.reuses_cgroups else None
+        self.final = FinalReading()
+        self._fallback = Fallback(cgroup.context.procfs)
+        self.refresh_due = 0.0
+        self._tasks: int | None = None
+        self.cpu_at_count: float | None = None
+
+    def name(self, *, event_time: float | None = None) -> None:
+        location = self.naming.ask(self._cgroup, event_time=event_time)
+        if self.slot is not None:
+            self.slot.note_supervisor(location)
+
+    def refresh(self, now: float) -> None:
+        """The slow work, which is done once a minute."""
+        cgroup, part = self._cgroup, self.part
+        if self.naming.is_due_at_refresh:
+            self.name()
+        else:
+            part.resize(part.layout.cpus(cgroup.directories, part.identity.cpus))
+        # No thread starts, ends or does I/O without CPU time, which v2 counts in microseconds.
+        cpu = resources.cpu_seconds(cgroup.reading) if POPULATED in cgroup.reading else None
+        idle, self.cpu_at_count = cpu is not None and cpu == self.cpu_at_count, cpu
+        if resources.TASKS not in cgroup.reader.provides and not (idle and self._tasks):
+            self._tasks, part.changed = cgroup.count_tasks(), True
+        part.changed |= self._fallback.refresh_io(cgroup.pids, in_cgroup=cgroup.has_io, idle=idle)
+        self.refresh_due = now + REFRESH_SECONDS
+
+    def catch_io(self, now: float, *, tasks_ended: bool) -> None:
+        if self.phase is not Phase.TASKS_ENDED:
+            self.final.io = None
+        caught = self._fallback.catch_io(self._cgroup.pids, now, in_cgroup=self._cgroup.has_io)
+        if caught and tasks_ended:
+            self.final.io = caught
+
+    def record(self) -> None:
+        usage = self._own_usage()
+        if self._tasks is not None:
+            usage.setdefault(resources.TASKS, self._tasks)
+        self.part.record(usage, self._fallback.fill(usage, self._cgroup.lacks, self._cgroup.pids))
+
+    def check_zeros(self, now: float) -> None:
+        cgroup, part = self._cgroup, self.part
+        zeros = fallback.zeros(cgroup.reading)
+        part.misread = NO_RESOURCES
+        # By both clocks, since the wall clock may have been set back.
+        age = max(time.time() - part.start_time, now - self.naming.first_seen)
+        if zeros and age >= fallback.MIN_CHECKED_AGE:
+            pids, supervisor = cgroup.pids() or (), part.layout.supervisor
+            part.misread = zeros & fallback.in_use(cgroup.context.procfs, pids, supervisor)
+
+    def end(self, *, reading_is_final: bool) -> None:
+        if self.phase is not Phase.ENDED:
+            self.part.end(self._own_usage() if reading_is_final else None)
+            self.phase = Phase.ENDED
+
+    def _own_usage(self) -> dict[str, float]:
+        usage = self._cgroup.usage()
+        self._fallback.correct(usage)
+        if self.final.io and self.phase is Phase.TASKS_ENDED:
+            usage.update(self.final.io)
+        if self.slot is not None:
+            self.slot.subtract_inherited(usage)
+        return usage
+
+
+class CgroupWatch:
+    __slots__ = ("_layout", "_occupant", "cgroup")
+
+    def __init__(self, cgroup: JobCgroup, layout: JobLayout) -> None:
+        self.cgroup = cgroup
+        self._layout = layout
+        # None until a process has been seen in the cgroup.
+        self._occupant: Occupant | None = None
+
+    @property
+    def running_part(self) -> Part | None:
+        job = self._occupant
+        return None if job is None or job.phase is Phase.ENDED else job.part
+
+    @property
+    def needs_naming(self) -> bool:
+        job = self._occupant
+        return job is None or (job.phase is not Phase.ENDED and job.naming.is_due_at_event)
+
+    def sample(self, now: float) -> Part | None:
+        """At a scrape: the job, freshly measured. None if no process is in the cgroup."""
+        cgroup, job = self.cgroup, self._occupant
+        previous = cgroup.reading
+        job = self._read(now, look_for_files=job is not None and now >= job.refresh_due)
+        if job is None:
+            return None
+        part, reading = job.part, cgroup.reading
+        if now >= job.refresh_due or job.naming.is_urgent(now):
+            job.refresh(now)
+        if reading is not previous or part.changed or cgroup.lacks or cgroup.oom_kills:
+            job.record()
+        if part.misread or reading.get(resources.RSS) == 0 or reading.get(resources.CPU_USER) == 0:
+            job.check_zeros(now)
+        return part
+
+    def look(self, now: float, *, tasks_ended: bool | None) -> None:
+        """At an event: only what is lost if the job ends. `tasks_ended` was found first."""
+        if tasks_ended is False:
+            self.expect_more_work()
+        # Controllers are turned on after the directory is made, and no event says so.
+        job = self._read(now, look_for_files=bool(self.cgroup.lacks) or self.needs_naming)
+        if job is None:
+            return
+        if job.naming.is_due_at_event:
+            job.name(event_time=now)
+        if self._layout.tasks_cgroup:
+            job.catch_io(now, tasks_ended=bool(tasks_ended))
+        job.record()
+        if tasks_ended:
+            job.phase = Phase.TASKS_ENDED
+
+    def expect_more_work(self) -> None:
+        if self._occupant is not None and self._occupant.phase is Phase.TASKS_ENDED:
+            self._occupant.phase = Phase.RUNNING
+
+    def rescue(self) -> None:
+        if (job := self._occupant) is not None:
+            job.final.rescued = self.cgroup.reader.read_if_empty() or job.final.rescued
+
+    def missed_part(self, now: float) -> Part | None:
+        """The job that used this cgroup and left before the first look, if the path names it."""
+        reading = self.cgroup.reading
+        was_used = reading.get(POPULATED) == 0 and resources.cpu_seconds(reading)
+        if self._occupant is not None or not was_used or self._layout.reuses_cgroups:
+            return None
+        job = self._occupant = Occupant(self.cgroup, self._layout, now, {})
+        job.name()
+        job.end(reading_is_final=True)
+        return job.part
+
+    def reopen(self, stamp: Stamp) -> None:
+        """The directory has changed, so the files that are held open may not be its own."""
+        self.cgroup.reader.close()
+        self.cgroup.open(stamp)
+        if (job := self._occupant) is not None:
+            job.part.directories = self.cgroup.directories
+            job.refresh_due, job.cpu_at_count = 0.0, None
+
+    def close(self) -> None:
+        self.cgroup.reader.close()
+        if (job := self._occupant) is not None:
+            rescued = job.final.rescued
+            self.cgroup.reading = rescued or self.cgroup.reading
+            job.end(reading_is_final=rescued is not None or job.phase is Phase.TASKS_ENDED)
+
+    def _read(self, now: float, *, look_for_files: bool) -> Occupant | None:
+        """Reads the cgroup, moves the job to its next phase, and gives it if it runs."""
+        cgroup, previous = self.cgroup, self.cgroup.reading
+        if cgroup.reader.has_lost_files or (look_for_files and cgroup.reader.could_improve()):
+            self.reopen(cgroup.stamp)
+        if not cgroup.read():
+            self.close()
+            cgroup.stamp = ()
+            return None
+        job, populated, pids = self._occupant, cgroup.reading.get(POPULATED), None
+        if job is not None:
+            job.final.rescued = None
+        if populated is None or (populated and self._layout.reuses_cgroups):
+            pids = cgroup.some_pids()
+        if populated == 0 or (populated is None and pids == []):
+            if job is not None:
+                job.end(reading_is_final=True)
+            return None
+        if job is not None and job.slot is not None and job.slot.is_over(cgroup, pids):
+            job.end(reading_is_final=False)
+            job = None
+        if job is None:
+            job = self._occupant = Occupant(cgroup, self._layout, now, previous)
+        elif job.phase is Phase.ENDED:
+            job.phase, job.part.changed = Phase.RUNNING, True
+        return job

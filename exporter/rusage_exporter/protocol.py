@@ -1,0 +1,139 @@
+"""The body of a node's /api/v1/jobs, which the node writes and the controller reads."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+from rusage_exporter.resources import JobKey, Usage
+from rusage_exporter.text import valid_text
+
+ROUTE = "/api/v1/jobs"
+_VERSION = 1
+_MAX_NUMBER = 2**64
+# The kernel's limit for a path.
+_MAX_TEXT = 4096
+
+
+class NewerFormatError(ValueError):
+    pass
+
+
+class PartReading(NamedTuple):
+    """One cgroup of a job, or its one set of processes. A machine can hold several."""
+
+    scheduler: str
+    jobid: str
+    schedd: str
+    # False where `jobid` is only the cgroup's name.
+    identified: bool
+    # True where the id comes from a file that the job's owner can write.
+    forgeable: bool
+    user: str | None
+    # Where on the machine it is. Two exporters that see one cgroup give the same place.
+    place: str
+    # Differs for a cgroup that was removed and made again. Empty where there is no cgroup.
+    incarnation: str
+    start_time: float
+    end_time: float | None
+    usage: Usage
+    # For an ended part: whether `usage` was read at its end, and is no earlier sample.
+    final: bool = False
+
+    @property
+    def key(self) -> JobKey:
+        return JobKey(self.scheduler, self.jobid, self.schedd)
+
+
+class NodeReply(NamedTuple):
+    machine: str
+    time: float
+    # Seconds on the machine's monotonic clock, for rates that no delay or clock step distorts.
+    uptime: float
+    parts: list[PartReading]
+
+
+def document(reply: NodeReply) -> dict[str, object]:
+    parts = [part._asdict() for part in reply.parts]
+    return {"version": _VERSION, **reply._asdict(), "parts": parts}
+
+
+def decode(
+    raw: bytes,
+    wanted: Collection[str] | None = None,
+    earlier: Mapping[str, NodeReply] | None = None,
+) -> NodeReply:
+    """Raises ValueError. Unknown keys are ignored, so that a newer node can add some.
+
+    With `wanted`, only those resources are kept. `earlier` has each machine's last reply, whose
+    text the new one shares, so that a controller does not hold it twice.
+    """
+    try:
+        body = json.loads(raw)
+        if (version := _number(body["version"])) != _VERSION:
+            kind = NewerFormatError if version > _VERSION else ValueError
+            raise kind(f"reply version {version:g}; this release reads {_VERSION}")
+        machine = _text(body["machine"])
+        last = earlier.get(machine) if earlier else None
+        names = {it: it for p in last.parts for it in _names(p)} if last else {}
+        return NodeReply(
+            last.machine if last else machine,
+            _number(body["time"]),
+            _number(body["uptime"]),
+            [_decode_part(part, wanted, names) for part in body["parts"]],
+        )
+    except (KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise ValueError(f"not a node's reply ({error!r})") from error
+
+
+def _names(part: PartReading) -> tuple[str, ...]:
+    return part.jobid, part.place, part.incarnation
+
+
+def _decode_part(
+    part: dict[str, Any], wanted: Collection[str] | None, names: Mapping[str, str]
+) -> PartReading:
+    return PartReading(
+        scheduler=sys.intern(_text(part["scheduler"])),
+        jobid=names.get(part["jobid"]) or _text(part["jobid"]),
+        schedd=sys.intern(_text(part["schedd"])),
+        identified=part["identified"] is True,
+        forgeable=part["forgeable"] is not False,
+        user=None if part["user"] is None else sys.intern(_text(part["user"])),
+        place=names.get(part["place"]) or _text(part["place"]),
+        incarnation=names.get(part["incarnation"]) or _text(part["incarnation"]),
+        start_time=_number(part["start_time"]),
+        end_time=None if part["end_time"] is None else _number(part["end_time"]),
+        usage=_decode_usage(part["usage"], wanted),
+        final=part.get("final") is True,
+    )
+
+
+class _SharedKeys:
+    """The attribute dicts of one class share their keys (PEP 412), which halves their size."""
+
+
+def _decode_usage(found: dict[str, Any], wanted: Collection[str] | None) -> Usage:
+    keys, usage = found.keys(), vars(_SharedKeys())
+    for key in wanted or keys:
+        if key in keys:
+            usage[key] = _number(found[key])
+    return usage
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str) or len(value) > _MAX_TEXT:
+        raise ValueError(f"expected text of at most {_MAX_TEXT} characters")
+    # As a label has it, so that two names which would print alike cannot be two series.
+    return valid_text(value)
+
+
+def _number(value: Any) -> float:
+    # NaN fails the comparison too.
+    if type(value) not in (int, float) or not 0 <= value <= _MAX_NUMBER:
+        found = f"{value!r:.40}" if type(value) in (int, float) else type(value).__name__
+        raise ValueError(f"expected a number that is not negative, found {found}")
+    number: float = value
+    return number

@@ -1,0 +1,168 @@
+"""The controller's side of a scheduler: what it says of its jobs, nodes, accounting and RPCs."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from rusage_exporter.health import Source, SourceError
+from rusage_exporter.resources import JobKey
+
+
+class AccountedUsage(NamedTuple):
+    """One run's entry, in seconds and bytes. None where the scheduler has no figure."""
+
+    cpu: float | None = None
+    # The figure that users are shown. Slurm's is the largest single task.
+    memory: float | None = None
+    # The most that the books can be read to allow for the whole job, where that differs.
+    memory_ceiling: float | None = None
+    # Which run it is about.
+    start_time: float | None = None
+    # Whether the books are closed on that run.
+    final: bool = False
+    # How it ended, in the scheduler's words.
+    outcome: str | None = None
+    # Whether one of its srun steps is booked with no CPU time at all.
+    has_zero_step: bool = False
+    # Whether the books were closed on a figure from some time before the end.
+    is_sample: bool = False
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it covers the run to its end."""
+        return self.final and not self.is_sample
+
+
+@dataclass
+class Answer:
+    """What any question to a scheduler may leave undone."""
+
+    # Records that could not be read. The rest of the answer stands.
+    skipped: list[SourceError] = field(default_factory=list)
+    # Queues that did not answer. Their jobs are unknown.
+    failures: list[SourceError] = field(default_factory=list)
+
+    def count_errors(self, source: Source) -> None:
+        """Within `source.attempt()`. The first failure is raised, which marks the source down."""
+        for error in (*self.skipped, *self.failures[1:]):
+            source.count(error)
+        if self.failures:
+            raise self.failures[0].stripped()
+
+
+@dataclass
+class Accounting(Answer):
+    jobs: dict[JobKey, AccountedUsage] = field(default_factory=dict)
+    # The ended jobs that the question was about, and when it was put. The caller fills these in.
+    asked_for: frozenset[JobKey] = frozenset()
+    asked_at: float = 0
+
+
+PENDING, RUNNING, FINISHED = STATES = ("pending", "running", "finished")
+
+
+class ListedJob(NamedTuple):
+    """A job that runs, or has finished and is still in the scheduler's memory."""
+
+    running: bool
+    user: str | None = None
+    account: str | None = None
+    partition: str | None = None
+    array_id: str | None = None
+    cpus: float | None = None
+    memory: float | None = None
+    nodes: tuple[str, ...] = ()
+    start_time: float | None = None
+    end_time: float | None = None
+    # Where the listing itself carries the scheduler's usage figures.
+    accounted: AccountedUsage | None = None
+    # How a finished job ended.
+    outcome: str | None = None
+    gpus: float | None = None
+
+
+@dataclass
+class JobListing(Answer):
+    jobs: dict[JobKey, ListedJob] = field(default_factory=dict)
+    counts: Counter[str] = field(default_factory=Counter)
+    # The queues that answered: schedd names, or "" for a scheduler with one queue.
+    queues: set[str] = field(default_factory=set)
+
+
+class ListedNode(NamedTuple):
+    host: str | None
+    up: bool
+
+
+@dataclass
+class NodeListing(Answer):
+    nodes: dict[str, ListedNode] = field(default_factory=dict)
+
+
+class Client(Protocol):
+    """Each method raises SourceError rather than return an empty answer that it cannot trust."""
+
+    # What the three methods read, as the `source` label has it.
+    jobs_source: str
+    nodes_source: str
+    accounting_source: str
+
+    def list_jobs(self) -> JobListing: ...
+
+    def list_nodes(self) -> NodeListing: ...
+
+    def read_accounting(self, since: float, jobids: Collection[str] = ()) -> Accounting:
+        """The claims on jobs that have ended since then, from one call to each queue.
+
+        With `jobids`, the others may be left out.
+        """
+
+
+BY_TYPE, BY_USER = "type", "user"
+
+
+class Calls(NamedTuple):
+    """One row of a daemon's table. `seconds` is None where the daemon gives no time."""
+
+    name: str
+    calls: int
+    seconds: float | None
+
+
+class RpcTable(NamedTuple):
+    # By an id that outlasts the name: a user's name comes and goes with the directory service.
+    rows: Mapping[str, Calls]
+    # It changes whenever the table is cleared, and may change when it is not.
+    since: float | None
+    # The share of its places that are taken, if their number is fixed.
+    fill: float | None = None
+
+
+@dataclass
+class Statistics(Answer):
+    # By schedd ("" for a scheduler with one queue), and by BY_TYPE or BY_USER.
+    tables: dict[tuple[str, str], RpcTable] = field(default_factory=dict)
+    # The jobs in the memory of each schedd on this host.
+    local_jobs: dict[str, float] = field(default_factory=dict)
+
+
+class StatisticsReader(NamedTuple):
+    source: str
+    read: Callable[[], Statistics]
+
+
+class ControllerStatus(NamedTuple):
+    # Several names with commas between them, where other software moves the daemon about.
+    host: str
+    up: bool
+
+
+class Pinger(NamedTuple):
+    source: str
+    # The daemon that stands by on a backup.
+    daemon: str
+    # Every configured controller, in the order in which they take charge.
+    ping: Callable[[], list[ControllerStatus]]

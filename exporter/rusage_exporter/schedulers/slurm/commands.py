@@ -1,0 +1,99 @@
+"""Asks Slurm with one squeue, one sinfo and one sacct."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+
+from rusage_exporter.config.settings import Settings
+from rusage_exporter.schedulers import command
+from rusage_exporter.schedulers.client import PENDING, Accounting, JobListing, NodeListing
+from rusage_exporter.schedulers.slurm import accounting, records
+
+# No free text: a job's name can hold the delimiter and newlines, and squeue escapes neither.
+JOB_FIELDS = (
+    "JobID",
+    "ArrayJobID",
+    "ArrayTaskID",
+    "State",
+    "UserName",
+    "Account",
+    "Partition",
+    "tres-alloc",
+    "NodeList",
+    "StartTime",
+    "EndTime",
+)
+# Most of a long queue, and only counted.
+_ONE_PENDING_JOB = re.compile(r"[0-9]+\|[0-9]+\|(?:N/A|[0-9]{1,10})\|PENDING\|" + r"[^|]*\|" * 7)
+KEPT_VARIABLES = ("SLURM_CONF", "SLURM_JWT", "SLURM_SACK_")
+NODE_FIELDS = ("NodeList", "NodeAddr", "StateLong")
+_Lines = AbstractContextManager[Iterator[str]]
+
+
+def parse_jobs(lines: Iterable[str]) -> JobListing:
+    listing = JobListing(queues={""})
+
+    def take(line: str) -> None:
+        if _ONE_PENDING_JOB.fullmatch(line):
+            listing.counts[PENDING] += 1
+        else:
+            records.add_job(listing, records.row(line, JOB_FIELDS))
+
+    listing.skipped = records.take_each("squeue line", records.filled(lines), take)
+    return listing
+
+
+def parse_nodes(lines: Iterable[str]) -> NodeListing:
+    listing = NodeListing()
+    listing.skipped = records.take_each(
+        "sinfo line",
+        records.filled(lines),
+        lambda line: records.add_node(listing, records.row(line, NODE_FIELDS)),
+    )
+    return listing
+
+
+class SlurmClient:
+    jobs_source, nodes_source, accounting_source = "squeue", "sinfo", "sacct"
+
+    def __init__(self, settings: Settings, timeout: float) -> None:
+        self._timeout = timeout
+
+    def list_jobs(self) -> JobListing:
+        with self._list(["squeue", "--states=all", "--noconvert"], JOB_FIELDS) as lines:
+            return parse_jobs(lines)
+
+    def list_nodes(self) -> NodeListing:
+        with self._list(["sinfo", "--Node"], NODE_FIELDS) as lines:
+            return parse_nodes(lines)
+
+    def read_accounting(self, since: float, jobids: Collection[str] = ()) -> Accounting:
+        """Only a run that also began since then is final. `jobids` keeps a long window cheap."""
+        # With states, the window selects by the time of the end, and needs both of its bounds.
+        window = [
+            f"--state={','.join(accounting.WANTED_STATES)}",
+            # `uts` marks an epoch time, which no time zone can shift.
+            f"--starttime=uts{accounting.window_start(since)}",
+            "--endtime=now",
+        ]
+        if listed := accounting.job_filter(jobids):
+            window.append(f"--jobs={','.join(listed)}")
+        form = ["--noheader", "--parsable", "--noconvert", "-o", ",".join(accounting.SACCT_FIELDS)]
+        with self._stream(["sacct", "--allusers", "--duplicates", *window, *form]) as lines:
+            return accounting.parse_sacct(lines, since)
+
+    def _list(self, arguments: list[str], fields: Sequence[str]) -> _Lines:
+        # `Field:|` is the whole value and then the bar. A bare field is cut at 20 characters.
+        columns = ",".join(f"{field}:|" for field in fields)
+        return self._stream([*arguments, "--noheader", "--all", "-O", columns])
+
+    def _stream(self, arguments: list[str]) -> _Lines:
+        environment = {
+            **command.clean_environment(*KEPT_VARIABLES),
+            "SLURM_TIME_FORMAT": "%s",
+            # Otherwise a long list of array tasks is cut short.
+            "SLURM_BITSTR_LEN": "0",
+        }
+        return command.stream(arguments, environment, self._timeout)
