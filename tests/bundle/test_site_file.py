@@ -34,7 +34,7 @@ def test_each_line_of_the_example_can_be_switched_on_and_every_key_is_there(read
 
 
 def test_the_manual_has_every_key_and_its_examples_work(read):
-    reference = (bundle.root() / "docs/bundle.md").read_text("utf-8")
+    reference = (bundle.root() / "docs/alerts.md").read_text("utf-8")
     assert [key for key in vars(Site()) if f"`{key}`" not in reference] == []
     assert read(re.search(r"(?s)```yaml\n(.*?)```", reference)[1]).thresholds
     guide = (bundle.root() / "docs/install.md").read_text("utf-8")

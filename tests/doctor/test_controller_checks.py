@@ -45,7 +45,7 @@ def test_a_controller_passes_without_cgroups(head, machine, commands, release):
     assert checks.having("ok") == checks.keys()
     assert checks["daemons"]["message"] == "found slurmctld"
     assert checks["nodes.reachable"]["message"] == "1 node answered"
-    manual = (Path(__file__).parents[2] / "docs/doctor.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/troubleshooting.md").read_text()
     assert all(f"`{name}`" in manual for name in checks)
 
 
