@@ -117,6 +117,18 @@ MARKERS = {
     "leak_report/test_command.py": ("slow",),
     "controller/test_properties.py": ("slow",),
     "bundle/test_servers.py": ("slow",),
+    "controller/test_polling.py": ("slow",),
+    "cli/test_serving.py": ("slow",),
+    "controller/test_poller.py": ("slow",),
+    "node/test_compat.py": ("slow",),
+    "parsers": ("slow",),
+    "bundle/test_folder.py": ("slow",),
+    "controller/test_role.py": ("slow",),
+    "controller/test_discovery.py": ("slow",),
+    "cli/test_commands.py": ("slow",),
+    "leak_report/test_analysis.py": ("slow",),
+    "node/test_churn.py": ("slow",),
+    "node/test_hostile_jobs.py": ("slow",),
 }
 
 
