@@ -1,4 +1,4 @@
-"""Reads the site file of `bundle`."""
+"""The site file of `bundle`: its reader, and the example that a first run leaves."""
 
 from __future__ import annotations
 

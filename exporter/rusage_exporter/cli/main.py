@@ -26,37 +26,52 @@ def build_parser() -> argparse.ArgumentParser:
     def add(name: str, purpose: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
 
-    load.add_flags(add("node", "Serve the usage of this machine's jobs."), "node")
-    load.add_flags(add("controller", "Serve job totals and daemon memory."), "controller")
+    load.add_flags(add("node", "Run on each compute node: publish the usage of its jobs."), "node")
+    load.add_flags(
+        add(
+            "controller",
+            "Run beside the scheduler: publish job totals, the audit and daemon memory.",
+        ),
+        "controller",
+    )
 
-    doctor = add("doctor", "Say what can be measured here, and the setting that fixes the rest.")
+    doctor = add("doctor", "Check this machine's set-up, and say how to fix each problem.")
     doctor.add_argument("--json", action="store_true", help="Print the checks as JSON.")
     load.add_flags(doctor, "doctor")
 
     job = add("job", "Show one job's measured usage, and what to request next time.")
-    job.add_argument("jobid", metavar="JOBID", help="As users type it: 123, 123_4 or 123.0.")
+    job.add_argument("jobid", metavar="JOBID", help="The job's id, such as 123, 123_4 or 123.0.")
     job.add_argument("--json", action="store_true", help="Print the figures as JSON.")
-    job.add_argument("--scheduler", metavar="NAME", help="Where several have that id.")
     job.add_argument(
-        "--htcondor.schedd", dest="schedd", metavar="NAME", help="The same, for schedds."
+        "--scheduler",
+        metavar="NAME",
+        help="The job's scheduler, if several have a job with that id.",
+    )
+    job.add_argument(
+        "--htcondor.schedd",
+        dest="schedd",
+        metavar="NAME",
+        help="The job's schedd, if several have a job with that id.",
     )
     job.add_argument(
         "--controller.url",
         dest="url",
         metavar="URL",
         default=f"http://localhost:{CONTROLLER_PORT}",
-        help="The controller exporter. Default: %(default)s",
+        help="The address of the controller exporter. Default: %(default)s",
     )
     _add_http_config(job)
 
     _add_leak_report_flags(
-        add("leak-report", "Write the evidence of a daemon's leak, from Prometheus's history.")
+        add("leak-report", "Write a report on a daemon's memory leak, to send to the vendor.")
     )
 
-    add("condor-ad", "Turn the HTCondor job ad on standard input into one report line.")
+    add("condor-ad", "Turn the HTCondor job ad on standard input into a line for --reports.file.")
 
     bundle = add("bundle", "Write rules, dashboards, server configuration and systemd units.")
-    bundle.add_argument("directory", metavar="DIR")
+    bundle.add_argument(
+        "directory", metavar="DIR", help="The folder to write to, or to bring up to date."
+    )
     bundle.add_argument(
         "--site.file",
         dest="site_file",
@@ -64,15 +79,19 @@ def build_parser() -> argparse.ArgumentParser:
         help="The site's thresholds, selectors and addresses. "
         "Default: that of the last run, or DIR/site.yml",
     )
-    bundle.add_argument("--force", action="store_true", help="Overwrite files that you changed.")
+    bundle.add_argument(
+        "--force",
+        action="store_true",
+        help="Replace files that you changed, and save a copy of each.",
+    )
 
-    demo = add("demo", "Run the whole system on loopback, with no scheduler and no root.")
+    demo = add("demo", "Try everything on this machine, with a made-up scheduler and without root.")
     demo.add_argument(
         "--speedup",
         type=int,
         default=120,
         metavar="N",
-        help="Divide every window of the rules by N, from 1 to 300. Default: %(default)s",
+        help="Run the alert rules N times faster, from 1 to 300. Default: %(default)s",
     )
     return parser
 
@@ -88,14 +107,41 @@ def _add_http_config(parser: argparse.ArgumentParser) -> None:
 
 def _add_leak_report_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--prometheus.url", dest="url", metavar="URL", required=True, help="Has the history.")
-    add("--daemon", metavar="NAME", help="Without it, the daemon that has grown most.")
-    add("--instance", metavar="HOST:PORT", help="Where several hosts run that daemon.")
-    add("--cluster", metavar="NAME", help="The same, for clusters.")
-    add("--since", default="7d", metavar="DURATION", help="How far back. Default: %(default)s")
-    add("--until", metavar="TIME", help="The end, in RFC 3339 or epoch seconds. Default: now")
-    add("--format", choices=("markdown", "html"), help="Default: by --output, or else markdown.")
-    add("--output", metavar="FILE", help="Default: standard output.")
+    add(
+        "--prometheus.url",
+        dest="url",
+        metavar="URL",
+        required=True,
+        help="The Prometheus that has the daemon's history.",
+    )
+    add(
+        "--daemon",
+        metavar="NAME",
+        help="The daemon to report on. Default: the one that has grown most.",
+    )
+    add(
+        "--instance",
+        metavar="HOST:PORT",
+        help="The daemon's instance label, if several hosts run it.",
+    )
+    add("--cluster", metavar="NAME", help="The daemon's cluster label, if several clusters run it.")
+    add(
+        "--since",
+        default="7d",
+        metavar="DURATION",
+        help="How far back to look. Default: %(default)s",
+    )
+    add(
+        "--until",
+        metavar="TIME",
+        help="Where the period ends, in RFC 3339 or epoch seconds. Default: now",
+    )
+    add(
+        "--format",
+        choices=("markdown", "html"),
+        help="Default: html if --output ends in .html, and otherwise markdown.",
+    )
+    add("--output", metavar="FILE", help="The file to write. Default: standard output.")
     add("--mask-users", action="store_true", help="Replace user names with user-1, user-2, ...")
     _add_http_config(parser)
 

@@ -28,8 +28,8 @@ TOTALS = (
     START := _job("start_time_seconds", "When this run started."),
     END := _job("end_time_seconds", "When this run ended."),
     COVERAGE := _job("coverage_ratio", "Nodes with a fresh report over the job's nodes."),
-    ACCOUNTED_CPU := _job("accounted_cpu_seconds", "CPU time that the scheduler itself claims."),
-    ACCOUNTED_MEMORY := _job("accounted_memory_bytes", "Memory that the scheduler itself claims."),
+    ACCOUNTED_CPU := _job("accounted_cpu_seconds", "CPU time that the scheduler has recorded."),
+    ACCOUNTED_MEMORY := _job("accounted_memory_bytes", "Memory that the scheduler has recorded."),
     ALLOCATED_GPUS := _job("allocated_gpus", "GPUs by the scheduler."),
     GPUS := _job("gpus", "GPUs and MIG instances held on fresh nodes. A shared one is divided."),
     GPU_UTILIZATION := _job("gpu_utilization_ratio", "The mean over those, if each has a figure."),
@@ -77,7 +77,7 @@ CLUSTER = (
 AUDIT = (
     VERDICTS := Metric(
         "rusage_audit_jobs",
-        "Running jobs, and those that ended in the last hour, by the verdict on their claim.",
+        "Running jobs, and those that ended in the last hour, by the verdict on their accounting.",
         ("scheduler", "resource", "verdict"),
     ),
     UNKNOWN_RESOURCES := Metric(

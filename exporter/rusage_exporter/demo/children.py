@@ -25,9 +25,12 @@ class ChildError(Exception):
 
 
 def free_address() -> Address:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return Address(*probe.getsockname())
+    """A closed connection keeps the kernel from giving the port to another before it is bound."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = Address(*probe.getsockname())
+        with socket.create_connection(address):
+            probe.accept()[0].close()
+    return address
 
 
 def local_session() -> requests.Session:

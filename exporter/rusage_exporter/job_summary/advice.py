@@ -33,9 +33,9 @@ def _has_blind_spot(job: dict[str, Any]) -> bool:
     elapsed = totals.get("end_time_seconds", now) - totals.get("start_time_seconds", now)
     unseen = max((node.get("unseen_seconds", 0) for node in nodes), default=0)
     peaks = [highest(node.get("memory_peak_bytes"), _needed(node)) or 0 for node in nodes]
-    claimed = job.get("accounted", {}).get("memory_bytes", 0)
-    # Final figures are whole, whatever the scheduler claims.
-    contradicted = claimed > 2 * sum(peaks) and not all(node.get("usage_final") for node in nodes)
+    recorded = job.get("accounted", {}).get("memory_bytes", 0)
+    # Final figures are whole, whatever the scheduler recorded.
+    contradicted = recorded > 2 * sum(peaks) and not all(node.get("usage_final") for node in nodes)
     return contradicted or unseen > max(_UNSEEN_SECONDS, _UNSEEN_SHARE * elapsed)
 
 

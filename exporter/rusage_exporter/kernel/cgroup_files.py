@@ -1,4 +1,4 @@
-"""The files of the unified hierarchy."""
+"""The files of a cgroup, on v1 and v2, and their parsers. Each raises ValueError on bad input."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The directories at and below one cgroup, and the processes in them."""
+"""The cgroup tree: a mount's hierarchies, and the directories and processes below one cgroup."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Adds up counters of a changing set of processes, so that they outlive the processes.
+"""Measures a changing set of processes, with counters that outlive them.
 
 When a member reaps a child, the kernel adds the child's counts to the member's. When nobody
 here does (an orphan, or a parent that ignores SIGCHLD), the last counts seen are kept instead.

@@ -11,12 +11,12 @@ from typing import NamedTuple
 from rusage_exporter.controller import failover, metrics, rpcs
 from rusage_exporter.daemons import sampler
 from rusage_exporter.leak_report.prometheus import Grid, Key, Prometheus, Values
+from rusage_exporter.schedulers import SCHEDULERS
 from rusage_exporter.text import short_host
 
 _SURVEY_POINTS = 500
 _USUAL_POINTS, _MAX_POINTS = 2000, 20_000
 _USUAL_STEP = 300
-_JOB_HOLDERS = ("slurmctld", "condor_schedd")
 
 
 class Daemon(NamedTuple):
@@ -97,7 +97,7 @@ def load(prometheus: Prometheus, surveyed: History) -> History:
         standby=[False] * grid.size,
         versions={version: values for (version,), values in versions.items()},
     )
-    if daemon.kind in _JOB_HOLDERS:
+    if daemon.kind in [each.daemons.holds_jobs for each in SCHEDULERS]:
         history.standby = _standby(single(failover.ACTIVE.name, host))
         history.table_fill = single(rpcs.FILL.name, {**host, "table": "type"})
         _add_counts(prometheus, history, host)

@@ -18,6 +18,8 @@ _REREAD_ALL_SECONDS = 600
 
 
 class ProcessTable:
+    """The machine's processes, kept up to date by reading only those that are new."""
+
     def __init__(self, procfs: Procfs, wanted: Collection[str], launchers: Collection[str]) -> None:
         """A launcher's fork may be about to take a wanted name, so it is read each time."""
         self._procfs = procfs

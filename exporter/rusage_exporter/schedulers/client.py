@@ -17,17 +17,17 @@ class AccountedUsage(NamedTuple):
     cpu: float | None = None
     # The figure that users are shown. Slurm's is the largest single task.
     memory: float | None = None
-    # The most that the books can be read to allow for the whole job, where that differs.
+    # The most that the record can be read to allow for the whole job, where that differs.
     memory_ceiling: float | None = None
     # Which run it is about.
     start_time: float | None = None
-    # Whether the books are closed on that run.
+    # Whether the scheduler will not change it again.
     final: bool = False
     # How it ended, in the scheduler's words.
     outcome: str | None = None
-    # Whether one of its srun steps is booked with no CPU time at all.
+    # Whether one of its srun steps is recorded with no CPU time at all.
     has_zero_step: bool = False
-    # Whether the books were closed on a figure from some time before the end.
+    # Whether the record was closed on a figure from some time before the end.
     is_sample: bool = False
 
     @property
@@ -115,7 +115,7 @@ class Client(Protocol):
     def list_nodes(self) -> NodeListing: ...
 
     def read_accounting(self, since: float, jobids: Collection[str] = ()) -> Accounting:
-        """The claims on jobs that have ended since then, from one call to each queue.
+        """The records of jobs that have ended since then, from one call to each queue.
 
         With `jobids`, the others may be left out.
         """

@@ -51,6 +51,8 @@ class Daemons(NamedTuple):
     # The one beside which a cluster's totals are kept, and the one that makes a compute node.
     head: str | None = None
     on_node: str | None = None
+    # The one whose memory grows with the queue.
+    holds_jobs: str | None = None
     # Those that run on both kinds of machine.
     everywhere: tuple[str, ...] = ()
     # The one that starts the others.

@@ -1,4 +1,4 @@
-"""--web.config.file, in the format of Prometheus's exporter-toolkit."""
+"""Who may connect: --web.config.file, in the format of Prometheus's exporter-toolkit."""
 
 from __future__ import annotations
 
@@ -74,8 +74,6 @@ def _read(path: str, watch: Watch, previous: Policy | None) -> Policy:
     if "http_server_config" in keys:
         policy = policy._replace(headers=_headers(keys["http_server_config"]))
     if "basic_auth_users" in keys and any(keys["basic_auth_users"].entries()):
-        # Imported here, since bcrypt is an extra.
-
         known = previous.passwords if previous else None
         policy = policy._replace(passwords=Passwords(keys["basic_auth_users"], known))
     # A file that is caught half written must not open the door.
@@ -189,6 +187,12 @@ class _Queue:
 
 
 class Passwords:
+    """Basic authentication against bcrypt hashes.
+
+    A password that was right once is known at no cost from then on, whatever else is being tried.
+    All others take turns at bcrypt, in a queue of which no one host can fill more than a share.
+    """
+
     def __init__(self, users: Value, previous: Passwords | None = None) -> None:
         """Raises UsageError. What `previous` has learnt holds for hashes that are unchanged."""
         try:

@@ -148,7 +148,12 @@ _GONE = select.EPOLLRDHUP | select.EPOLLHUP | select.EPOLLERR
 
 
 class PendingConnections:
-    """Only the thread that accepts may use it."""
+    """Where a new connection waits, without a thread, until its first message has arrived whole.
+
+    A thread and a TLS session cost far more than an accept. If each connection got them at once, a
+    scrape behind a burst of idle or slow clients would wait for all of theirs. Only the thread
+    that accepts may use this.
+    """
 
     def __init__(
         self, serve: Callable[[Connection, Any], None], release: Callable[[Connection], None]

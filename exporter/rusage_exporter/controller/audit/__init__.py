@@ -1,1 +1,1 @@
-"""Compares what the schedulers claim with what the nodes measured."""
+"""Compares what the schedulers recorded with what the nodes measured."""

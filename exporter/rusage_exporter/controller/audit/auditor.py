@@ -1,4 +1,4 @@
-"""Fetches the books within a budget, finds each job's claim in them, and counts the verdicts."""
+"""Reads the accounting within a budget, finds each job's record in it, and counts the verdicts."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ class Auditor:
         self._reporting: set[str] = state.keep(set, per=(Auditor, origin))
 
     def note_reports(self) -> None:
-        """Call before polling the nodes, so that no claim is newer than what it is set against."""
+        """Call before polling the nodes, so that no record is newer than what it is set against."""
         self._reports_before_poll = self._reports.latest if self._reports else None
         if self._reports_before_poll is not None:
             self._reporting.update(key.scheduler for key in self._reports_before_poll.lines)
@@ -141,7 +141,7 @@ class Auditor:
     def _find_accounted(
         self, job: Job, poll: Poll, policy: AccountingPolicy, grace: float
     ) -> AccountedUsage | None:
-        """None if the scheduler has not spoken. An empty claim if it has, and lacks the job."""
+        """None if the scheduler has not spoken. An empty record if it has, and lacks the job."""
         key, run = job.key, job.run
         accounting = (
             self._accounting[key.scheduler].latest if key.scheduler in self._accounting else None
@@ -179,7 +179,7 @@ def _is_closed(job: Job) -> bool:
 
 
 def _is_about(accounted: AccountedUsage, job: Job) -> bool:
-    """A requeued job's earlier run is in the books under the same id."""
+    """A requeued job's earlier run is in the accounting under the same id."""
     run = job.run
     if accounted.start_time is None or run.end_time is None:
         return True

@@ -1,4 +1,4 @@
-"""Reviews one run's claim: turns the nodes' figures into bounds that a late sample must meet."""
+"""The verdict on one run's record, from bounds that the nodes' figures set on it."""
 
 from __future__ import annotations
 
@@ -24,11 +24,12 @@ from rusage_exporter.schedulers.client import AccountedUsage
 class Tolerance(NamedTuple):
     # Below this there is too little to judge. It is also the absolute slack on both sides.
     floor: float
-    # The claim may be this share of the lower bound, and this multiple of the upper.
+    # The record may be this share of the lower bound, and this multiple of the upper.
     low: float
     high: float
 
 
+# docs/audit.md gives the reasons.
 TOLERANCES = {"cpu": Tolerance(10, 0.8, 1.2), "memory": Tolerance(16 * 2**20, 0.5, 1.25)}
 
 
@@ -40,12 +41,12 @@ class Bounds(NamedTuple):
     # What the scheduler's figure should lie between. None where the nodes cannot say.
     at_least: float | None
     at_most: float | None
-    # Whether the job moved on, longer ago than the grace, and the claim has not.
+    # Whether the job moved on, longer ago than the grace, and the record has not.
     stuck: bool = False
 
 
 def judge(resource: str, recorded: float | None, ceiling: float | None, seen: Bounds) -> str:
-    """`ceiling` is the most that the books allow, where `claimed` may be one part's figure."""
+    """`ceiling` is the most that the record allows, where `recorded` may be one part's figure."""
     tolerance = TOLERANCES[resource]
     if recorded is not None and seen.at_most is not None:  # noqa: SIM102
         if recorded > tolerance.high * seen.at_most + tolerance.floor:
@@ -65,7 +66,7 @@ def judge(resource: str, recorded: float | None, ceiling: float | None, seen: Bo
 
 
 def observe(job: Job, now: float, grace: float) -> bool:
-    """Call at every poll, with or without a claim. Returns whether the history spans a grace."""
+    """Call at every poll, with or without a record. Returns whether the history spans a grace."""
     run = job.run
     if run.end_time is not None:
         run.audit.forget_history()
@@ -90,7 +91,7 @@ class Review:
         self._ended = self._run.end_time is not None
         self._lifetime = (self._run.end_time or now) - (self._run.began or now)
         self._anon = None if self._ended else _anonymous_memory(job)
-        # The claim was read before the nodes were, so only a figure from this poll, or a final
+        # The record was read before the nodes were, so only a figure from this poll, or a final
         # one, bounds it from above. On several nodes, short steps can fall between two polls.
         self._bounded = (
             len(self._parts) == 1
@@ -103,7 +104,7 @@ class Review:
 
     def verdicts(self, accounted: AccountedUsage) -> Mapping[str, str]:
         cpu = judge("cpu", accounted.cpu, None, self._cpu(accounted))
-        # Some Slurm releases book every srun step as 0, and leave the batch script's few seconds.
+        # Some Slurm releases record every srun step as 0, and leave the batch script's few seconds.
         if (
             cpu == DIFFERS
             and accounted.has_zero_step
@@ -128,7 +129,7 @@ class Review:
     def _at_last_change(
         self, resource: str, recorded: float | None, measured: float | None
     ) -> float | None:
-        """The claim on a job that has ended rightly stands still."""
+        """The record of a job that has ended rightly stands still."""
         if self._ended:
             return None
         return self._record.measured_at_last_change(

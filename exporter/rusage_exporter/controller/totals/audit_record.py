@@ -1,4 +1,4 @@
-"""What the audit remembers of one run: the claim, the verdicts, and a little history."""
+"""What the audit remembers of one run: the record, the verdicts, and a little history."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ UNDECIDED = by_resource(PENDING, PENDING)
 # The history keeps about this many points for each length of the grace.
 _POINTS = 4
 _NO_LINES: Lines = {}
-# For each resource: its claim, since when, and the measured value at that time.
+# For each resource: its record, since when, and the measured value at that time.
 _Unchanged = Mapping[str, "tuple[float | None, float, float | None]"]
 _NOTHING_UNCHANGED: _Unchanged = {}
 
@@ -64,14 +64,14 @@ class AuditRecord:
         self.has_recorded_memory = False
         self.accounted: AccountedUsage | None = None
         self.verdicts = UNDECIDED
-        # Whether the job is at rest, so that only another claim can change the verdicts.
+        # Whether the job is settled, so that only another record can change the verdicts.
         self.verdicts_final = False
-        # When the closing claim came, which can be after the job's other series have gone.
+        # When the final record came, which can be after the job's other series have gone.
         self.closed_at: float | None = None
         # The anonymous memory that the job held throughout the last grace, and throughout any.
         self.held: float | None = None
         self.best_held: float | None = None
-        # The last CPU time that has had a whole grace to reach the books.
+        # The last CPU time that has had a whole grace to reach the accounting.
         self.settled_cpu: float | None = None
         self._unchanged = _NOTHING_UNCHANGED
         self._points: tuple[Point, ...] = ()
@@ -115,7 +115,7 @@ class AuditRecord:
         measured: float | None,
         grace: float,
     ) -> float | None:
-        """None unless the claim has stood still for longer than the grace."""
+        """None unless the record has stood still for longer than the grace."""
         if resource not in self._unchanged or self._unchanged[resource][0] != recorded:
             self._unchanged = {**self._unchanged, resource: (recorded, now, measured)}
         _, since, then = self._unchanged[resource]

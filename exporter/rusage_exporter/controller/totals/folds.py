@@ -7,7 +7,7 @@ _MAX_STEPS = 64
 
 
 def plus(total: float | None, gain: float | None) -> float | None:
-    """`usage.sum_known` for two, several times faster."""
+    """`resources.sum_known` for two, several times faster."""
     if total is None:
         return gain
     return total + gain if gain else total

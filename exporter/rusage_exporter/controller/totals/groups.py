@@ -30,7 +30,7 @@ class Groups:
         self._gauges: dict[Series, float] = {}
 
     def update(self, jobs: Sequence[Job], unlisted: Collection[str], *, with_unnamed: bool) -> None:
-        """Jobs at rest may be left out. `unlisted` names the schedulers whose listing failed."""
+        """Jobs settled may be left out. `unlisted` names the schedulers whose listing failed."""
         self._gauges = {}
         for dimension in metrics.DIMENSIONS:
             members: dict[tuple[str, str], list[Job]] = defaultdict(list)

@@ -79,7 +79,7 @@ class Ledger:
         return step
 
     def lately_accounted(self, now: float) -> list[Job]:
-        """Jobs that no longer linger, and whose closing claim has not yet had its time."""
+        """Jobs that no longer linger, and whose final record has not yet had its time."""
         current = set(self.current)
         closed = ((job, job.run.audit.closed_at) for job in self.jobs if job not in current)
         return [job for job, when in closed if when is not None and now - when < self.linger]

@@ -16,6 +16,8 @@ from rusage_exporter.schedulers.client import ListedJob
 
 
 class GpuTotals:
+    """Only a run that has GPUs has these."""
+
     __slots__ = (
         *("allocated", "most_held", "energy", "peak_memory", "mean_utilization"),
         *("polls", "blind_polls", "_held", "_memory", "_utilization"),

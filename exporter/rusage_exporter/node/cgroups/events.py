@@ -179,6 +179,8 @@ class CgroupEvents:
 
 
 class EventThread:
+    """Reads jobs between scrapes. It sleeps until the kernel has news."""
+
     def __init__(self, notifier: Inotify, work: Callable[[], float | None]) -> None:
         """`work` gives the seconds after which it is due without an event, or None for never."""
         self._notifier = notifier

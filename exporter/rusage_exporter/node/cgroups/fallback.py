@@ -1,4 +1,4 @@
-"""What a job's processes say where its cgroup has no figure."""
+"""What a job's processes say where its cgroup has no figure, or a zero that looks wrong."""
 
 from __future__ import annotations
 

@@ -100,6 +100,12 @@ _MAX_STEPS = 32
 
 
 class StepFollower:
+    """Tells when a job's own processes have ended, where its supervisors share its cgroup.
+
+    Slurm's step daemon leaves the job's cgroup and removes it in the same breath, too fast for a
+    reader that starts then. The tasks end well before.
+    """
+
     def __init__(self, job: str, tasks_name: str, subscriptions: Subscriptions) -> None:
         self._job = job
         self._tasks_name = tasks_name

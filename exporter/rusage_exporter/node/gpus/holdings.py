@@ -27,7 +27,7 @@ class Portion(NamedTuple):
 def divide(
     device: Device, holders: Collection[Part], owners: Mapping[int, Part]
 ) -> Iterator[tuple[Part, Portion]]:
-    """`owners` has the job of each process that has one."""
+    """Divides a device's figures so that none counts twice. `owners` has the job of each pid."""
     processes = device.processes or ()
     users = {owners[p.pid] for p in processes if p.pid in owners}
     # Work that no job accounts for may be any holder's: a container's, or an MPS server's.

@@ -66,6 +66,7 @@ HTCONDOR = Scheduler(
         accounts=(ACCOUNT,),
         head="condor_collector",
         on_node="condor_startd",
+        holds_jobs="condor_schedd",
         everywhere=("condor_master", "condor_shared_port"),
         master="condor_master",
         instance_flag="-local-name",

@@ -1,4 +1,4 @@
-"""The closing claims in a schedd's history."""
+"""The final records in a schedd's history."""
 
 from __future__ import annotations
 

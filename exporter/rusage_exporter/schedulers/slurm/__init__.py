@@ -98,6 +98,7 @@ SLURM = Scheduler(
         accounts=("slurm",),
         head="slurmctld",
         on_node="slurmd",
+        holds_jobs="slurmctld",
         companion="slurmscriptd",
         # `slurmdbd -V` reads its private configuration first, and logs a fatal error if it cannot.
         version_command=lambda daemon: ["sacctmgr" if daemon == "slurmdbd" else daemon, "-V"],

@@ -1,4 +1,4 @@
-"""Adds a Slurm job's steps up to its claim, whether sacct or slurmrestd listed them."""
+"""Reads sacct's lines, and adds a job's steps up, whether sacct or slurmrestd listed them."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from rusage_exporter.schedulers.client import AccountedUsage, Accounting
 from rusage_exporter.schedulers.slurm import records, values
 from rusage_exporter.schedulers.slurm.layout import SlurmLayout
 
-# The states in which the books leave a run that is over.
+# The states in which the accounting leaves a run that is over.
 ENDED_STATES = (
     "BOOT_FAIL",
     "CANCELLED",
@@ -72,7 +72,7 @@ def job_filter(jobids: Collection[str]) -> list[str]:
 
 
 def from_records(runs: Iterable[JobRecord], since: float) -> Accounting:
-    """Each job's claim, from the latest of its runs that both started and ended."""
+    """Each job's record, from the latest of its runs that both started and ended."""
     # Older releases give a job that was cancelled in the queue a start time, but no nodes.
     ended = (
         run
@@ -93,14 +93,14 @@ def from_records(runs: Iterable[JobRecord], since: float) -> Accounting:
 
 
 def drained(runs: list[JobRecord]) -> Iterator[JobRecord]:
-    """In order, emptying the list, so that the runs and their claims are not all held at once."""
+    """In order, emptying the list, so that the runs and their records are not all held at once."""
     runs.reverse()
     while runs:
         yield runs.pop()
 
 
 def _join_resized(runs: Iterable[JobRecord]) -> Iterator[JobRecord]:
-    """Alone, the record after a resize would claim that the job had used nothing."""
+    """Alone, the record after a resize would say that the job had used nothing."""
     resized: dict[tuple[str, float | None], JobRecord] = {}
     for record in sorted(runs, key=lambda run: (run.start_time or 0, run.state != RESIZING)):
         run, before = record, resized.pop((record.jobid, record.start_time), None)
@@ -174,7 +174,7 @@ def parse_sacct(lines: Iterable[str], since: float) -> Accounting:
             raise
 
     skipped = records.take_each("sacct line", records.filled(lines), take)
-    # The rest of such a job's lines would add up to less than the books say.
+    # The rest of such a job's lines would add up to less than Slurm recorded.
     whole = (run for run in drained(runs) if run.jobid not in damaged)
     accounting = from_records(whole, since)
     accounting.skipped = skipped

@@ -189,6 +189,7 @@ _TOKEN_FILE = re.compile(rb"(?:export +)?(?:SLURM_JWT=)?([\w=-]+\.[\w=-]+\.[\w=-
 
 
 def read_token(path: str) -> str:
+    """No message quotes the token, or the file that holds it."""
     try:
         with open(path, "rb") as file:
             content = file.read(_MAX_TOKEN_BYTES)

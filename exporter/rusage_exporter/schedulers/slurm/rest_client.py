@@ -1,4 +1,4 @@
-"""Puts slurmrestd's records in the form that squeue, sinfo and sacct give them."""
+"""Asks slurmrestd in place of Slurm's commands, and puts its records in their form."""
 
 from __future__ import annotations
 

@@ -41,7 +41,7 @@ def size(raw: str) -> float | None:
 
 
 def used_size(raw: str) -> float | None:
-    """Bytes, from one of sacct's usage figures. There a bare number is bytes, and 0 is a claim."""
+    """Bytes, from one of sacct's usage figures. There a bare number is bytes, and 0 is a figure."""
     if text(raw) is None:
         return None
     match = _SIZE.fullmatch(raw)
