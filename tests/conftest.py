@@ -112,6 +112,7 @@ MARKERS = {
     "end_to_end": ("slow",),
     "promises": ("slow",),
     "bundle/test_packaging.py": ("slow",),
+    "bundle/test_interruptions.py": ("slow",),
     "bundle/test_rules.py": ("slow", "any_python"),
     "leak_report/test_accuracy.py": ("slow",),
     "leak_report/test_command.py": ("slow",),

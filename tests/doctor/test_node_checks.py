@@ -159,3 +159,17 @@ def test_text_has_a_line_for_each_check_and_no_escapes(machine, tmp_path):
     for line in result.stdout.split("\n")[:-1]:
         assert line.isprintable()
         assert line.split()[0] in ("ok", "warn", "fail", "skip", "fix:")
+
+
+@pytest.mark.parametrize(
+    ("path", "setting"),
+    [
+        ("pbs_jobs.service/jobid/123.pbs01", "pbs_cgroups"),
+        ("lsf/cluster1/job.42.3170.1700000000", "LSF_LINUX_CGROUP_ACCT"),
+    ],
+)
+def test_v1_job_without_a_memory_cgroup_gets_its_schedulers_advice(machine, doctor, path, setting):
+    machine.as_v1().v1_job(path, 70)
+    machine.remove(f"memory/{path}")
+    machine.process(70, "work", uid=42001)
+    assert setting in doctor(machine)["jobs.fallback"]["fix"]

@@ -59,6 +59,9 @@ class Controller:
 
     def poll(self):
         self.exporter.collect_once()
+        return self.scrape()
+
+    def scrape(self):
         return Page(self.exporter.metrics(Format(OPENMETRICS)))
 
 
