@@ -12,6 +12,7 @@ from rusage_exporter.cli.main import main
 from rusage_exporter.demo.children import Children, free_address, local_session
 from rusage_exporter.leak_report.history import Daemon
 from rusage_exporter.leak_report.prometheus import Grid, Prometheus
+from rusage_exporter.text import printable
 from tests.support import histories
 from tests.support.certificates import Authority
 from tests.support.exporters import eventually, run
@@ -164,7 +165,7 @@ def test_a_short_range_is_too_little_data(report):
 
 
 def test_names_stay_text(report):
-    flags, shown = (f"--cluster={ODD}", f"--instance={ODD}"), repr(ODD)[1:-1]
+    flags, shown = (f"--cluster={ODD}", f"--instance={ODD}"), printable(ODD)
     page = Parsed(report(*flags, "--format=html"))
     assert "script" not in page.tags
     assert page.texts.count(shown) == 9

@@ -29,7 +29,7 @@ def helpers():
     psutil.PROCFS_PATH = "/proc"
     children = psutil.Process().children()
     alive = (child for child in children if child.status() != psutil.STATUS_ZOMBIE)
-    return [child for child in alive if "nvidia.helper" in " ".join(child.cmdline())]
+    return [child for child in alive if "gpus.driver" in " ".join(child.cmdline())]
 
 
 def check_lost_only_gpus(page, reason):
