@@ -1,5 +1,6 @@
 import contextlib
 import os
+import sys
 
 import psutil
 import pytest
@@ -23,6 +24,15 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("repeatable")
+
+
+def pytest_configure():
+    """Makes the many processes that the tests start cheaper."""
+    # Container images often set this, and every start of the command then compiles the package.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    sys.dont_write_bytecode = False
+    # The Go servers have small heaps here, which they would collect many times a second.
+    os.environ.setdefault("GOGC", "400")
 
 
 @pytest.fixture(autouse=True)

@@ -59,7 +59,7 @@ def test_pages_that_the_product_names_exist():
     named = {
         (str(path.relative_to(ROOT)), name.decode())
         for path in files
-        if path.is_file() and path.suffix != ".pyc"
+        if path.parent.name != "__pycache__" and path.is_file()
         for name in re.findall(rb"\bdocs/[\w-]+\.md", path.read_bytes())
     }
     assert named

@@ -4,6 +4,7 @@ import filecmp
 import shutil
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
@@ -39,8 +40,10 @@ def git_url(python, work):
     """From a repository of the tree as it is now, committed or not."""
     repository = work / "repository"
     repository.mkdir()
+    # Git ignores bytecode, and other tests may be writing it.
+    copy_folder = partial(shutil.copytree, ignore=shutil.ignore_patterns("__pycache__"))
     for name in SOURCES:
-        (shutil.copytree if (TOP / name).is_dir() else shutil.copy)(TOP / name, repository / name)
+        (copy_folder if (TOP / name).is_dir() else shutil.copy)(TOP / name, repository / name)
     git = ["git", "-C", repository, "-c", "user.name=test", "-c", "user.email=test@example.org"]
     for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "--message=test"]):
         run(*git, *step)

@@ -1,6 +1,7 @@
 """Made-up histories of daemons, and what the bundled rules must make of them, in promtool."""
 
 import json
+import os
 import subprocess
 
 import yaml
@@ -12,6 +13,8 @@ STEP_MINUTES = 5
 RULE_FILES = [
     bundle.root() / "alerts" / f"daemon-{name}.rules.yml" for name in ("memory", "handles")
 ]
+# promtool keeps little and discards much, so it is told to collect only when it has this much.
+_SELDOM_COLLECTING = {"GOGC": "2000", "GOMEMLIMIT": "400MiB"}
 
 
 def _selector(labels):
@@ -98,5 +101,10 @@ class History:
         }
         path = directory / "history.test.yml"
         path.write_text(json.dumps(test))
-        result = subprocess.run(["promtool", "test", "rules", path], capture_output=True, text=True)
+        result = subprocess.run(
+            ["promtool", "test", "rules", path],
+            env={**os.environ, **_SELDOM_COLLECTING},
+            capture_output=True,
+            text=True,
+        )
         assert result.returncode == 0, result.stdout + result.stderr
