@@ -18,6 +18,8 @@ from tests.support.grafana import DASHBOARDS, View, panels
 from tests.support.machine import GIB
 
 SPEEDUP = 120
+# Asking more often than Prometheus scrapes would find nothing new.
+SCRAPE_SECONDS = 60 / SPEEDUP
 # The same machines under two names. As a pattern, the first would match the second too.
 CLUSTER, TWIN = "hpc.1 & co", "hpc-1 & co"
 OVERVIEW, JOB = "rusage-overview", "rusage-job"
@@ -55,7 +57,7 @@ def start_servers(stack, directory):
     servers = {"plain": prometheus("plain", [""]), "labelled": prometheus("two", [CLUSTER, TWIN])}
 
     def wait_for(expr):
-        eventually(lambda: all(query(each, expr) for each in servers.values()), seconds=300)
+        eventually(lambda: all(query(each, expr) for each in servers.values()), 300, SCRAPE_SECONDS)
 
     wait_for('count_over_time(rusage_cluster_job_peak_used_cpus{jobid="103"}[1h]) > 10')
     cluster.end_job_103()
@@ -86,6 +88,7 @@ def settles(probe, expected):
         eventually(
             lambda: seen.append(probe()) or seen[-1] == expected,
             seconds=240,
+            pause=SCRAPE_SECONDS,
         )
     assert (seen[-1] if seen else probe()) == expected
 

@@ -79,7 +79,8 @@ def agree(children, engines, pairs, *known):
                     yield name, rule, ours, controllers
 
     with contextlib.suppress(AssertionError):
-        eventually(lambda: not any(differences()), seconds=120)
+        # The engines scrape once a second.
+        eventually(lambda: not any(differences()), seconds=120, pause=0.5)
         return
     assert list(differences()) == []
 

@@ -93,12 +93,12 @@ def scrape(address):
     return Page(get(address).content)
 
 
-def eventually(probe, seconds=120):
+def eventually(probe, seconds=120, pause=0.1):
     """The probe's first true result. The limit is there to end a hang, and measures nothing."""
     deadline = time.monotonic() + seconds
     while not (result := probe()):
         assert time.monotonic() < deadline, f"still false after {seconds} s"
-        time.sleep(0.1)
+        time.sleep(pause)
     return result
 
 
