@@ -134,7 +134,7 @@ MARKERS = {
     "node/test_compat.py": ("slow",),
     "parsers": ("slow",),
     "bundle/test_folder.py": ("slow",),
-    "controller/test_role.py": ("slow",),
+    "controller/test_failover.py": ("slow",),
     "controller/test_discovery.py": ("slow",),
     "cli/test_commands.py": ("slow",),
     "leak_report/test_analysis.py": ("slow",),

@@ -38,11 +38,14 @@ class Task:
     def is_running(self) -> bool:
         return self._thread is not None and self._thread.is_alive()
 
-    def start(self, action: Callable[[], object], min_interval: float = 0) -> None:
-        """Unless it still runs, or was last started less than `min_interval` ago."""
+    def start(self, action: Callable[[], object], min_interval: float = 0) -> bool:
+        """Unless it runs, or began less than `min_interval` ago. False for want of a thread."""
         if not self.is_running and time.monotonic() - self._started_at >= min_interval:
-            self._started_at = time.monotonic()
-            self._thread = start_thread(action, self._name)
+            started_at, self._thread = time.monotonic(), start_thread(action, self._name)
+            if self._thread is None:
+                return False
+            self._started_at = started_at
+        return True
 
     def wait(self, seconds: float | None = None) -> None:
         if self._thread is not None:

@@ -49,7 +49,7 @@ class Reason(str, Enum):
     TOO_LARGE = ("too_large", "A reply, a file or a command's output was over the size limit.")
     LIMIT = (
         "limit",
-        "A job has too many child cgroups or steps, or inotify watches or connections ran out.",
+        "A job has too many child cgroups or steps, or watches, connections or threads ran out.",
     )
     OVERFLOW = ("overflow", "The inotify queue overflowed, so short jobs may have been missed.")
     TIMEOUT = (

@@ -1,7 +1,7 @@
 """What an exporter has learnt, which outlives a reload.
 
-A reload builds new collectors from the new settings. A collector holds nothing that changes: it
-asks here for each piece that does, and gets the very object that the collector before it had.
+A reload builds new collectors from the new settings. A collector asks here for each piece that
+must outlast it, and gets the very object that the collector before it had.
 """
 
 from __future__ import annotations

@@ -1,5 +1,7 @@
 """What the controller has learnt outlives a reload. tests/cli/test_serving.py sends the signal."""
 
+import threading
+
 import pytest
 
 from tests.support.commands import job, node
@@ -51,3 +53,27 @@ def test_schedd_that_left_with_jobs_is_still_missed_after_a_reload(commands):
         commands.condor("condor_status", (["-schedd"], [{"Name": "up"}]), ([], []))
         controller.reload("--scheduler=htcondor", "--collect=jobs", "--poll.interval=20s")
         assert controller.poll().value("source_up", source="condor_q") == 0
+
+
+def test_reload_to_other_reports_forgets_the_last_ones(tmp_path):
+    (tmp_path / "a").write_text('{"scheduler": "x", "jobid": "1", "host": "h", "usages": []}')
+    with Controller("--scheduler=none", f"--reports.file={tmp_path}/a") as controller:
+        controller.poll()
+        for name, is_kept in (("a", True), ("b", False)):
+            controller.reload("--scheduler=none", f"--reports.file={tmp_path}/{name}")
+            (feed,) = controller.exporter._collectors.jobs._auditor.feeds
+            assert (feed.latest is not None) == is_kept
+
+
+def test_listing_that_gets_no_thread_is_down_and_not_stale(slurm, monkeypatch):
+    def refuse(thread):
+        raise RuntimeError
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    page = slurm.poll()
+    assert page.value("source_errors_total", source="squeue", reason="limit") == 1
+    assert (page.value("source_up", source="squeue"), page.find("scheduler_jobs")) == (0, [])
+
+
+def test_nobody_is_said_to_be_in_charge_without_a_ping(slurm):
+    assert slurm.scrape().find("controller_active") == []

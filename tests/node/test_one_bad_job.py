@@ -82,3 +82,22 @@ def test_fault_at_an_event_does_not_cost_the_jobs_after_it_their_look(machine, n
     exporter = node(machine).exporter
     exporter.start()
     eventually(lambda: {key.jobid for key in list(exporter._table.jobs)} == {"1", "3"}, seconds=30)
+
+
+def test_idle_job_gets_its_figures_back_after_a_fault(machine, node, monkeypatch):
+    machine.slurm_job(2)
+    exporter = node(machine)
+    exporter.scrape()
+    with monkeypatch.context() as patch:
+        fail_for_job_2(patch, CgroupReader, "read", ["/job_2"])
+        assert exporter.scrape().value("job_memory_rss_bytes") is None
+    assert exporter.scrape().value("job_memory_rss_bytes") == 100 * MIB
+
+
+def test_fault_in_telling_what_a_directory_is(machine, node, monkeypatch):
+    for jobid in (1, 2, 3):
+        machine.slurm_job(jobid)
+    fail_for_job_2(monkeypatch, SlurmLayout, "is_wanted", ["/job_2"])
+    page = node(machine).scrape()
+    assert page.by("jobid", "job_memory_current_bytes").keys() == {"1", "3"}
+    assert page.value("source_errors_total", source="cgroup", reason="internal") == 1

@@ -41,11 +41,11 @@ class Leadership:
     """Over all the schedulers that are asked: one standby among them withholds everything."""
 
     def __init__(self, settings: Settings, state: State, asked: Mapping[str, Remote]) -> None:
-        self._schedulers = list(asked)
+        self._without_backups = [name for name, remote in asked.items() if remote.pinger is None]
         self._failovers = {
             name: Failover(name, pinger, remote.connect(settings, state), settings, state)
             for name, remote in asked.items()
-            if (pinger := remote.pinger(settings))
+            if remote.pinger and (pinger := remote.pinger(settings))
         }
 
     @property
@@ -63,7 +63,7 @@ class Leadership:
         return self.may_publish
 
     def samples(self) -> list[Sample]:
-        active: dict[str, bool | None] = dict.fromkeys(self._schedulers, self.may_publish)
+        active: dict[str, bool | None] = dict.fromkeys(self._without_backups, self.may_publish)
         active.update({name: each.standing.active for name, each in self._failovers.items()})
         return [(ACTIVE, {"scheduler": name}, value) for name, value in active.items()]
 

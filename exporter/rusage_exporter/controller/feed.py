@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable
 from typing import Any, Generic, TypeVar
 
 from rusage_exporter.background import Task, wait_for_all
-from rusage_exporter.health import Source
+from rusage_exporter.health import Reason, Source, SourceError
 from rusage_exporter.schedulers.client import Answer
 from rusage_exporter.state import State
 
@@ -21,11 +21,19 @@ class _LastAsking(Generic[_Answer]):
 
 class Feed(Generic[_Answer]):
     def __init__(
-        self, name: str, ask: Callable[[], _Answer], state: State, interval: float = 0
+        self,
+        name: str,
+        ask: Callable[[], _Answer],
+        state: State,
+        interval: float = 0,
+        per: Hashable = None,
     ) -> None:
-        """`interval` is the budget: the least time between two askings, failed ones included."""
+        """`interval` is the budget: the least time between two askings, failed ones included.
+
+        A reload that changes `per` forgets the last answer.
+        """
         self.source = state.keep(Source, name)
-        self._last: _LastAsking[_Answer] = state.keep(_LastAsking, name)
+        self._last: _LastAsking[_Answer] = state.keep(_LastAsking, name, per=per)
         self._ask = ask
         self._interval = interval
 
@@ -35,7 +43,10 @@ class Feed(Generic[_Answer]):
         return self._last.answer
 
     def start(self) -> Task:
-        self._last.task.start(self._refresh, self._interval)
+        if not self._last.task.start(self._refresh, self._interval):
+            self._last.answer = None
+            with self.source.attempt():
+                raise SourceError(Reason.LIMIT, "no thread can be started; raise TasksMax")
         return self._last.task
 
     def _refresh(self) -> None:

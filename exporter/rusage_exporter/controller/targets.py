@@ -127,9 +127,10 @@ class Discovery:
         self.needs_listings = not self._given
         wanted = schedulers if self.needs_listings else ()
         self._known = {name: state.keep(_Discovered, per=name) for name in wanted}
+        self._reply = _reply(self._given or self._targets())
 
     def serve(self, request: Request) -> Reply:
-        return _reply(self._given or self._targets())
+        return self._reply
 
     def update(self, listings: Mapping[str, NodeListing | None]) -> None:
         """A listing that failed is None, and its nodes stay: they run on without a scheduler."""
@@ -143,6 +144,7 @@ class Discovery:
                 }
                 nodes.update({name: (n.host or name, None) for name, n in listing.nodes.items()})
                 known.nodes = nodes
+        self._reply = _reply(self._given or self._targets())
 
     def _targets(self) -> dict[str, Address]:
         targets: dict[str, Address] = {}

@@ -87,11 +87,11 @@ def _nodes(settings: Settings, state: State, answers: Sequence[object]) -> Findi
     replies, errors = NodePoller(settings, state).poll(targets)
     total = counted(len(targets), "node")
     if silent := sorted(targets.keys() - replies.keys()):
+        start = f"{len(silent)} of {total} did not answer: {some(silent)}"
         return Finding(
             name,
             FAIL,
-            f"{len(silent)} of {total} did not answer: {some(silent)} "
-            f"({some(map(str, errors), '; ')})",
+            worded(lambda show: f"{start} ({some((show(e.text) for e in errors), '; ')})"),
             "run `rusage-exporter node` there and open its port to this machine, or correct "
             "--node.port or --node.target; for TLS or a password, --node.http.config.file; "
             "where it runs, `rusage-exporter doctor` there says more",

@@ -14,6 +14,7 @@ from rusage_exporter.node import gpus
 from rusage_exporter.node.gpus import meter
 from rusage_exporter.node.gpus.devices import GpuReading
 from rusage_exporter.node.gpus.driver import Driver
+from rusage_exporter.privacy import worded
 from rusage_exporter.schedulers.layout import JobLayout
 from rusage_exporter.text import counted, some
 
@@ -36,7 +37,7 @@ def check(settings: Settings, survey: Survey, schedulers: Collection[str]) -> It
     try:
         reading = driver.read(meter.ONCE_SECONDS)
     except SourceError as error:
-        yield Finding(_DRIVER, FAIL, f"GPUs cannot be measured: {error}", _REPAIR)
+        yield Finding(_DRIVER, FAIL, error.after("GPUs cannot be measured: "), _REPAIR)
         return
     finally:
         driver.stop()
@@ -54,7 +55,8 @@ def _devices(reading: GpuReading) -> Finding:
     found = f"NVML shows {counted(len(devices) - instances, 'whole GPU')}"
     found += f" and {counted(instances, 'MIG instance')}" if instances else ""
     if reading.errors:
-        return Finding(_DRIVER, WARN, f"{found}, but {some(map(str, reading.errors))}", _REPAIR)
+        causes = worded(lambda show: f"{found}, but {some(show(e.text) for e in reading.errors)}")
+        return Finding(_DRIVER, WARN, causes, _REPAIR)
     return Finding(_DRIVER, OK, found)
 
 

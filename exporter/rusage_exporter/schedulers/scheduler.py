@@ -38,7 +38,7 @@ class Remote(NamedTuple):
     remedy: Callable[[Settings], str] = lambda settings: "check that its daemons run"
     # How to read its RPCs, and to ping its controllers. Each gives None if its tool is missing.
     statistics: Callable[[Settings], StatisticsReader | None] = lambda settings: None
-    pinger: Callable[[Settings], Pinger | None] = lambda settings: None
+    pinger: Callable[[Settings], Pinger | None] | None = None
 
 
 class Daemons(NamedTuple):

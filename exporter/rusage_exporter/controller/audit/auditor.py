@@ -51,15 +51,14 @@ class Auditor:
         self.feeds: list[Feed[Any]] = list(self._accounting.values())
         # Those to refresh before the nodes are polled.
         self.early_feeds: list[Feed[Any]] = []
-        if settings.reports_file or settings.reports_command:
-            self._reports = Feed(
-                "reports", ReportReader(settings, settings.command_timeout).read, state
-            )
+        origin = (settings.reports_file, settings.reports_command)
+        if any(origin):
+            reader = ReportReader(settings, settings.command_timeout)
+            self._reports = Feed("reports", reader.read, state, per=origin)
             self.feeds.append(self._reports)
             self.early_feeds.append(self._reports)
         self._reports_before_poll: Reports | None = None
         # The schedulers that these reports have named.
-        origin = (settings.reports_file, settings.reports_command)
         self._reporting: set[str] = state.keep(set, per=(Auditor, origin))
 
     def note_reports(self) -> None:

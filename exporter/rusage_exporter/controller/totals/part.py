@@ -92,7 +92,7 @@ class PartHistory:
     def is_replaced_by(self, sighting: Sighting) -> bool:
         """Whether this is a new cgroup at the same place, whose counters began at zero.
 
-        An exporter thsettledarts may give the same cgroup another start time, so that alone
+        An exporter that restarts may give the same cgroup another start time, so that alone
         proves nothing.
         """
         old, new = self.seen.reading, sighting.reading

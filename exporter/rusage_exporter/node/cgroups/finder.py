@@ -122,11 +122,13 @@ class CgroupFinder:
                 jobs[name] = directory.jobs[name]
             elif name in directory.children:
                 children[name] = directory.children[name]
-            elif layout := self.layout_of(path):
-                jobs[name] = path if layout.is_wanted(path) else None
-            elif may_hold_jobs(path):
-                homes = {layout.scheduler for layout in self._layouts if layout.is_home(path)}
-                self.schedulers_present |= homes
-                children[name] = _Directory(path, is_home=bool(homes))
+            else:
+                with self._source.contained():
+                    if layout := self.layout_of(path):
+                        jobs[name] = path if layout.is_wanted(path) else None
+                    elif may_hold_jobs(path):
+                        homes = {it.scheduler for it in self._layouts if it.is_home(path)}
+                        self.schedulers_present |= homes
+                        children[name] = _Directory(path, is_home=bool(homes))
         directory.listing = [entry.name for entry in entries]
         directory.jobs, directory.children = jobs, children

@@ -142,4 +142,7 @@ class CgroupWatches:
         part = self._watches[path].running_part if path in self._watches else None
         if part is not None:
             part.record({})
+            # Or a cgroup that has not changed would seem to need no new record.
+            cgroup = self._watches[path].cgroup
+            cgroup.reading = dict(cgroup.reading)
         return part

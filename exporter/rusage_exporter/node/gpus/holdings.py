@@ -113,8 +113,8 @@ class Holdings:
             }
             with procfs.source.contained():
                 tenant.ask(part, procfs, now)
-            for uuid in matching.resolve(tenant.given, reading, tenant.used):
-                named[uuid].append(part)
+                for uuid in matching.resolve(tenant.given, reading, tenant.used):
+                    named[uuid].append(part)
         for device in reading.devices:
             holders = self._holders(device.uuid, named[device.uuid], running) | users[device.uuid]
             self._settle(device, dict(divide(device, holders, owners)))
