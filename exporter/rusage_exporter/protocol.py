@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
+import math
 import sys
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
+from urllib.parse import urlencode
 
 from rusage_exporter.resources import JobKey, Usage
 from rusage_exporter.text import valid_text
@@ -41,6 +43,10 @@ class PartReading(NamedTuple):
     usage: Usage
     # For an ended part: whether `usage` was read at its end, and is no earlier sample.
     final: bool = False
+    # For an ended part, from nodes that keep them: when it ended, and when `usage` was read, on
+    # the clock of the reply's `uptime`.
+    end_uptime: float | None = None
+    read_uptime: float | None = None
 
     @property
     def key(self) -> JobKey:
@@ -53,6 +59,18 @@ class NodeReply(NamedTuple):
     # Seconds on the machine's monotonic clock, for rates that no delay or clock step distorts.
     uptime: float
     parts: list[PartReading]
+    # From a node that was given a query and keeps ended parts: the next query's `after`.
+    cursor: str | None = None
+    # Whether more ended parts are waiting. A job that has any of those may be missing from `parts`.
+    more: bool = False
+
+
+def query(after: str | None, within: float, limit: int) -> str:
+    """Asks for the running parts, and at most `limit` ended ones that follow the cursor.
+
+    Without a cursor that the node knows, those that ended in the last `within` seconds follow.
+    """
+    return urlencode({"after": after or "", "within": math.ceil(within), "limit": limit})
 
 
 def document(reply: NodeReply) -> dict[str, object]:

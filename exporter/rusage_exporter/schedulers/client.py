@@ -44,6 +44,8 @@ class Answer:
     skipped: list[SourceError] = field(default_factory=list)
     # Queues that did not answer. Their jobs are unknown.
     failures: list[SourceError] = field(default_factory=list)
+    # When the question was put, on the monotonic clock. The caller fills this in.
+    asked_at: float | None = None
 
     def count_errors(self, source: Source) -> None:
         """Within `source.attempt()`. The first failure is raised, which marks the source down."""
@@ -55,17 +57,17 @@ class Answer:
 
 @dataclass
 class Accounting(Answer):
-    jobs: dict[JobKey, AccountedUsage] = field(default_factory=dict)
-    # The ended jobs that the question was about, and when it was put. The caller fills these in.
+    # Every run that has ended, each with its `accounted`. A requeued job has several.
+    runs: list[tuple[JobKey, ListedJob]] = field(default_factory=list)
+    # The ended jobs that the question was about. The caller fills this in.
     asked_for: frozenset[JobKey] = frozenset()
-    asked_at: float = 0
 
 
 PENDING, RUNNING, FINISHED = STATES = ("pending", "running", "finished")
 
 
 class ListedJob(NamedTuple):
-    """A job that runs, or has finished and is still in the scheduler's memory."""
+    """One run of a job, as a listing or the accounting has it. A suspended one is `running`."""
 
     running: bool
     user: str | None = None
@@ -82,6 +84,19 @@ class ListedJob(NamedTuple):
     # How a finished job ended.
     outcome: str | None = None
     gpus: float | None = None
+    suspended: bool = False
+    # For how long this run has held its allocation, without the time that it was suspended.
+    elapsed: float | None = None
+    # Where a listing says so: when it took its present size.
+    resized_at: float | None = None
+    # In the accounting of a run that was resized: its CPU, byte and GPU seconds over all its sizes.
+    allocation: tuple[float | None, float | None, float | None] | None = None
+    qos: str | None = None
+    time_limit: float | None = None
+    # From when it was eligible to when this run started.
+    wait: float | None = None
+    # A component of a heterogeneous job, as in 3+1.
+    het_id: str | None = None
 
 
 @dataclass
