@@ -5,13 +5,15 @@ import json
 import logging
 import os
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from rusage_exporter import protocol
-from rusage_exporter.kernel import inotify
+from rusage_exporter import protocol, resources
+from rusage_exporter.kernel import cgroup_reader, inotify
 from rusage_exporter.node import collector
+from rusage_exporter.node.cgroups import cgroup
 from rusage_exporter.node.cgroups.finder import CgroupFinder
 from rusage_exporter.node.cgroups.watch import CgroupWatch
 from tests.support.exporters import eventually, run
@@ -126,6 +128,36 @@ def test_removal_between_the_first_reads_and_the_rest(machine, watch):
     page = watcher.scrape()
     assert ended(page, "7") == (1.5, 30, 1)
     assert page.find("job_pressure_waiting_seconds_total") == []
+
+
+@pytest.mark.parametrize(("name", "expected"), [("memory.stat", 9), ("cpu.pressure", None)])
+def test_counter_that_a_parser_gains_leaves_the_end_final(
+    machine, watch, monkeypatch, name, expected
+):
+    def with_counter(file):
+        def parse(raw):
+            return {**file.parse(raw), resources.CPU_THROTTLED: int(raw.split()[-1])}
+
+        return file._replace(parse=parse) if file.name == name else file
+
+    def count(value):
+        lines = {"memory.stat": "anon 1\n", "cpu.pressure": "some avg10=0.00 total=5\n"}
+        machine.cgroup(UNIT, {name: f"{lines[name]}new {value}\n"})
+
+    files = list(map(with_counter, cgroup_reader.FILES))
+    monkeypatch.setattr(cgroup, "CgroupReader", partial(cgroup.CgroupReader, files=files))
+    watcher = watch()
+    with watcher:
+        start_unit(machine, cpu=0.1)
+        count(4)
+    assert watcher.scrape().value("job_cpu_throttled_seconds_total") == 4
+    with watcher:
+        machine.usage(UNIT, cpu=1.5, peak=30 * MIB, populated=0)
+        count(9)
+        machine.remove(UNIT)
+    page = watcher.scrape()
+    assert ended(page, "7") == (1.5, 30, 1)
+    assert page.value("job_cpu_throttled_seconds_total") == expected
 
 
 def test_job_that_is_over_at_first_sight_counts_and_a_leftover_does_not(machine, watch):

@@ -56,10 +56,6 @@ class CgroupReader:
         self._holdable = sum(file.held for file in self._files)
         self._descriptors = self._hold_open()
         self._not_held = self._paths(self._files[len(self._descriptors) :])
-        # cgroup.events first: what is read after it says "empty" is final.
-        provided = [file.provides for file in self._files[: len(self._descriptors)]]
-        self._lasting = [i for i, key in enumerate(provided) if key == cgroup_files.POPULATED]
-        self._lasting += (i for i, key in enumerate(provided) if key in LASTING)
         self._readings: Sequence[_Reading | None] = [None] * len(self._files)
         self._parsed = [_NOTHING] * len(self._files)
         self._errors: dict[int, SourceError] = {}
@@ -133,17 +129,26 @@ class CgroupReader:
         An empty cgroup may be removed at any moment, so this takes only files that are open, and
         parses afterwards.
         """
-        if not self._descriptors or not self._lasting:
-            return None
+        held = list(enumerate(self._files[: len(self._descriptors)]))
+        # cgroup.events first: what is read after it says "empty" is final.
+        wanted = [i for i, file in held if file.provides == cgroup_files.POPULATED]
+        # Only its parser knows all that a file holds, so go by what it last gave.
+        wanted += (
+            i for i, file in held if not LASTING.isdisjoint((file.provides, *self._parsed[i]))
+        )
         try:
-            chunks = [os.pread(self._descriptors[index], CHUNK, 0) for index in self._lasting]
+            chunks = [os.pread(self._descriptors[index], CHUNK, 0) for index in wanted]
             usage: dict[str, float] = {}
-            for index, chunk in zip(self._lasting, chunks):
+            for index, chunk in zip(wanted, chunks):
                 if len(chunk) < CHUNK:
                     usage.update(self._files[index].parse(chunk))
         except (OSError, ValueError):
             return None
         return usage if usage.get(cgroup_files.POPULATED) == 0 else None
+
+    def keys_never_held(self) -> list[str]:
+        """What the files that are never held open last gave, which `read_if_empty` goes without."""
+        return [key for parsed in self._parsed[self._holdable :] for key in parsed]
 
     def _read_all(self) -> Sequence[_Reading]:
         try:

@@ -96,12 +96,13 @@ class Part:
         self.final = False
         self._io_fell_back |= "io" in fallback
 
-    def end(self, final_usage: Usage | None = None) -> None:
+    def end(self, final_usage: Usage | None = None, left_out: Collection[str] = ()) -> None:
+        """The reading is final even without the figures that are `left_out`."""
         if self.end_time is None:
             read = final_usage or {}
             # An earlier sample of one figure must not pass as final along with the others.
             # I/O from /proc is gone with the processes, so final figures may have to go without it.
-            vital = _VITAL.difference(FROM_PROCESSES["io"]) if self._io_fell_back else _VITAL
+            vital = _VITAL.difference(left_out, FROM_PROCESSES["io"] if self._io_fell_back else ())
             self.final = CPU_USER in read and self._last_known.keys() & vital <= read.keys()
             known = read if self.final else {**self._last_known, **read}
             self.usage = {key: value for key, value in known.items() if key in LASTING}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Collection
 from enum import Enum, auto
 
 from rusage_exporter import resources
@@ -28,11 +29,13 @@ class Phase(Enum):
 class FinalReading:
     """What is put by in a hurry, since a cgroup is removed within moments of its job's end."""
 
-    __slots__ = ("io", "rescued")
+    __slots__ = ("io", "left_out", "rescued")
 
     def __init__(self) -> None:
         # The lasting figures of the empty cgroup, for the case that a whole reading is too late.
         self.rescued: Usage | None = None
+        # The figures that a rescue does not try for.
+        self.left_out: Collection[str] = ()
         # I/O from /proc as it was when the tasks ended, if it could be read then.
         self.io: Usage | None = None
 
@@ -103,7 +106,7 @@ class Occupant:
 
     def end(self, *, reading_is_final: bool) -> None:
         if self.phase is not Phase.ENDED:
-            self.part.end(self._own_usage() if reading_is_final else None)
+            self.part.end(self._own_usage() if reading_is_final else None, self.final.left_out)
             self.phase = Phase.ENDED
 
     def _own_usage(self) -> dict[str, float]:
@@ -172,8 +175,9 @@ class CgroupWatch:
             self._occupant.phase = Phase.RUNNING
 
     def rescue(self) -> None:
-        if (job := self._occupant) is not None:
-            job.final.rescued = self.cgroup.reader.read_if_empty() or job.final.rescued
+        job, reader = self._occupant, self.cgroup.reader
+        if job is not None and (rescued := reader.read_if_empty()):
+            job.final.rescued, job.final.left_out = rescued, reader.keys_never_held()
 
     def missed_part(self, now: float) -> Part | None:
         """The job that used this cgroup and left before the first look, if the path names it."""
