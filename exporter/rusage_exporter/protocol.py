@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 import sys
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
@@ -73,9 +74,38 @@ def query(after: str | None, within: float, limit: int) -> str:
     return urlencode({"after": after or "", "within": math.ceil(within), "limit": limit})
 
 
+class Query(NamedTuple):
+    after: str
+    within: float
+    limit: int
+
+
+def parse_query(values: Mapping[str, str]) -> Query | None:
+    """None if nothing was asked. A value that is left out sets no bound. Raises ValueError."""
+    if values.keys().isdisjoint(Query._fields):
+        return None
+    within, limit = (values.get(name, str(_MAX_NUMBER)) for name in ("within", "limit"))
+    if not re.fullmatch(r"[0-9]{1,20}(\.[0-9]{1,20})?", within):
+        raise ValueError(f"within: expected seconds, 0 or more, found {within[:40]!r}")
+    if not re.fullmatch("[0-9]{1,20}", limit):
+        raise ValueError(f"limit: expected a whole number, 0 or more, found {limit[:40]!r}")
+    return Query(values.get("after", ""), float(within), int(limit))
+
+
 def document(reply: NodeReply) -> dict[str, object]:
-    parts = [part._asdict() for part in reply.parts]
-    return {"version": _VERSION, **reply._asdict(), "parts": parts}
+    body = {"version": _VERSION, **reply._asdict(), "parts": list(map(_part_document, reply.parts))}
+    if reply.cursor is None:
+        del body["cursor"], body["more"]
+    return body
+
+
+def _part_document(part: PartReading) -> dict[str, object]:
+    found = part._asdict()
+    # Only these: an older controller needs `user` and `end_time` even where they are null.
+    for key in ("end_uptime", "read_uptime"):
+        if found[key] is None:
+            del found[key]
+    return found
 
 
 def decode(
@@ -101,6 +131,8 @@ def decode(
             _number(body["time"]),
             _number(body["uptime"]),
             [_decode_part(part, wanted, names) for part in body["parts"]],
+            cursor=None if body.get("cursor") is None else _text(body["cursor"]),
+            more=body.get("more") is True,
         )
     except (KeyError, TypeError, AttributeError, RecursionError) as error:
         raise ValueError(f"not a node's reply ({error!r})") from error
@@ -126,6 +158,8 @@ def _decode_part(
         end_time=None if part["end_time"] is None else _number(part["end_time"]),
         usage=_decode_usage(part["usage"], wanted),
         final=part.get("final") is True,
+        end_uptime=None if part.get("end_uptime") is None else _number(part["end_uptime"]),
+        read_uptime=None if part.get("read_uptime") is None else _number(part["read_uptime"]),
     )
 
 

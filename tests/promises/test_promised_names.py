@@ -3,6 +3,7 @@
 Each name is looked for where a user meets it: in --help, in a reply, in what `bundle` writes.
 """
 
+import contextlib
 import gc
 import importlib
 import itertools
@@ -16,8 +17,10 @@ import pytest
 import yaml
 
 import rusage_exporter
+from rusage_exporter.web.server import Request
 from tests.support import setups, stories
 from tests.support.commands import job, node
+from tests.support.exporters import Node
 from tests.support.gpus import Gpus, build_library
 from tests.support.machine import FIXTURES, GIB, MIB, Machine, slot_ad
 from tests.support.page import Page
@@ -233,6 +236,15 @@ def dialects_on_cgroup_v1(site):
         yield Page(printed.encode())
 
 
+def reply_with_an_ended_part(site):
+    machine = Machine.empty(site.directory / "ended")
+    path = machine.slurm_job(7)
+    with contextlib.closing(Node(*machine.flags).exporter) as exporter:
+        exporter.serve_jobs()
+        machine.remove(path)
+        return json.loads(exporter.serve_jobs(Request("", {"limit": "1"})).body)
+
+
 @finds(
     *("routes", "metrics of the node", "metrics of the controller"),
     *("JSON of /api/v1/jobs", "JSON of /api/v1/job", "JSON of job --json", "JSON of /sd"),
@@ -245,6 +257,7 @@ def exporters(site):
     for each in nodes:
         yield from metrics(each.scrape())
         yield from json_keys("JSON of /api/v1/jobs", each.json("/api/v1/jobs"))
+    yield from json_keys("JSON of /api/v1/jobs", reply_with_an_ended_part(site))
     yield from routes("node", nodes[0])
     target = f"--node.target=n1={nodes[0].address}"
     controller = site.controller(machine, "--scheduler=none", target, web)

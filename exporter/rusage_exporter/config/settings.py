@@ -233,6 +233,11 @@ class Settings:
         "How long a job's series stay after it ends.",
         of=BOTH, default="5m", affects=Affects.OUTPUT,
     )
+    ended_jobs_retention: float = flag(
+        "ended-jobs.retention", values.duration, "DURATION",
+        "How long the final figures of ended jobs wait for a controller exporter.",
+        of=NODE, default="24h", affects=Affects.OUTPUT,
+    )
 
     @property
     def cgroup_mount(self) -> str:

@@ -19,6 +19,7 @@ from rusage_exporter.node.cgroups.cgroup import NodeContext
 from rusage_exporter.node.cgroups.events import CgroupEvents, EventThread
 from rusage_exporter.node.cgroups.finder import CgroupFinder
 from rusage_exporter.node.cgroups.watches import CgroupWatches
+from rusage_exporter.node.ended import EndedParts
 from rusage_exporter.node.jobs import ONLY_IO, JobTable, NodeJob, Part
 from rusage_exporter.node.process_jobs import ProcessJobs
 from rusage_exporter.schedulers.layout import Host
@@ -50,7 +51,7 @@ class NodeCollector:
         clock: Callable[[], float],
         lock: threading.Lock,
     ) -> None:
-        self.table = state.keep(JobTable)
+        self.table, self.ended = state.keep(JobTable), state.keep(EndedParts)
         self._clock = clock
         self._lock = lock
         host = Host.of(settings, state)
@@ -162,6 +163,8 @@ class NodeCollector:
         with self._procfs_source.attempt():
             self._process_parts = self._processes.sample(now)
         if not self._procfs_source.up and self._processes.has_any:
+            # A part that the table never had would end without an entry.
+            self._update_table(parts, now)
             return None
         if not (self.cgroup_source.up or parts or self._process_parts or self._seen.schedulers):
             return None
@@ -170,6 +173,7 @@ class NodeCollector:
                 self._log_fallback(part)
             if part.misread:
                 self._log_misread(part)
+        self.table.end_forgotten(now)
         return list(self.table.jobs.values())
 
     def _update_table(self, parts: list[Part], now: float) -> list[Part]:

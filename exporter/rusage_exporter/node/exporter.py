@@ -17,7 +17,8 @@ from rusage_exporter.kernel.files import DescriptorBudget
 from rusage_exporter.node import gpus
 from rusage_exporter.node.collector import NodeCollector
 from rusage_exporter.node.jobs import NodeJob, Part
-from rusage_exporter.node.series import JobPublisher, Publisher, count_jobs
+from rusage_exporter.node.series import JobPublisher, Publisher, count_ended, count_jobs
+from rusage_exporter.resources import GPU_ENERGY, JobKey
 from rusage_exporter.state import State
 from rusage_exporter.web.exposition import Format, own_samples
 from rusage_exporter.web.routes import json_reply, shared
@@ -62,7 +63,8 @@ class NodeExporter:
         self._gpus: GpuMeter | None = None
         self._state = State()
         self._collector = NodeCollector(settings, self._state, budget, clock, self._lock)
-        self._table = self._collector.table
+        self._table, self._ended = self._collector.table, self._collector.ended
+        self._table.on_end = self._keep_ended
         self._follows_events = False
         self._show(settings, list(_publishers(settings, self._collector.cgroup_source)))
 
@@ -86,15 +88,20 @@ class NodeExporter:
             samples = list(own_samples("node", sources))
             if jobs is not None:
                 samples += count_jobs(jobs, self._collector.schedulers)
+            self._ended.expire(self._clock())
+            samples += count_ended(self._ended)
             return page_format.page(written, samples)
 
     def serve_jobs(self, request: Request | None = None) -> Reply:
+        try:
+            query = protocol.parse_query(request.query if request else {})
+        except ValueError as error:
+            return Reply(f"{error}\n".encode(), status=HTTPStatus.BAD_REQUEST)
         with self._collection() as jobs:
             if jobs is None:
                 message = b"This node's jobs are unknown: see rusage_source_errors_total\n"
                 return Reply(message, status=HTTPStatus.SERVICE_UNAVAILABLE)
-            parts = [self._reading(job, part) for job in jobs for part in job.parts.values()]
-            reply = protocol.NodeReply(self._collector.machine, time.time(), self._clock(), parts)
+            reply = self._reply(jobs, query)
         return json_reply(protocol.document(reply), hide_users=self._settings.hide_users)
 
     def survey(self) -> tuple[list[NodeJob] | None, list[Source], set[str]]:
@@ -125,18 +132,19 @@ class NodeExporter:
         publishers = list(_publishers(settings, new.cgroup_source))
         with self._request_lock, self._lock:
             self._show(settings, publishers)
+            if new is not old:
+                old.collect()  # some may have ended since the last request
+                self._table.forget_running()
+                old.close()
+                state.drop_unused()
+                self._collector, self._state = new, state
+                if self._follows_events:
+                    new.follow_events()
+                new.collect()
+            # Last, so that the parts which ended above still have their energy.
             self._switch_gpus(on=_wants_gpus(settings))
-            if new is old:
-                return
-            old.collect()  # some may have ended since the last request
-            self._table.forget_running()
-            old.close()
-            state.drop_unused()
-            self._collector, self._state = new, state
-            if self._follows_events:
-                new.follow_events()
-            new.collect()
-        old.join()
+        if new is not old:
+            old.join()
 
     def close(self) -> None:
         with self._request_lock, self._lock:
@@ -171,6 +179,23 @@ class NodeExporter:
             self._gpus.close()
             self._gpus = None
 
+    def _reply(self, jobs: list[NodeJob], query: protocol.Query | None) -> protocol.NodeReply:
+        now = self._clock()
+        header = (self._collector.machine, time.time(), now)
+        if query is None:
+            parts = [self._reading(job, part) for job in jobs for part in job.parts.values()]
+            return protocol.NodeReply(*header, parts)
+        running = (self._reading(job, part) for job in jobs for part in job.running)
+        return protocol.NodeReply(*header, *self._ended.fetch(query, running, now))
+
+    def _keep_ended(self, key: JobKey, part: Part, now: float) -> None:
+        reading = part.reading(key)
+        if reading.identified:
+            usage = {**reading.usage, **part.allocation}
+            if self._gpus and (energy := self._gpus.holdings.totals(part).get(GPU_ENERGY)):
+                usage[GPU_ENERGY] = energy
+            self._ended.add(reading._replace(usage=usage, read_uptime=part.read_at), now)
+
     def _reading(self, job: NodeJob, part: Part) -> protocol.PartReading:
         reading = part.reading(job.key)
         of_gpus = self._gpus and self._gpus.holdings.totals(part)
@@ -179,3 +204,4 @@ class NodeExporter:
     def _show(self, settings: Settings, publishers: list[Publisher]) -> None:
         self._settings, self._publishers = settings, publishers
         self._table.linger = settings.linger
+        self._ended.retention = settings.ended_jobs_retention

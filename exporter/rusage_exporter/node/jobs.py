@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from rusage_exporter.kernel.limits import Directories
 from rusage_exporter.kernel.procfs import Procfs
@@ -15,6 +16,7 @@ from rusage_exporter.resources import (
     FROM_PROCESSES,
     IO_READ,
     LASTING,
+    LIMIT,
     PRESSURE,
     JobKey,
     Usage,
@@ -57,6 +59,9 @@ class Part:
         self.misread = NO_RESOURCES
         # Set whenever anything above changes, and cleared by its job.
         self.changed = True
+        # When its CPU figure was last read, by the monotonic clock. Infinite for "at its end",
+        # since only the job table tells the time of that.
+        self.read_at: float | None = None
         self._last_known: dict[str, float] = {}
         self._io_fell_back = False
         self._process_start: float | None = None
@@ -104,6 +109,10 @@ class Part:
             # I/O from /proc is gone with the processes, so final figures may have to go without it.
             vital = _VITAL.difference(left_out, FROM_PROCESSES["io"] if self._io_fell_back else ())
             self.final = CPU_USER in read and self._last_known.keys() & vital <= read.keys()
+            if CPU_USER in read:
+                self.read_at = math.inf
+            if LIMIT in read:
+                self._last_known[LIMIT] = read[LIMIT]
             known = read if self.final else {**self._last_known, **read}
             self.usage = {key: value for key, value in known.items() if key in LASTING}
             if self._io_fell_back:
@@ -116,6 +125,15 @@ class Part:
     def counted(self) -> Usage:
         """Its share in a sum, which must not fall when a final reading lacks a counter."""
         return {**{k: v for k, v in self._last_known.items() if k in COUNTERS}, **self.usage}
+
+    @property
+    def allocation(self) -> Usage:
+        """As last known, which `usage` no longer says once it has ended."""
+        known = {
+            CPUS: self.identity.cpus or self._last_known.get(CPUS),
+            LIMIT: self._last_known.get(LIMIT),
+        }
+        return {key: value for key, value in known.items() if value is not None}
 
     def reading(self, key: JobKey) -> PartReading:
         return PartReading(
@@ -201,21 +219,44 @@ class JobTable:
     def __init__(self) -> None:
         self.linger = 0.0
         self.jobs: dict[JobKey, NodeJob] = {}
+        # Told of each part as it stops being one of a job's `running` for having ended.
+        self.on_end: Callable[[JobKey, Part, float], None] = lambda key, part, now: None
+        # What ran before a reload, until it is known whether it still does.
+        self._forgotten: list[tuple[JobKey, Part]] = []
 
     def update(self, running: Iterable[Part], now: float) -> None:
         groups = self._group(running)
         jobs = self.jobs
         for key, parts in groups.items():
             job = jobs.get(key)
-            if job is None or (parts != job.running and not self._continues(job, parts)):
+            if job is None:
                 job = jobs[key] = NodeJob(key)
+            elif parts != job.running:
+                self._report_ends(job, parts, now)
+                if not self._continues(job, parts):
+                    job = jobs[key] = NodeJob(key)
             if len(parts) > 1 or parts[0].changed or parts != job.running:
                 job.update(parts)
         for key in jobs.keys() - groups.keys():
             self._retire(jobs[key], now)
 
     def forget_running(self) -> None:
+        self._forgotten += ((key, p) for key, job in self.jobs.items() for p in job.running)
         self.jobs = {key: job for key, job in self.jobs.items() if not job.running}
+
+    def end_forgotten(self, now: float) -> None:
+        """After an update with every part there is: those that were not found again have ended."""
+        if self._forgotten:
+            forgotten, self._forgotten = self._forgotten, []
+            found = {
+                (key, part.place, part.incarnation)
+                for key, job in self.jobs.items()
+                for part in job.parts.values()
+            }
+            for key, part in forgotten:
+                if (key, part.place, part.incarnation) not in found:
+                    part.end()
+                    self._report_end(key, part, now)
 
     def had_cgroup(self, processes: Part) -> bool:
         """Whether these are only what outlived the cgroup of a job that has ended."""
@@ -245,8 +286,20 @@ class JobTable:
         """With none of its parts left, the same id is a new run."""
         return any(job.parts.get(part.place) is part for part in parts)
 
+    def _report_ends(self, job: NodeJob, staying: Collection[Part], now: float) -> None:
+        for part in job.running:
+            # One that leaves without having ended goes on under another name, or in a cgroup.
+            if part.end_time is not None and part not in staying:
+                self._report_end(job.key, part, now)
+
+    def _report_end(self, key: JobKey, part: Part, now: float) -> None:
+        if part.read_at is not None:
+            part.read_at = min(part.read_at, now)
+        self.on_end(key, part, now)
+
     def _retire(self, job: NodeJob, now: float) -> None:
         if job.running:
+            self._report_ends(job, (), now)
             if any(part.end_time is None for part in job.running):
                 # It goes on under another name, now that its id is known.
                 del self.jobs[job.key]

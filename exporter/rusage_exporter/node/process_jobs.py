@@ -10,7 +10,7 @@ from rusage_exporter.health import Reason
 from rusage_exporter.kernel.processes import IoMeter, ProcessMeter
 from rusage_exporter.kernel.procfs import Process, Procfs
 from rusage_exporter.node.jobs import Part
-from rusage_exporter.resources import FROM_PROCESSES
+from rusage_exporter.resources import CPU_USER, FROM_PROCESSES
 from rusage_exporter.schedulers.layout import JobLayout, JobLocation
 
 # A process can take another name or parent and keep its entry. This bounds how long that misleads.
@@ -147,6 +147,8 @@ class ProcessJobs:
             except Exception as error:
                 self._procfs.source.count_fault(error)
                 family.part.record({})
+            if CPU_USER in family.part.usage:
+                family.part.read_at = now
             self._families[name] = family
         for family in earlier.values():
             # If it has moved into a cgroup, it has not ended, and the job table drops this part.

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Protocol
 
 from rusage_exporter.metric import Column, Metric
+from rusage_exporter.node.ended import EndedParts
 from rusage_exporter.node.jobs import NodeJob
 from rusage_exporter.resources import ESSENTIAL, RESOURCES
 from rusage_exporter.web.exposition import Format, Row, Sample, SeriesTable
@@ -51,9 +52,18 @@ MISREAD = Metric(
     "Running jobs whose cgroup reads zero cpu or memory while their processes use it.",
     ("scheduler", "resource"),
 )
+ENDED = Metric(
+    "rusage_node_ended_jobs",
+    "Final figures held for controller exporters, fetched or not: one for each ended cgroup.",
+)
+DROPPED = Metric(
+    "rusage_node_ended_jobs_dropped_total",
+    "Final figures dropped before any controller exporter fetched them. The cause is age or size.",
+    ("cause",),
+)
 
 PER_JOB = tuple(dict.fromkeys(column.metric for column in (INFO, *FACTS, *RESOURCES)))
-PER_NODE = (JOBS, UNMEASURED, MISREAD)
+PER_NODE = (JOBS, UNMEASURED, MISREAD, ENDED, DROPPED)
 
 
 _USAGE = SeriesTable(RESOURCES)
@@ -110,6 +120,12 @@ class JobPublisher:
             *_FACTS.write([rows.facts for rows in every], page_format),
             *_USAGE.write([rows.usage for rows in every], page_format),
         ]
+
+
+def count_ended(ended: EndedParts) -> Iterator[Sample]:
+    yield ENDED, {}, len(ended)
+    for cause, count in ended.dropped.items():
+        yield DROPPED, {"cause": cause}, count
 
 
 def count_jobs(jobs: Collection[NodeJob], schedulers: Iterable[str]) -> Iterator[Sample]:

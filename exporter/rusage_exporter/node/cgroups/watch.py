@@ -150,6 +150,9 @@ class CgroupWatch:
             job.refresh(now)
         if reading is not previous or part.changed or cgroup.lacks or cgroup.oom_kills:
             job.record()
+        # An unchanged reading is a reading too.
+        if resources.CPU_USER in part.usage:
+            part.read_at = now
         if part.misread or reading.get(resources.RSS) == 0 or reading.get(resources.CPU_USER) == 0:
             job.check_zeros(now)
         return part
@@ -167,6 +170,8 @@ class CgroupWatch:
         if self._layout.tasks_cgroup:
             job.catch_io(now, tasks_ended=bool(tasks_ended))
         job.record()
+        if resources.CPU_USER in job.part.usage:
+            job.part.read_at = now
         if tasks_ended:
             job.phase = Phase.TASKS_ENDED
 

@@ -51,6 +51,9 @@ class CgroupWatches:
 
     def look(self, path: str, now: float, *, is_new: bool, tasks_ended: bool | None) -> bool:
         """Read one job between scrapes. Whether another look may tell more of who it is."""
+        # Here too, or a node that nobody scrapes would never again hold a file for a job's end.
+        if now >= self._withheld_until:
+            self._end_thrift()
         finder = self._context.finder
         stamp = finder.stamp(path)
         if stamp is None:
