@@ -108,8 +108,14 @@ def use_ads(found):
 
 def rest_job(record):
     listing = JobListing()
-    records.add_job(listing, rest_client.job_row(record))
+    rest_client.add_job(listing, record, 1_800_000_000)
     return listing
+
+
+def rest_run(record):
+    runs = claims.Runs(0)
+    runs.add(rest_client.job_record(record, {}))
+    return runs.finish()
 
 
 def rest_node(record):
@@ -193,7 +199,10 @@ LAYOUTS = layouts(
 PART = protocol.PartReading(
     "slurm", "7", "", True, False, "al", "/7", "1", 5, None, {"cpu_user": 1}
 )
-ATTRIBUTES = ("Global", "Job", "Own", "Remote", "Res", "Request", "Exit", "Machine", "MyA", "State")
+ATTRIBUTES = (
+    *("Global", "Job", "Own", "Remote", "Res", "Request", "Exit", "Machine", "MyA", "State"),
+    *("Last", "Server", "Entered", "QDate", "CumulativeSus", "CommittedSus"),
+)
 NAMES = {"cputime": ("cpu", 1), "mem": ("memory", 1024)}
 
 CONTRACTS = {
@@ -259,17 +268,24 @@ CONTRACTS = {
         lines(slurm.parse_jobs, slurm.parse_nodes, lambda found: sacct.parse_sacct(found, 0)),
         SourceError,
         [
-            b"8|7|1|RUNNING|al|physics|batch|cpu=2,mem=4G|n[1-2]|1700000000|1700000900|\n",
+            b"8|7|1|RUNNING|al|physics|batch|cpu=2,mem=4G|n[1-2]|1700000000|1700000900|"
+            b"1:05|normal|15:00|1699999990|N/A|N/A|\n",
+            b"8|8|N/A|COMPLETING|al|physics|batch|cpu=2|n1|1700000000|1700000065|"
+            b"1:05|normal|1-00:00:00|1699999990|7|1|\n",
             b"n1|10.0.0.1|mixed*|\n",
-            b"7|COMPLETED|0:0|1700000000|1700000100|1|n1|00:09.500|||\n"
-            b"7.batch|COMPLETED|0:0|1700000000|1700000100|1|n1|00:09.500|9K|mem=9K|\n",
+            b"7|RESIZING|0:0|1700000000|1700000100|2|n[1-2]|00:09.500|||"
+            b"6_1|al|5|physics|batch|normal|15|1699999990|1699999990|100|cpu=2,mem=4G|\n"
+            b"7.batch|COMPLETED|0:0|1700000000|1700000100|1|n1|00:09.500|9K|mem=9K|"
+            b"6_1.batch|||physics||||1700000000|1700000000|100|cpu=1,mem=2G|\n"
+            b"7|COMPLETED|0:0|1700000100|1700000150|1|n1|00:00:00|||"
+            b"6_1|al|5|physics|batch|normal|15|1700000100|1700000100|50|cpu=1,mem=2G|\n",
         ],
     ),
     "slurmrestd": Contract(
         document(
             rest_job,
             rest_node,
-            lambda record: claims.from_records([rest_client.job_record(record)], 0),
+            rest_run,
         ),
         ValueError,
         [

@@ -15,7 +15,7 @@ def read(since=1_700_000_000.5, jobids=()):
 
 
 def by_id(books):
-    return {key.jobid: claim for key, claim in books.jobs.items()}
+    return {key.jobid: run.accounted for key, run in books.runs}
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def claims(commands):
 def test_one_call_asks_for_every_run_that_ended_in_the_window(commands):
     commands.sacct([])
     books = read()
-    assert books.jobs == {}
+    assert books.runs == []
     [call] = commands.sacct_calls()
     wanted = "--allusers --duplicates --noconvert --starttime=uts1700000000 --endtime=now"
     assert set(wanted.split()) <= set(call)
@@ -41,7 +41,7 @@ def test_one_call_asks_for_every_run_that_ended_in_the_window(commands):
 
 def test_run_older_than_the_window_may_lack_steps_and_is_not_final(commands):
     commands.sacct([booked(1, Start=START - 1), booked(2, Start=START)])
-    assert [claim.final for claim in read(START + 0.5).jobs.values()] == [False, True]
+    assert [run.accounted.final for _, run in read(START + 0.5).runs] == [False, True]
 
 
 def test_ids_narrow_the_call_while_they_fit_in_it(commands):
@@ -80,7 +80,7 @@ def test_job_line_counts_only_without_steps(claims):
 
 
 @pytest.mark.parametrize("order", [1, -1])
-def test_latest_ended_run_wins(claims, order):
+def test_every_ended_run_comes_in_order(commands, order):
     def run(state, start, cpu):
         return [booked(5, State=state, Start=start), booked("5.batch", TotalCPU=cpu)]
 
@@ -89,8 +89,11 @@ def test_latest_ended_run_wins(claims, order):
         run("REQUEUED", START + 10, "00:02"),
         run("RUNNING", START + 20, "00:03"),
     ]
-    found = claims(*(row for rows in runs[::order] for row in rows))
-    assert found == {"5": AccountedUsage(2, start_time=START + 10, final=True, outcome="REQUEUED")}
+    commands.sacct(row for rows in runs[::order] for row in rows)
+    assert [run.accounted for _, run in read().runs] == [
+        AccountedUsage(1, start_time=START, final=True, outcome="NODE_FAIL"),
+        AccountedUsage(2, start_time=START + 10, final=True, outcome="REQUEUED"),
+    ]
 
 
 def test_resized_job_is_one_run(claims):

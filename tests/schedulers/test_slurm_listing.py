@@ -159,7 +159,7 @@ def test_node_states():
 
 def test_long_queue_is_read_in_little_memory(commands):
     commands.shell(
-        "squeue", f"yes '1|1|N/A|PENDING|{'x' * 400}|a|p|cpu=1||N/A|N/A|' | head -n 50000"
+        "squeue", f"yes '1|1|N/A|PENDING|{'x' * 400}|a|p|cpu=1|{'|' * 9}' | head -n 50000"
     )
     tracemalloc.start()
     try:
@@ -172,8 +172,10 @@ def test_long_queue_is_read_in_little_memory(commands):
 
 
 @pytest.mark.parametrize("task", ["N/A", "7", "1-9", "x"])
-@pytest.mark.parametrize("cells", [6, 7, 8])
+@pytest.mark.parametrize("cells", [12, 13, 14])
 def test_short_cut_for_pending_jobs_changes_nothing(task, cells):
     line = f"1|1|{task}|PENDING|{'x|' * cells}"
-    quick, slow = (client.parse_jobs(["2|2|N/A|PENDING||||||||", it]) for it in (line, f" {line}"))
+    quick, slow = (
+        client.parse_jobs(["2|2|N/A|PENDING" + "|" * 14, it]) for it in (line, f" {line}")
+    )
     assert (quick.counts, len(quick.skipped)) == (slow.counts, len(slow.skipped))

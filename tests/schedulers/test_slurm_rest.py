@@ -96,6 +96,10 @@ def failure(ask, *arguments):
     return raised.value
 
 
+def claims(books):
+    return {key: run.accounted for key, run in books.runs}
+
+
 def by_id(entries):
     return {key.jobid: entry for key, entry in entries.items()}
 
@@ -105,7 +109,12 @@ def test_listings_agree_with_the_commands(server, commands, recording):
     commands.recorded_slurm(recording)
     rest, cli = server.replay(recording), SlurmClient(settings("controller"), 60)
     listing, expected = rest.list_jobs(), cli.list_jobs()
-    running = {key: job for key, job in expected.jobs.items() if job.running}
+    # The recorded replies were cut down, and lack the QOS and the times of suspensions.
+    running = {
+        key: job._replace(qos=None, elapsed=None)
+        for key, job in expected.jobs.items()
+        if job.running
+    }
     # The jobs that had finished were purged between the two recordings.
     assert len(running) == 10
     assert (listing.jobs, listing.skipped, listing.queues) == (running, [], {""})
@@ -118,20 +127,23 @@ def test_books_agree_with_sacct(server, commands, recording):
     commands.sacct(recorded_books(recording, "sacct-P-noconvert.txt"))
     expected = SlurmClient(settings("controller"), 60).read_accounting(0)
     books = server.replay(recording).read_accounting(0)
-    assert (len(books.jobs), books.skipped) == (2, [])
-    assert books.jobs == {
+    assert (len(books.runs), books.skipped) == (2, [])
+    assert claims(books) == {
         key: claim._replace(cpu=pytest.approx(claim.cpu, abs=0.001))
-        for key, claim in expected.jobs.items()
+        for key, claim in claims(expected).items()
     }
-    [(key, claim)] = (
-        server.replay(recording, "rest-slurmdb-job.json").read_accounting(0).jobs.items()
-    )
-    assert claim == books.jobs[key]
+    # The rest is missing from one recording or the other.
+    for field in ("account", "partition", "cpus", "memory", "nodes", "end_time", "elapsed"):
+        found = [getattr(run, field) for _, run in books.runs]
+        assert found == [getattr(run, field) for _, run in expected.runs]
+        assert None not in found
+    [(key, run)] = server.replay(recording, "rest-slurmdb-job.json").read_accounting(0).runs
+    assert run.accounted == claims(books)[key]
 
 
 @pytest.mark.parametrize("recording", VERSIONS)
 def test_books_without_a_gather_plugin(server, recording):
-    [claim] = server.replay(recording, "gather-none-sacct.json").read_accounting(0).jobs.values()
+    [claim] = claims(server.replay(recording, "gather-none-sacct.json").read_accounting(0)).values()
     assert (claim.cpu, claim.memory, claim.final) == (0, None, True)
 
 
@@ -140,7 +152,7 @@ def test_srun_step_without_cpu_time(server, name):
     step = {"step": {"id": name}, "state": "FAILED", "time": {"total": {"seconds": 0}}}
     job = {"job_id": 9, "state": {"current": "FAILED"}, "time": {"start": 5}, "steps": [step]}
     job["exit_code"] = {"signal": {"signal_id": 9}}
-    [claim] = server.lists(BOOKS, [job]).read_accounting(0).jobs.values()
+    [claim] = claims(server.lists(BOOKS, [job]).read_accounting(0)).values()
     assert (claim.has_zero_step, claim.outcome) == (True, "FAILED, signal 9")
 
 
@@ -167,7 +179,7 @@ def test_lists_are_sent_only_in_a_form_that_the_version_is_known_to_take(server,
 def test_no_ended_job_is_no_error(server):
     error = {"description": "Nothing found", "error_number": 9003, "source": "slurmdb_jobs_get"}
     server.answers[BOOKS] = 200, json.dumps({"errors": [error], "jobs": []})
-    assert server.client().read_accounting(0).jobs == {}
+    assert server.client().read_accounting(0).runs == []
 
 
 @pytest.mark.parametrize(
@@ -322,7 +334,7 @@ def test_three_threads_negotiate_at_once(server):
         asked = [pool.submit(client.list_jobs), pool.submit(client.list_nodes)]
         asked.append(pool.submit(client.read_accounting, 0))
     jobs, nodes, books = (future.result() for future in asked)
-    assert (len(jobs.jobs), len(nodes.nodes), len(books.jobs)) == (10, 2, 2)
+    assert (len(jobs.jobs), len(nodes.nodes), len(books.runs)) == (10, 2, 2)
 
 
 def test_controller_shows_a_refusal(server):

@@ -14,19 +14,34 @@ RECORDED_FIELDS = [
 ]
 
 # Like the real ones: a field without a size is cut at 20 characters, and the environment can
-# hide jobs and rewrite times.
+# hide jobs and rewrite times. Unless a row gives its TimeUsed, it was never suspended.
 SLURM_COMMAND = """
-import json, os, sys
+import json, os, sys, time
 rows = json.load(open(sys.argv[0] + ".json"))
 if "SQUEUE_USERS" in os.environ:
     rows = []
+def time_used(row):
+    state, start, end = row.get("State"), str(row.get("StartTime")), str(row.get("EndTime"))
+    if state == "RUNNING":
+        end = str(int(time.time()))
+    if state == "SUSPENDED" or not (start.isdigit() and end.isdigit()):
+        return "0:00" if state == "PENDING" else "N/A"
+    minutes, seconds = divmod(int(end) - int(start), 60)
+    hours, days = minutes // 60, minutes // 1440
+    if not 0 <= days < 365:
+        return "INVALID"
+    front = f"{days}-{hours % 24:02}:" if days else f"{hours}:" if hours else ""
+    return f"{front}{minutes % 60:0{2 if front else 1}}:{seconds:02}"
 for row in rows:
+    if "tres-alloc" in row:
+        row.setdefault("TimeUsed", time_used(row))
     if "--states=all" in sys.argv or row.get("State", "RUNNING") in ("RUNNING", "PENDING"):
         line = ""
         for field in sys.argv[sys.argv.index("-O") + 1].split(","):
             name, sized, suffix = field.partition(":")
             value = str(row.get(name, "N/A"))
-            if name.endswith("Time") and os.environ.get("SLURM_TIME_FORMAT") != "%s":
+            is_time = name.endswith("Time") and value.isdigit()
+            if is_time and os.environ.get("SLURM_TIME_FORMAT") != "%s":
                 value = "Ystday 12:00"
             line += value + suffix if sized else value[:20].ljust(20)
         print(line)
@@ -39,7 +54,7 @@ with open(sys.argv[0] + ".calls", "a") as calls:
     print(json.dumps(sys.argv[1:]), file=calls)
 for row in json.load(open(sys.argv[0] + ".json")):
     if os.environ.get("SLURM_TIME_FORMAT") != "%s":
-        row.update(Start="Ystday 12:00", End="Ystday 12:01")
+        row.update(dict.fromkeys(("Submit", "Eligible", "Start", "End"), "Ystday 12:00"))
     fields = sys.argv[sys.argv.index("-o") + 1].split(",")
     print("".join(f"{row.get(name, '')}|" for name in fields))
 """
@@ -75,8 +90,9 @@ def job(jobid, **fields):
 
 def booked(jobid, **fields):
     """A line of sacct: a job's, or with an id such as `7.batch`, a step's."""
-    return {
+    row = {
         "JobIDRaw": jobid,
+        "JobID": jobid,
         "State": "COMPLETED",
         "ExitCode": "0:0",
         "Start": 1_700_000_050,
@@ -84,8 +100,14 @@ def booked(jobid, **fields):
         "NNodes": 1,
         "NodeList": "n1",
         "TotalCPU": "00:00:00",
+        "Account": "physics",
+        "AllocTRES": "cpu=1,mem=400M,node=1",
+        **({} if "." in str(jobid) else {"User": "alice", "Partition": "batch", "QOS": "normal"}),
         **fields,
     }
+    if isinstance(row["Start"], int) and isinstance(row["End"], int):
+        row.setdefault("ElapsedRaw", max(row["End"] - row["Start"], 0))
+    return row
 
 
 def recorded_books(recording, name="sacct-after-cancel-P.txt"):

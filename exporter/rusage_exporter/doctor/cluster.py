@@ -67,7 +67,7 @@ def _summary(answer: Answer) -> str:
     if isinstance(answer, NodeListing):
         up = sum(node.up for node in answer.nodes.values())
         return f"{up} of {counted(len(answer.nodes), 'node')} up"
-    records = len(answer.jobs) if isinstance(answer, Accounting) else 0
+    records = len({key for key, _ in answer.runs}) if isinstance(answer, Accounting) else 0
     return f"{counted(records, 'job')} recorded lately"
 
 

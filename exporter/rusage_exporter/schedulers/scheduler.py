@@ -25,6 +25,8 @@ class AccountingPolicy(NamedTuple):
     records_every_run: bool
     # Whether a record is whole only if the period asked for includes the run's start.
     needs_start: bool = False
+    # The most job ids that one question is narrowed to. With more, it covers the whole period.
+    max_ids: int = 0
 
 
 class Remote(NamedTuple):

@@ -19,31 +19,14 @@ from rusage_exporter.schedulers.client import (
     Accounting,
     Answer,
     JobListing,
-    ListedJob,
     ListedNode,
     NodeListing,
 )
-from rusage_exporter.schedulers.htcondor import accounting, ads
+from rusage_exporter.schedulers.htcondor import accounting, ads, runs
 from rusage_exporter.schedulers.htcondor.ads import Ad
 from rusage_exporter.schedulers.htcondor.layout import HTCondorLayout
 from rusage_exporter.state import State
 
-_JOB_ATTRIBUTES = (
-    "GlobalJobId",
-    "JobStatus",
-    "Owner",
-    "AcctGroup",
-    "CpusProvisioned",
-    "MemoryProvisioned",
-    "GPUsProvisioned",
-    "RequestCpus",
-    "RequestMemory",
-    "RemoteHost",
-    "AllRemoteHosts",
-    "JobCurrentStartDate",
-    "EnteredCurrentStatus",
-    *ads.USAGE_ATTRIBUTES,
-)
 _SLOT_ATTRIBUTES = ("Machine", "MyAddress", "State", "Offline")
 # Idle, running, removed, completed, held, transferring output, suspended.
 _STATES: dict[float | None, str] = dict(
@@ -53,7 +36,6 @@ _NO_QUEUE_HAS_JOBS = "All queues are empty"
 _CONCURRENT_SCHEDDS = 16
 # The collector forgets a dead schedd within minutes. One that had jobs is missed for longer.
 _MISSED_FOR_SECONDS = 6 * 3600
-_MIB = 2**20
 
 
 def add_jobs(listing: JobListing, schedd: str, job_ads: Sequence[Ad]) -> None:
@@ -67,35 +49,16 @@ def add_jobs(listing: JobListing, schedd: str, job_ads: Sequence[Ad]) -> None:
     for (origin, jobid), ad in usable:
         state = _STATES[ad.positive("JobStatus")]
         listing.counts[state] += 1
-        job = _listed_job(ad, running=state == RUNNING)
+        if state == PENDING:
+            continue
+        job = runs.listed_job(ad, running=state == RUNNING)
         # Grid, local and scheduler universe jobs run in no slot, so no node can measure them.
-        if state == FINISHED or (state == RUNNING and job.nodes):
+        if job.nodes or (state == FINISHED and runs.takes_a_slot(ad)):
             listing.jobs[JobKey(HTCondorLayout.scheduler, jobid, origin)] = job
 
 
 def _state(ad: Ad) -> str | None:
     return _STATES.get(ad.positive("JobStatus"))
-
-
-def _listed_job(ad: Ad, *, running: bool) -> ListedJob:
-    # A parallel job's figures are those of one of its slots.
-    slots = (ad.text("AllRemoteHosts") or ad.text("RemoteHost") or "").replace(",", " ").split()
-    count = len(slots) or 1
-    cpus = ad.positive("CpusProvisioned") or ad.positive("RequestCpus")
-    memory = ad.positive("MemoryProvisioned") or ad.positive("RequestMemory")
-    gpus = ad.positive("GPUsProvisioned")
-    return ListedJob(
-        running=running,
-        user=ad.text("Owner"),
-        account=ad.text("AcctGroup"),
-        cpus=cpus and cpus * count,
-        memory=memory and memory * count * _MIB,
-        gpus=gpus and gpus * count,
-        nodes=tuple(dict.fromkeys(slot.rpartition("@")[2] for slot in slots)),
-        start_time=ad.positive("JobCurrentStartDate"),
-        end_time=None if running else ad.positive("EnteredCurrentStatus"),
-        accounted=ad.accounted() if running else None,
-    )
 
 
 def parse_nodes(slot_ads: Sequence[Ad]) -> NodeListing:
@@ -188,7 +151,7 @@ class HTCondorClient:
     def _ask_schedd(self, schedd: str) -> list[Ad]:
         if schedd not in self._known.unresolvable:
             try:
-                return self._query(["condor_q", "-allusers", "-name", schedd], _JOB_ATTRIBUTES)
+                return self._query(["condor_q", "-allusers", "-name", schedd], runs.ATTRIBUTES)
             except SourceError as error:
                 if "unknown host" not in error.excerpt:
                     raise
@@ -199,7 +162,7 @@ class HTCondorClient:
             raise SourceError(Reason.MISSING, "the collector knows no such schedd")
         constraint = f"Name=={json.dumps(schedd)}"
         arguments = ["condor_q", "-allusers", "-global", "-schedd-constraint", constraint]
-        return self._query(arguments, _JOB_ATTRIBUTES)
+        return self._query(arguments, runs.ATTRIBUTES)
 
     def _query(self, arguments: list[str], attributes: Sequence[str]) -> list[Ad]:
         # JSON, because `-af` does not escape the newlines that users can put in their ads.

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 # A ping waits for Slurm's MessageTimeout, 10 s by default, at each controller that is frozen.
 _PING_TIMEOUT = 30.0
+# As many as fit in a URL.
+MAX_JOBIDS = 2000
 
 
 def _rest_client(settings: Settings, timeout: float) -> SlurmRestClient | None:
@@ -88,7 +90,9 @@ SLURM = Scheduler(
         connect=_client,
         is_present=lambda settings: bool(settings.slurm_rest_url or shutil.which("squeue")),
         # slurmdbd leaves out the steps that ended before the period, also from the job's total.
-        policy=AccountingPolicy(grace=120, sampling=60, records_every_run=True, needs_start=True),
+        policy=AccountingPolicy(
+            grace=120, sampling=60, records_every_run=True, needs_start=True, max_ids=MAX_JOBIDS
+        ),
         remedy=_remedy,
         statistics=_statistics,
         pinger=_pinger,

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
 
-from rusage_exporter.resources import JobKey, sum_known
-from rusage_exporter.schedulers.client import AccountedUsage, Accounting
-from rusage_exporter.schedulers.slurm import records, values
+from rusage_exporter.resources import JobKey, sum_known, sum_of_all
+from rusage_exporter.schedulers.client import AccountedUsage, Accounting, ListedJob
+from rusage_exporter.schedulers.slurm import MAX_JOBIDS, records, values
 from rusage_exporter.schedulers.slurm.layout import SlurmLayout
 
 # The states in which the accounting leaves a run that is over.
@@ -31,33 +30,82 @@ RESIZING = "RESIZING"
 WANTED_STATES = (*ENDED_STATES, RESIZING)
 # Slurm takes no smaller number for an epoch time.
 _EARLIEST = 1_000_000
-# As many as fit in a URL.
-_MAX_JOBIDS = 2000
+# The steps that begin with the job, and so belong to its first record.
+_OPENING_STEPS = ("batch", "extern", "interactive")
+# Older releases give a job that was cancelled in the queue a start time, and this for its nodes.
+NO_NODES = "None assigned"
 
 
-class Step(NamedTuple):
-    # "batch", "extern", "interactive" or a number.
-    name: str
-    cpu: float | None
-    # MaxRSS, and the memory of TRESUsageInTot: the largest task, and the sum over tasks.
-    largest_task: float | None
-    all_tasks: float | None
-    nodes: int = 1
-    ended: bool = True
+class Steps:
+    """What a record's steps add up to."""
+
+    __slots__ = ("ceiling", "count", "cpu", "ended", "has_first", "has_zero", "largest", "opens")
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.cpu: float | None = None
+        self.largest: float | None = None
+        self.ceiling: float | None = None
+        self.ended = True
+        self.opens = self.has_first = self.has_zero = False
+
+    def add(
+        self,
+        name: str,
+        cpu: float | None,
+        largest_task: float | None,
+        all_tasks: float | None,
+        nodes: int,
+        ended: bool,
+    ) -> None:
+        """`largest_task` is MaxRSS, and `all_tasks` the memory of TRESUsageInTot."""
+        self.count += 1
+        if name in _OPENING_STEPS:
+            self.opens = True
+        elif name == "0":
+            self.has_first = True
+        if not ended:
+            # Until a step ends, its 00:00:00 only stands in for a figure.
+            self.ended = False
+        elif cpu is not None:
+            self.cpu = (self.cpu or 0) + cpu
+            self.has_zero = self.has_zero or (cpu == 0 and name.isdigit())
+        if largest_task is not None:
+            if self.largest is None or largest_task > self.largest:
+                self.largest = largest_task
+            # Steps may have run side by side, and 22.05 totals only one node's tasks.
+            self.ceiling = (self.ceiling or 0) + max(all_tasks or 0, largest_task * nodes)
+
+    def include(self, other: Steps) -> None:
+        self.count += other.count
+        self.cpu = sum_known((self.cpu, other.cpu))
+        self.largest = max(
+            (n for n in (self.largest, other.largest) if n is not None), default=None
+        )
+        self.ceiling = sum_known((self.ceiling, other.ceiling))
+        self.ended = self.ended and other.ended
+        self.has_zero = self.has_zero or other.has_zero
 
 
-class JobRecord(NamedTuple):
-    """One record of a job. A requeued job has one for each time that it ran."""
+class JobRecord:
+    """One record of a job. It has one for each time that it ran, and for each size."""
 
-    jobid: str
-    state: str
-    exit_code: str | None
-    nodes: str
-    start_time: float | None
-    end_time: float | None
-    # The record's own total, which counts only where no step is listed.
-    cpu: float | None
-    steps: list[Step]
+    __slots__ = ("cpu", "exit_code", "facts", "jobid", "state", "steps", "submitted")
+
+    def __init__(
+        self,
+        jobid: str,
+        state: str,
+        exit_code: str,
+        submitted: float | None,
+        cpu: float | None,
+        facts: ListedJob,
+    ) -> None:
+        self.exit_code = exit_code
+        self.jobid, self.state, self.submitted, self.facts = jobid, state, submitted, facts
+        # The record's own total, which counts only where no step is listed.
+        self.cpu = cpu
+        self.steps = Steps()
 
 
 def window_start(since: float) -> int:
@@ -68,147 +116,238 @@ def job_filter(jobids: Collection[str]) -> list[str]:
     """The ids to ask for, or none where the window alone has to do."""
     # A node names a job by its cgroup when it finds no id, and Slurm would refuse the lot.
     listed = sorted(jobid for jobid in jobids if jobid.isascii() and jobid.isdigit())
-    return listed if len(listed) <= _MAX_JOBIDS else []
+    return listed if len(listed) <= MAX_JOBIDS else []
 
 
-def from_records(runs: Iterable[JobRecord], since: float) -> Accounting:
-    """Each job's record, from the latest of its runs that both started and ended."""
-    # Older releases give a job that was cancelled in the queue a start time, but no nodes.
-    ended = (
-        run
-        for run in _join_resized(runs)
-        if run.state in ENDED_STATES and run.start_time and run.nodes != "None assigned"
-    )
-    in_order = sorted(ended, key=lambda run: (run.start_time or 0, run.end_time or 0))
-    by_job = {}
-    for run in drained(in_order):
-        steps = run.steps or [Step("", run.cpu, None, None)]
-        accounted = add_up_steps(steps, run.start_time, run.state, run.exit_code)
-        # slurmdbd leaves out the steps that ended before the window, even from the job's own
-        # total, and gives no sign of it. What it says of an older job is only a lower bound.
-        if (run.start_time or 0) < window_start(since):
-            accounted = accounted._replace(final=False)
-        by_job[JobKey(SlurmLayout.scheduler, run.jobid)] = accounted
-    return Accounting(jobs=by_job)
+class Runs:
+    """Makes runs of records, and holds back only those that may be part of a resized one."""
 
+    def __init__(self, since: float, *, has_resizes: bool = True) -> None:
+        """`has_resizes` is whether the question covered the records that a resize closed."""
+        self._window, self._has_resizes = window_start(since), has_resizes
+        self._runs: list[tuple[JobKey, ListedJob]] = []
+        self._held: list[JobRecord] = []
 
-def drained(runs: list[JobRecord]) -> Iterator[JobRecord]:
-    """In order, emptying the list, so that the runs and their records are not all held at once."""
-    runs.reverse()
-    while runs:
-        yield runs.pop()
-
-
-def _join_resized(runs: Iterable[JobRecord]) -> Iterator[JobRecord]:
-    """Alone, the record after a resize would say that the job had used nothing."""
-    resized: dict[tuple[str, float | None], JobRecord] = {}
-    for record in sorted(runs, key=lambda run: (run.start_time or 0, run.state != RESIZING)):
-        run, before = record, resized.pop((record.jobid, record.start_time), None)
-        if before is not None:
-            run = record._replace(
-                start_time=before.start_time,
-                cpu=sum_known((before.cpu, record.cpu)),
-                steps=before.steps + record.steps,
-            )
-        if run.state == RESIZING:
-            resized[run.jobid, run.end_time] = run
+    def add(self, record: JobRecord) -> None:
+        """With all its steps."""
+        if record.facts.start_time is None or record.state not in WANTED_STATES:
+            return
+        if record.state != RESIZING and (record.steps.opens or not _may_continue(record)):
+            self._close(record)
         else:
-            yield run
+            self._held.append(record)
+
+    def finish(self, without: Collection[str] = ()) -> Accounting:
+        """In the order of their starts, and without those of the given jobs."""
+        resized: dict[tuple[str, float | None], list[JobRecord]] = {}
+        held = self._held
+        held.sort(key=_in_order, reverse=True)
+        while held:
+            record = held.pop()
+            sizes = [*resized.pop((record.jobid, record.facts.start_time), ()), record]
+            if record.state == RESIZING:
+                resized[record.jobid, record.facts.end_time] = sizes
+            elif not self._lacks_beginning(sizes[0]):
+                self._close(_joined(sizes) if len(sizes) > 1 else record)
+        runs = [run for run in self._runs if run[0].jobid not in without]
+        runs.sort(key=lambda run: (run[1].start_time, run[0].jobid))
+        return Accounting(runs=runs)
+
+    def _lacks_beginning(self, first: JobRecord) -> bool:
+        """Whether it may follow a resize whose other record the question left out.
+
+        It would pass for a run of its own, with a later start and hardly any usage. A job of
+        salloc's or srun's that started in the second of its submission can look the same.
+        """
+        start = first.facts.start_time or 0
+        if first.steps.opens or first.submitted != start:
+            return False
+        return start < self._window or not (self._has_resizes or first.steps.has_first)
+
+    def _close(self, record: JobRecord) -> None:
+        facts, steps = record.facts, record.steps
+        accounted = AccountedUsage(
+            cpu=steps.cpu if steps.count else record.cpu,
+            memory=steps.largest,
+            memory_ceiling=steps.ceiling,
+            start_time=facts.start_time,
+            # slurmdbd leaves out the steps that ended before the window, even from the job's own
+            # total, and gives no sign of it. What it says of an older job is only a lower bound.
+            final=steps.ended and (facts.start_time or 0) >= self._window,
+            outcome=_in_full(record.state, record.exit_code),
+            has_zero_step=steps.has_zero,
+        )
+        key = JobKey(SlurmLayout.scheduler, record.jobid)
+        self._runs.append((key, facts._replace(accounted=accounted)))
 
 
-def add_up_steps(
-    steps: Sequence[Step], start_time: float | None, state: str, exit_code: str | None
-) -> AccountedUsage:
-    """For a job that has ended. `exit_code` is sacct's `CODE:SIGNAL`."""
-    largest = (step.largest_task for step in steps if step.largest_task is not None)
-    # Steps may have run side by side, and 22.05 totals only one node's tasks.
-    ceilings = (
-        max(step.all_tasks or 0, step.largest_task * step.nodes)
-        for step in steps
-        if step.largest_task is not None
+def _may_continue(record: JobRecord) -> bool:
+    """Slurm gives the moment of a resize as the next record's submission and as its start."""
+    return record.submitted in (None, record.facts.start_time)
+
+
+def _in_order(record: JobRecord) -> tuple[float, bool, float]:
+    return record.facts.start_time or 0, record.state != RESIZING, record.facts.end_time or 0
+
+
+def _joined(sizes: Sequence[JobRecord]) -> JobRecord:
+    """Alone, the record after a resize would say that the job had used nothing."""
+    first, run = sizes[0].facts, sizes[-1]
+    facts = [size.facts for size in sizes]
+    elapsed = sum_of_all(each.elapsed for each in facts)
+    allocation = (
+        sum_of_all(_held(each.cpus, each) for each in facts),
+        sum_of_all(_held(each.memory, each) for each in facts),
+        # The nodes that are left may have no GPU.
+        sum_known(_held(each.gpus, each) for each in facts),
     )
-    return AccountedUsage(
-        cpu=sum_known(step.cpu for step in steps),
-        memory=max(largest, default=None),
-        memory_ceiling=sum_known(ceilings),
-        start_time=start_time,
-        final=all(step.ended for step in steps),
-        outcome=sys.intern(_outcome(state, exit_code)),
-        has_zero_step=any(step.name.isdigit() and step.cpu == 0 for step in steps),
+    run.cpu = sum_known(size.cpu for size in sizes)
+    for size in sizes[:-1]:
+        run.steps.include(size.steps)
+    run.facts = run.facts._replace(
+        start_time=first.start_time,
+        wait=first.wait,
+        elapsed=elapsed,
+        resized_at=run.facts.start_time,
+        allocation=None if elapsed is None else allocation,
     )
+    return run
 
 
-def _outcome(state: str, exit_code: str | None) -> str:
-    code, _, signal = (exit_code or "").partition(":")
+def _held(amount: float | None, size: ListedJob) -> float | None:
+    return None if amount is None or size.elapsed is None else amount * size.elapsed
+
+
+@lru_cache(maxsize=1024)
+def _in_full(state: str, exit_code: str) -> str:
+    """`exit_code` is sacct's `CODE:SIGNAL`."""
+    code, _, signal = (values.text(exit_code) or "").partition(":")
     if state in ("COMPLETED", "FAILED") and signal not in ("", "0"):
         return f"{state}, signal {signal}"
     return f"{state}, exit code {code}" if state in ("COMPLETED", "FAILED") and code else state
 
 
-# No free text: sacct escapes neither the delimiter nor newlines. JobID would say `123_4`.
+# No free text: sacct escapes neither the delimiter nor newlines. JobID says `123_4` or `123+1`.
 SACCT_FIELDS = (
-    "JobIDRaw",
-    "State",
-    "ExitCode",
-    "Start",
-    "End",
-    "NNodes",
-    "NodeList",
-    "TotalCPU",
-    "MaxRSS",
-    "TRESUsageInTot",
+    *("JobIDRaw", "State", "ExitCode", "Start", "End", "NNodes", "NodeList", "TotalCPU"),
+    *("MaxRSS", "TRESUsageInTot", "JobID", "User", "UID", "Account", "Partition", "QOS"),
+    *("TimelimitRaw", "Submit", "Eligible", "ElapsedRaw", "AllocTRES"),
 )
 # A heterogeneous step ends in its component's number.
-_ID = re.compile(r"([0-9]{1,10})(?:\.(\w+)(?:\+[0-9]+)?)?")
+_STEP = re.compile(r"(\w+)(?:\+[0-9]+)?")
+_PART_OF = re.compile(r"[0-9]{1,10}([_+])[0-9]{1,10}")
+_UserName = Callable[[int], "str | None"]
 
 
-def parse_sacct(lines: Iterable[str], since: float) -> Accounting:
-    runs: list[JobRecord] = []
-    damaged: set[str] = set()
-
-    def take(line: str) -> None:
+def parse_sacct(
+    lines: Iterable[str], since: float, user_name: _UserName = lambda uid: None
+) -> Accounting:
+    runs, skipped, damaged = Runs(since), records.Skipped("sacct line"), set()
+    spelt = lru_cache(maxsize=None)(lambda user, uid: _spelt(user, uid, user_name))
+    record: JobRecord | None = None
+    number = 0
+    for number, line in enumerate(records.filled(lines), 1):
         try:
-            _add(runs, records.row(line, SACCT_FIELDS))
-        except ValueError:
+            row = records.cells(line, len(SACCT_FIELDS))
+            jobid, dot, step = row[0].partition(".")
+            if not dot:
+                following = _record(row, spelt)
+                if record is not None:
+                    runs.add(record)
+                record = following
+            elif record is not None and record.jobid == jobid:
+                record.steps.add(
+                    _step_name(step),
+                    values.duration(row[7]),
+                    values.used_size(row[8]),
+                    values.used_memory(row[9]),
+                    _node_count(row[5]),
+                    _state(row[1]) in ENDED_STATES,
+                )
+            else:
+                raise ValueError("expected a step to follow its job")
+        except ValueError as error:
             damaged.add(re.split(r"[.|]", line.strip(), maxsplit=1)[0])
-            raise
-
-    skipped = records.take_each("sacct line", records.filled(lines), take)
-    # The rest of such a job's lines would add up to less than Slurm recorded.
-    whole = (run for run in drained(runs) if run.jobid not in damaged)
-    accounting = from_records(whole, since)
-    accounting.skipped = skipped
+            skipped.add(number, line, error)
+    if record is not None:
+        runs.add(record)
+    # The rest of a damaged job's lines would add up to less than Slurm recorded.
+    accounting = runs.finish(without=damaged)
+    accounting.skipped = skipped.among(number)
     return accounting
+
+
+def _record(row: Sequence[str], spelt: Callable[[str, str], str | None]) -> JobRecord:
+    jobid, word, exit_code, started, ended, _, hosts, cpu, _, _, shown = row[:11]
+    user, uid, account, partition, qos, minutes, submitted, eligible, elapsed, tres = row[11:]
+    if values.whole(jobid) is None:
+        raise ValueError("expected a job id")
+    state, start = _state(word), None if hosts == NO_NODES else values.epoch(started)
+    cpus, memory, gpus = records.allocation(tres)
+    part_of = None if shown == jobid else _PART_OF.fullmatch(shown)
+    facts = ListedJob(
+        running=False,
+        user=spelt(user, uid),
+        account=records.name(account),
+        partition=records.partition_name(partition),
+        array_id=shown if part_of and part_of[1] == "_" else None,
+        cpus=cpus,
+        memory=memory,
+        gpus=gpus,
+        nodes=nodes_if_any(hosts),
+        start_time=start,
+        end_time=values.epoch(ended),
+        outcome=state,
+        elapsed=values.whole(elapsed),
+        qos=records.name(qos),
+        time_limit=time_limit(minutes),
+        wait=wait(values.epoch(submitted), values.epoch(eligible), start),
+        het_id=shown if part_of and part_of[1] == "+" else None,
+    )
+    return JobRecord(jobid, state, exit_code, values.epoch(submitted), values.duration(cpu), facts)
+
+
+def _spelt(user: str, uid: str, user_name: _UserName) -> str | None:
+    """slurmdbd keeps names in lower case, while squeue has them from the name service."""
+    number = values.whole(uid)
+    known = None if number is None else user_name(number)
+    return records.name(known if known and known.lower() == user.lower() else user)
+
+
+def wait(submitted: float | None, eligible: float | None, start: float | None) -> float | None:
+    # After a resize and a requeue, the next run's record has the resize as its eligible time.
+    return None if (eligible or 0) < (submitted or 0) else records.wait(eligible, start)
+
+
+def nodes_if_any(raw: str) -> tuple[str, ...]:
+    try:
+        return () if raw == "(unknown)" else records.host_names(raw)
+    except ValueError:
+        return ()
+
+
+@lru_cache(maxsize=1024)
+def time_limit(minutes: str) -> float | None:
+    return (values.whole(minutes) or 0) * 60 or None
+
+
+@lru_cache(maxsize=256)
+def _state(raw: str) -> str:
+    state = sys.intern(raw.partition(" ")[0])
+    if state not in records.JOB_STATES:
+        raise ValueError("expected a known state")
+    return state
+
+
+@lru_cache(maxsize=256)
+def _step_name(raw: str) -> str:
+    match = _STEP.fullmatch(raw)
+    if match is None:
+        raise ValueError("expected a step's id")
+    return match[1]
 
 
 @lru_cache(maxsize=256)
 def _node_count(raw: str) -> int:
     """It can be printed as `1K`, like a size."""
     return int(values.used_size(raw) or 1)
-
-
-def _add(runs: list[JobRecord], row: dict[str, str]) -> None:
-    match, state = _ID.fullmatch(row["JobIDRaw"]), sys.intern(row["State"].partition(" ")[0])
-    if match is None or state not in records.JOB_STATES:
-        raise ValueError("expected a job id and a known state")
-    jobid, step = match.groups()
-    cpu = values.duration(row["TotalCPU"])
-    if step is None:
-        start, end = values.epoch(row["Start"]), values.epoch(row["End"])
-        exit_code = values.text(sys.intern(row["ExitCode"]))
-        runs.append(JobRecord(jobid, state, exit_code, row["NodeList"], start, end, cpu, []))
-    elif runs and runs[-1].jobid == jobid:
-        ended = state in ENDED_STATES
-        runs[-1].steps.append(
-            Step(
-                name=sys.intern(step),
-                # Until a step ends, its 00:00:00 only stands in for a figure.
-                cpu=cpu if ended else None,
-                largest_task=values.used_size(row["MaxRSS"]),
-                all_tasks=values.used_memory(row["TRESUsageInTot"]),
-                nodes=_node_count(row["NNodes"]),
-                ended=ended,
-            )
-        )
-    else:
-        raise ValueError("expected a step to follow its job")

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import TypeVar
+from typing import Optional, TypeVar
 
 from rusage_exporter.health import Reason, SourceError
 from rusage_exporter.resources import JobKey
@@ -28,39 +29,58 @@ MAX_SKIPPED = 100_000
 _MAX_EXPLAINED = 100
 
 
+class Skipped:
+    """The errors of the records that could not be used."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._errors: list[SourceError] = []
+
+    def add(self, number: int, record: object, error: ValueError) -> None:
+        errors = self._errors
+        if len(errors) < _MAX_EXPLAINED:
+            message, excerpt = f"{self._name} {number}: {error}", f"{record!r:.200}"
+            errors.append(SourceError(Reason.MALFORMED, message, excerpt=excerpt))
+        elif len(errors) < MAX_SKIPPED:
+            errors.append(errors[-1])
+        else:
+            message = f"over {MAX_SKIPPED} bad records, such as {errors[0]}"
+            raise SourceError(Reason.MALFORMED, message, excerpt=errors[0].excerpt) from None
+
+    def among(self, total: int) -> list[SourceError]:
+        """Raises the first if no record was of use."""
+        if self._errors and len(self._errors) == total:
+            raise self._errors[0].stripped()
+        return self._errors
+
+
 def take_each(
     name: str, records: Iterable[_Record], take: Callable[[_Record], None]
 ) -> list[SourceError]:
     """Hand each record to `take`, and return the errors of those that it could not use."""
-    skipped: list[SourceError] = []
-    number = 0
+    skipped, number = Skipped(name), 0
     for number, record in enumerate(records, 1):
         try:
             take(record)
         except ValueError as error:
-            if len(skipped) < _MAX_EXPLAINED:
-                message, excerpt = f"{name} {number}: {error}", f"{record!r:.200}"
-                skipped.append(SourceError(Reason.MALFORMED, message, excerpt=excerpt))
-            elif len(skipped) < MAX_SKIPPED:
-                skipped.append(skipped[-1])
-            else:
-                message = f"over {MAX_SKIPPED} bad records, such as {skipped[0]}"
-                raise SourceError(Reason.MALFORMED, message, excerpt=skipped[0].excerpt) from None
-    if skipped and len(skipped) == number:
-        raise skipped[0].stripped()
-    return skipped
+            skipped.add(number, record, error)
+    return skipped.among(number)
 
 
 def filled(lines: Iterable[str]) -> Iterator[str]:
     return filter(str.strip, lines)
 
 
+def cells(line: str, count: int) -> list[str]:
+    """Of a line in which a bar follows each field."""
+    found = line.split("|")
+    if found.pop().strip() or len(found) != count:
+        raise ValueError(f"expected {count} fields")
+    return [cell.strip() for cell in found] if " " in line else found
+
+
 def row(line: str, fields: Sequence[str]) -> dict[str, str]:
-    """The cells of a line in which a bar follows each field."""
-    cells = line.split("|")
-    if cells.pop().strip() or len(cells) != len(fields):
-        raise ValueError(f"expected {len(fields)} fields")
-    return dict(zip(fields, map(str.strip, cells)))
+    return dict(zip(fields, cells(line, len(fields))))
 
 
 JOB_STATES = {
@@ -79,58 +99,118 @@ _NODE_STATES_NOT_UP = {"down", "drained", "drain", "fail", "future", "inval", "u
 _NODE_MARKS_NOT_UP = set("~#%^")
 _NODE_STATE = re.compile(r"([a-z_+]+)([*~#!%$@^-]*)")
 # While a job is cleaned up after, squeue shows one of these in place of how it ended.
-_WINDING_UP = ("COMPLETING", "STAGE_OUT")
+WINDING_UP = ("COMPLETING", "STAGE_OUT")
 # Many jobs ask for the same.
-_allocation = lru_cache(maxsize=4096)(values.allocation)
-_PLAIN_HOST = re.compile(r"[\w.-]{1,255}", re.ASCII)
+allocation = lru_cache(maxsize=4096)(values.allocation)
+_time_limit = lru_cache(maxsize=1024)(values.duration_if_any)
+
+# No free text: a job's name can hold the delimiter and newlines, and squeue escapes neither.
+# ResizeTime is of no use: squeue prints it as a duration, which comes out as INVALID.
+JOB_FIELDS = (
+    *("JobID", "ArrayJobID", "ArrayTaskID", "State", "UserName", "Account", "Partition"),
+    *("tres-alloc", "NodeList", "StartTime", "EndTime", "TimeUsed", "QOS", "TimeLimit"),
+    *("EligibleTime", "HetJobID", "HetJobOffset"),
+)
+_Times = tuple[Optional[float], Optional[float], Optional[float]]
 
 
-def add_job(listing: JobListing, row: Mapping[str, str]) -> None:
-    word = row["State"].partition(" ")[0]
+def add_job(
+    listing: JobListing, row: Sequence[str], *, late: int = 0, resized_at: float | None = None
+) -> None:
+    """`row` has the JOB_FIELDS. A clock that still ran in it may be `late` seconds ahead."""
+    jobid, array, task, word, user, account, partition, tres, hosts = row[:9]
+    started, ended, used, qos, limit, eligible, leader, offset = row[9:]
+    word = word.partition(" ")[0]
     state = JOB_STATES.get(word)
-    if state is None or not row["JobID"][:1].isdigit():
+    if state is None or not jobid[:1].isdigit():
         raise ValueError("expected a job id and a known state")
-    task = values.text(row["ArrayTaskID"])
-    count = values.array_size(task) if task else 1
+    is_task = values.text(task) is not None
+    count = values.array_size(task) if is_task and values.whole(task) is None else 1
     if state != PENDING:
-        cpus, memory, gpus = _allocation(row["tres-alloc"])
-        partition = _name(row["Partition"])
-        listing.jobs[JobKey(SlurmLayout.scheduler, row["JobID"])] = ListedJob(
+        cpus, memory, gpus = allocation(tres)
+        nodes, suspended = host_names(hosts), word == "SUSPENDED"
+        start, end, elapsed = values.epoch(started), None, values.duration_if_any(used)
+        if state == FINISHED:
+            start, end, elapsed = _finished(word, nodes, start, values.epoch(ended), elapsed)
+        elif word == "CONFIGURING" or start is None:
+            # The start is set anew once the nodes have booted, and the wait is not charged.
+            start = elapsed = None
+        elif late and elapsed and not suspended:
+            elapsed = max(elapsed - late, 0)
+        listing.jobs[JobKey(SlurmLayout.scheduler, jobid)] = ListedJob(
             running=state == RUNNING,
-            user=_name(row["UserName"]),
-            account=_name(row["Account"]),
-            # A job that never started still names every partition that it could have run in.
-            partition=None if partition is None or "," in partition else partition,
-            array_id=f"{row['ArrayJobID']}_{task}" if task else None,
+            user=name(user),
+            account=name(account),
+            partition=partition_name(partition),
+            array_id=f"{array}_{task}" if is_task else None,
             cpus=cpus,
             memory=memory,
             gpus=gpus,
-            nodes=_hosts(row["NodeList"]),
-            start_time=values.epoch(row["StartTime"]),
-            # While a job runs, this field is its time limit.
-            end_time=values.epoch(row["EndTime"]) if state == FINISHED else None,
-            outcome=sys.intern(word) if state == FINISHED and word not in _WINDING_UP else None,
+            nodes=nodes,
+            start_time=start,
+            end_time=end,
+            outcome=name(word) if state == FINISHED and word not in WINDING_UP else None,
+            suspended=suspended,
+            elapsed=elapsed,
+            resized_at=resized_at if resized_at and start and resized_at >= start else None,
+            qos=name(qos),
+            time_limit=_time_limit(limit) or None,
+            wait=wait(values.epoch(eligible), start),
+            het_id=None if offset == "N/A" else het_id(leader, offset),
         )
     listing.counts[state] += count
 
 
-def _name(raw: str) -> str | None:
+def _finished(
+    word: str, nodes: Sequence[str], start: float | None, end: float | None, used: float | None
+) -> _Times:
+    """The start, end and length of the run, as far as the row is about one."""
+    if word in WINDING_UP:
+        # A requeued job is pending underneath: it has used no time, and its start and end are
+        # a forecast for the next run.
+        if start is None or end is None or (used == 0 and end != start):
+            return None, None, None
+        if used is None and end > time.time():
+            return None, None, None
+    elif not nodes or start is None:
+        # It ended in the queue, and Slurm gives that moment as its start too.
+        return None, end, None
+    return start, end, used if used is None or end is None else max(min(used, end - start), 0)
+
+
+def wait(eligible: float | None, start: float | None) -> float | None:
+    return start - eligible if eligible and start and eligible <= start else None
+
+
+def het_id(leader: str, offset: str) -> str | None:
+    return f"{leader}+{offset}" if values.whole(leader) and offset.isdigit() else None
+
+
+@lru_cache(maxsize=2**14)
+def name(raw: str) -> str | None:
     """One copy for all the jobs that bear it."""
     return values.text(sys.intern(raw))
 
 
-def _hosts(raw: str) -> tuple[str, ...]:
-    if values.text(raw) is None:
-        return ()
-    if _PLAIN_HOST.fullmatch(raw):
-        return _one_host(raw)
+@lru_cache(maxsize=1024)
+def partition_name(raw: str) -> str | None:
+    """A job that never started still names every partition that it could have run in."""
+    return None if "," in raw else name(raw)
+
+
+def host_names(raw: str) -> tuple[str, ...]:
+    # A range can stand for any number of names, which are too many to keep.
+    return _several_hosts(raw) if "[" in raw or "," in raw else _one_host(raw)
+
+
+def _several_hosts(raw: str) -> tuple[str, ...]:
     return tuple(map(sys.intern, values.hosts(raw)))
 
 
 @lru_cache(maxsize=2**15)
-def _one_host(name: str) -> tuple[str]:
+def _one_host(raw: str) -> tuple[str, ...]:
     """One copy for all the jobs on a node."""
-    return (name,)
+    return () if values.text(raw) is None else _several_hosts(raw)
 
 
 def add_node(listing: NodeListing, row: Mapping[str, str]) -> None:

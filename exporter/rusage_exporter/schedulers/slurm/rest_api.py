@@ -9,6 +9,7 @@ import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from http import HTTPStatus
+from typing import NamedTuple
 
 import requests
 
@@ -38,6 +39,13 @@ Parameters = Mapping[str, Sequence[str]]
 Query = Callable[[int], Parameters]
 
 
+class Reply(NamedTuple):
+    records: list[object]
+    version: int
+    # When slurmctld made the list, by its own clock. From v0.0.40 on.
+    made_at: int | None
+
+
 class RestApi:
     """Threads may share it: each request has its own connection."""
 
@@ -54,9 +62,12 @@ class RestApi:
 
     def get(self, plugin: str, name: str, query: Query) -> list[object]:
         """The records of /PLUGIN/VERSION/NAME. `query` gives a version's parameters."""
+        return self.get_reply(plugin, name, query).records
+
+    def get_reply(self, plugin: str, name: str, query: Query) -> Reply:
         deadline, endpoint = time.monotonic() + self._timeout, (plugin, name)
 
-        def ask(_: object) -> list[object]:
+        def ask(_: object) -> Reply:
             # A reply that trickles outlasts any socket timeout. It gets one thread at most.
             if endpoint in self._in_flight:
                 raise SourceError(
@@ -73,7 +84,7 @@ class RestApi:
             raise answer
         return answer
 
-    def _negotiate(self, plugin: str, name: str, query: Query, deadline: float) -> list[object]:
+    def _negotiate(self, plugin: str, name: str, query: Query, deadline: float) -> Reply:
         # The request is its own probe, since a 404 never reaches slurmctld. The specification
         # at /openapi/v3 is megabytes long, and /ping answers 200 to an expired token.
         known, key = self._versions.get(plugin), _KEYS.get(name, name)
@@ -87,7 +98,7 @@ class RestApi:
             if version != known:
                 log.debug("slurmrestd: using %s", path)
                 self._versions[plugin] = version
-            return listed
+            return Reply(listed, version, rest_values.number_if_any(document, "last_update"))
         raise SourceError(
             Reason.API_VERSION,
             f"{self._url} has no /{plugin}/ API from v0.0.{min(VERSIONS)} to v0.0.{max(VERSIONS)}",

@@ -2,24 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import time
+from collections.abc import Collection, Mapping
 
 from rusage_exporter.schedulers.client import (
+    RUNNING,
     Accounting,
     ControllerStatus,
     JobListing,
+    ListedJob,
     NodeListing,
     Statistics,
 )
 from rusage_exporter.schedulers.slurm import accounting, diag, ping, records, values
 from rusage_exporter.schedulers.slurm.rest_api import Parameters, RestApi
-from rusage_exporter.schedulers.slurm.rest_values import at, digits, items, number, text, words
+from rusage_exporter.schedulers.slurm.rest_values import (
+    at,
+    digits,
+    digits_if_any,
+    items,
+    number,
+    number_if_any,
+    text,
+    text_if_any,
+    words,
+)
 
 # From v0.0.40 on, queries take other parameters. Before it, an unknown one is an error.
 _NEW_QUERIES = 40
 # 26.05 refuses a list with commas, and takes one parameter for each entry. Old releases
 # keep only the last of those, silently, so the ones between are asked for the whole window.
 _REPEATED_PARAMETERS = 45
+_SHORTEST_LIMIT = 60
 
 
 class SlurmRestClient:
@@ -29,14 +43,18 @@ class SlurmRestClient:
 
     def __init__(self, api: RestApi) -> None:
         self._api = api
+        # slurmdbd keeps users' names in lower case, and gives no uid to look them up by.
+        self._spellings: dict[str, str] = {}
 
     def list_jobs(self) -> JobListing:
-        listing = JobListing(queues={""})
+        listing, asked_at = JobListing(queues={""}), int(time.time())
+        reply = self._api.get_reply("slurm", "jobs", _with_hidden_partitions)
+        now = reply.made_at or asked_at
         listing.skipped = records.take_each(
-            "slurmrestd job",
-            self._api.get("slurm", "jobs", _with_hidden_partitions),
-            lambda job: records.add_job(listing, job_row(job)),
+            "slurmrestd job", reply.records, lambda job: add_job(listing, job, now)
         )
+        users = {text_if_any(job, "user_name") for job in reply.records}
+        self._spellings.update((user.lower(), user) for user in users if not user.islower())
         return listing
 
     def list_nodes(self) -> NodeListing:
@@ -50,13 +68,14 @@ class SlurmRestClient:
 
     def read_accounting(self, since: float, jobids: Collection[str] = ()) -> Accounting:
         """Only a run that also began since then is final. `jobids` keeps a long window cheap."""
-        runs: list[accounting.JobRecord] = []
+        reply = self._api.get_reply("slurmdb", "jobs", lambda v: _ended(since, jobids, v))
+        runs = accounting.Runs(since, has_resizes=reply.version >= _NEW_QUERIES)
         skipped = records.take_each(
             "slurmrestd accounting record",
-            self._api.get("slurmdb", "jobs", lambda version: _ended(since, jobids, version)),
-            lambda job: runs.append(job_record(job)),
+            reply.records,
+            lambda job: runs.add(job_record(job, self._spellings)),
         )
-        found = accounting.from_records(runs, since)
+        found = runs.finish()
         found.skipped = skipped
         return found
 
@@ -97,12 +116,15 @@ _NODE_MARKS = {
 }
 
 
-def job_row(job: object) -> dict[str, str]:
-    return {
+def add_job(listing: JobListing, job: object, now: int) -> None:
+    state = words(job, "job_state")
+    word, minutes = _job_state(state), digits_if_any(job, "time_limit")
+    used = _time_used(job, state, word, now)
+    row = {
         "JobID": digits(job, "job_id"),
         "ArrayJobID": digits(job, "array_job_id"),
         "ArrayTaskID": _array_tasks(job),
-        "State": _job_state(words(job, "job_state")),
+        "State": "SUSPENDED" if "SUSPENDED" in state and word != "COMPLETING" else word,
         # slurmrestd may run where the cluster's users have no names.
         "UserName": text(job, "user_name") or digits(job, "user_id"),
         "Account": text(job, "account"),
@@ -111,7 +133,36 @@ def job_row(job: object) -> dict[str, str]:
         "NodeList": text(job, "nodes"),
         "StartTime": digits(job, "start_time"),
         "EndTime": digits(job, "end_time"),
+        "TimeUsed": "" if used is None else f"{used // 60}:{used % 60:02}",
+        "QOS": text_if_any(job, "qos"),
+        "TimeLimit": minutes and f"{minutes}:00",
+        "EligibleTime": digits_if_any(job, "eligible_time"),
+        "HetJobID": digits_if_any(job, "het_job_id"),
+        "HetJobOffset": digits_if_any(job, "het_job_offset"),
     }
+    cells = [row[field] for field in records.JOB_FIELDS]
+    records.add_job(listing, cells, resized_at=number_if_any(job, "resize_time"))
+
+
+def _time_used(job: object, state: list[str], word: str, now: int) -> int | None:
+    """What squeue would print as TimeUsed."""
+    start, end = number(job, "start_time"), number(job, "end_time")
+    if "PENDING" in state or not start:
+        return 0
+    if state == ["COMPLETING"] and end:
+        # Older versions give only this word, so a requeued job shows by its forecast. One that
+        # ran to the very second of its limit is mistaken for it, until its state is final.
+        minutes = number_if_any(job, "time_limit")
+        if end > now + _SHORTEST_LIMIT / 2 or (minutes and end - start == minutes * 60):
+            return 0
+    before, changed = number_if_any(job, "pre_sus_time"), number_if_any(job, "suspend_time")
+    if "SUSPENDED" in state:
+        return before
+    until = now if records.JOB_STATES[word] == RUNNING else end
+    # `suspend_time` is that of the last suspension or resumption, and 0 without any.
+    if not until or changed is None or before is None:
+        return None
+    return max(until - changed, 0) + before if changed else max(until - start, 0)
 
 
 def _array_tasks(job: object) -> str:
@@ -151,34 +202,70 @@ def node_row(node: object) -> dict[str, str]:
     }
 
 
-def job_record(job: object) -> accounting.JobRecord:
+def job_record(job: object, spellings: Mapping[str, str]) -> accounting.JobRecord:
     jobid = digits(job, "job_id")
     if not jobid:
         raise ValueError("expected a job id")
     code = number(job, "exit_code", "return_code")
     signal = at(job, "exit_code", "signal")
     signalled = number(signal, "id") or number(signal, "signal_id")
-    return accounting.JobRecord(
-        jobid=jobid,
-        state=_job_state(words(job, "state", "current")),
-        exit_code=f"0:{signalled}" if signalled else None if code is None else f"{code}:0",
-        nodes=text(job, "nodes"),
-        start_time=number(job, "time", "start") or None,
+    state, hosts = _job_state(words(job, "state", "current")), text(job, "nodes")
+    start = None if hosts == accounting.NO_NODES else number(job, "time", "start") or None
+    user, array = text_if_any(job, "user"), number_if_any(job, "array", "job_id")
+    task = digits_if_any(job, "array", "task_id")
+    submitted = number_if_any(job, "time", "submission") or None
+    cpus, memory, gpus = records.allocation(_allocated(job))
+    facts = ListedJob(
+        running=False,
+        user=records.name(spellings.get(user, user)),
+        account=records.name(text_if_any(job, "account")),
+        partition=records.partition_name(text_if_any(job, "partition")),
+        array_id=f"{array}_{task}" if array and task else None,
+        cpus=cpus,
+        memory=memory,
+        gpus=gpus,
+        nodes=accounting.nodes_if_any(hosts),
+        start_time=start,
         end_time=number(job, "time", "end") or None,
+        outcome=records.name(state),
+        elapsed=number_if_any(job, "time", "elapsed"),
+        qos=records.name(text_if_any(job, "qos")),
+        time_limit=accounting.time_limit(digits_if_any(job, "time", "limit")),
+        wait=accounting.wait(submitted, number_if_any(job, "time", "eligible"), start),
+        het_id=records.het_id(*(digits_if_any(job, "het", n) for n in ("job_id", "job_offset"))),
+    )
+    record = accounting.JobRecord(
+        jobid=jobid,
+        state=state,
+        exit_code=f"0:{signalled}" if signalled else "" if code is None else f"{code}:0",
+        submitted=submitted,
         # 0 whatever the steps used, but the same as sacct's where there are none.
         cpu=_cpu(job),
-        steps=[_step(step) for step in items(job, "steps")],
+        facts=facts,
+    )
+    for step in items(job, "steps"):
+        _add_step(record.steps, step)
+    return record
+
+
+def _allocated(job: object) -> str:
+    """As sacct's AllocTRES has it. Memory is in MiB in both."""
+    amounts = at(job, "tres", "allocated")
+    return ",".join(
+        f"{text_if_any(item, 'type')}/{text_if_any(item, 'name')}".rstrip("/")
+        + f"={digits_if_any(item, 'count')}"
+        for item in (amounts if isinstance(amounts, list) else ())
     )
 
 
-def _step(step: object) -> accounting.Step:
+def _add_step(steps: accounting.Steps, step: object) -> None:
     ended = _job_state(words(step, "state")) in accounting.ENDED_STATES
     # `0` or "batch" in v0.0.38, an object in v0.0.39, and "13.0" or "13.batch" since.
     name = at(step, "step", "id")
     name = at(name, "step_id") if isinstance(name, dict) else name
-    return accounting.Step(
+    steps.add(
         name=str(name).rpartition(".")[2].partition("+")[0],
-        cpu=_cpu(step) if ended else None,
+        cpu=_cpu(step),
         largest_task=_memory(step, "max"),
         all_tasks=_memory(step, "total"),
         nodes=number(step, "nodes", "count") or 1,

@@ -40,6 +40,24 @@ def number(record: object, *path: str) -> int | None:
     return int(value) if 0 <= value < _MOST and value not in _NO_VALUE_32 else None
 
 
+def number_if_any(record: object, *path: str) -> int | None:
+    """For a field that a record can do without."""
+    try:
+        return number(record, *path)
+    except ValueError:
+        return None
+
+
+def digits_if_any(record: object, *path: str) -> str:
+    value = number_if_any(record, *path)
+    return "" if value is None else str(value)
+
+
+def text_if_any(record: object, *path: str) -> str:
+    value = at(record, *path)
+    return valid_text(value) if isinstance(value, str) else ""
+
+
 def digits(record: object, *path: str) -> str:
     """A number as a command prints it: empty when there is none."""
     value = number(record, *path)

@@ -8,15 +8,15 @@ from __future__ import annotations
 import itertools
 import math
 import re
+from functools import lru_cache
 
 _NO_VALUE = {"", "N/A", "NONE", "None", "Unknown", "UNLIMITED", "NOT_SET", "INVALID", "(null)"}
 _SIZE = re.compile(r"([0-9]{1,20}(?:\.[0-9]+)?)([KMGTP]?)")
-_DURATION = re.compile(
-    r"(?:(?:([0-9]{1,20})-)?([0-9]{1,20}):)?([0-9]{1,20}):([0-9]{2}(?:\.[0-9]+)?)"
-)
+_UP_TO_MINUTES = re.compile(r"(?:(?:([0-9]{1,20})-)?([0-9]{1,20}):)?([0-9]{1,20})")
+_SECONDS = re.compile(r"[0-9]{2}(?:\.[0-9]+)?")
+_WHOLE_SECONDS = {f"{number:02}": number for number in range(60)}
 # A million CPUs for three years. Slurm's "no value", printed as a duration, is far above it.
 MAX_CPU_SECONDS = 1e14
-_EPOCH = re.compile("[0-9]{1,11}")
 _SPAN = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10})(?::([1-9][0-9]{0,9}))?)?")
 _HOST = re.compile(r"(?:[^,\[\]\s]|\[[^\[\]]+\])+")
 _MAX_HOSTS = 200_000
@@ -27,9 +27,15 @@ def text(raw: str) -> str | None:
     return None if raw in _NO_VALUE else raw
 
 
+def whole(raw: str) -> int | None:
+    return int(raw) if raw.isdigit() and raw.isascii() and len(raw) < 12 else None
+
+
+# Many jobs share a second.
+@lru_cache(maxsize=1024)
 def epoch(raw: str) -> float | None:
     """A time printed under SLURM_TIME_FORMAT=%s. Slurm keeps "never" as 0."""
-    return (int(raw) or None) if _EPOCH.fullmatch(raw) else None
+    return whole(raw) or None
 
 
 def size(raw: str) -> float | None:
@@ -42,7 +48,9 @@ def size(raw: str) -> float | None:
 
 def used_size(raw: str) -> float | None:
     """Bytes, from one of sacct's usage figures. There a bare number is bytes, and 0 is a figure."""
-    if text(raw) is None:
+    if raw.isdigit() and raw.isascii() and len(raw) <= 20:
+        return int(raw)
+    if raw in _NO_VALUE:
         return None
     match = _SIZE.fullmatch(raw)
     if match is None:
@@ -56,14 +64,35 @@ def _bytes(number: str, unit: str) -> float:
 
 def duration(raw: str) -> float | None:
     """Seconds, from `MM:SS`, `MM:SS.mmm`, `HH:MM:SS` or `D-HH:MM:SS`."""
-    if text(raw) is None:
-        return None
-    match = _DURATION.fullmatch(raw)
+    head, _, tail = raw.rpartition(":")
+    seconds: float | None = _WHOLE_SECONDS.get(tail)
+    if seconds is None:
+        if raw in _NO_VALUE:
+            return None
+        if not _SECONDS.fullmatch(tail):
+            raise ValueError("expected a duration")
+        seconds = float(tail)
+    total = _whole_minutes(head) + seconds
+    return total if total < MAX_CPU_SECONDS else None
+
+
+# Over a week's worth.
+@lru_cache(maxsize=2**14)
+def _whole_minutes(raw: str) -> int:
+    """In seconds."""
+    match = _UP_TO_MINUTES.fullmatch(raw)
     if match is None:
         raise ValueError("expected a duration")
-    days, hours, minutes, seconds = map(float, match.groups("0"))
-    total = ((days * 24 + hours) * 60 + minutes) * 60 + seconds
-    return total if total < MAX_CPU_SECONDS else None
+    days, hours, minutes = map(int, match.groups("0"))
+    return ((days * 24 + hours) * 60 + minutes) * 60
+
+
+def duration_if_any(raw: str) -> float | None:
+    """For a field that a record can do without."""
+    try:
+        return duration(raw)
+    except ValueError:
+        return None
 
 
 def tres(raw: str) -> dict[str, str]:
