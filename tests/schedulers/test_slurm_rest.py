@@ -345,3 +345,39 @@ def test_controller_shows_a_refusal(server):
     assert page.value("source_up", source="slurmrestd_jobs") == 0
     assert page.by("reason", "source_errors_total", source="slurmrestd_jobs") == {"unauthorized": 1}
     assert page.by("state", "scheduler_jobs") == {}
+
+
+def test_time_used_is_by_the_controllers_clock(server):
+    job = {"job_id": 1, "job_state": "RUNNING", "start_time": 1000}
+    job |= {"suspend_time": 0, "pre_sus_time": 0}
+    server.answers[JOBS] = 200, json.dumps({"jobs": [job], "last_update": 1090})
+    assert [run.elapsed for run in server.client().list_jobs().jobs.values()] == [90]
+
+
+def ended(**fields):
+    times = {"submission": 2_000_000, "eligible": 2_000_000, "start": 2_000_000, "end": 2_000_060}
+    return {"job_id": 9, "state": {"current": "FAILED"}, "time": times, **fields}
+
+
+def test_run_has_the_listings_names_and_its_allocation(server):
+    amounts = [("cpu", None, 4), ("mem", "", 100), ("gres", "gpu", 2), ("energy", "", -2)]
+    record = ended(
+        user="carol",
+        qos="long",
+        array={"job_id": 7, "task_id": 0},
+        het={"job_id": 0, "job_offset": None},
+        tres={"allocated": [dict(zip(("type", "name", "count"), each)) for each in amounts]},
+    )
+    server.lists(JOBS, [{"job_id": 1, "job_state": "PENDING", "user_name": "Carol"}])
+    client = server.lists(BOOKS, [record])
+    client.list_jobs()
+    [(_, run)] = client.read_accounting(0).runs
+    assert (run.user, run.qos, run.array_id, run.het_id) == ("Carol", "long", "7_0", None)
+    assert (run.cpus, run.memory, run.gpus) == (4, 100 * 2**20, 2)
+
+
+@pytest.mark.parametrize(("version", "step", "kept"), [(38, 1, 0), (38, 0, 1), (41, 1, 1)])
+def test_version_that_hides_resizes_gives_no_run_from_a_later_size(server, version, step, kept):
+    server.version = version
+    record = ended(steps=[{"step": {"id": step}, "state": "FAILED"}])
+    assert len(server.lists(BOOKS, [record]).read_accounting(0).runs) == kept

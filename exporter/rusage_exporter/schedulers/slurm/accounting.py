@@ -119,6 +119,9 @@ def job_filter(jobids: Collection[str]) -> list[str]:
     return listed if len(listed) <= MAX_JOBIDS else []
 
 
+_ACCOUNTED = ListedJob._fields.index("accounted")
+
+
 class Runs:
     """Makes runs of records, and holds back only those that may be part of a resized one."""
 
@@ -149,7 +152,7 @@ class Runs:
                 resized[record.jobid, record.facts.end_time] = sizes
             elif not self._lacks_beginning(sizes[0]):
                 self._close(_joined(sizes) if len(sizes) > 1 else record)
-        runs = [run for run in self._runs if run[0].jobid not in without]
+        runs = [run for run in self._runs if run[0].jobid not in without] if without else self._runs
         runs.sort(key=lambda run: (run[1].start_time, run[0].jobid))
         return Accounting(runs=runs)
 
@@ -166,19 +169,20 @@ class Runs:
 
     def _close(self, record: JobRecord) -> None:
         facts, steps = record.facts, record.steps
-        accounted = AccountedUsage(
-            cpu=steps.cpu if steps.count else record.cpu,
-            memory=steps.largest,
-            memory_ceiling=steps.ceiling,
-            start_time=facts.start_time,
-            # slurmdbd leaves out the steps that ended before the window, even from the job's own
-            # total, and gives no sign of it. What it says of an older job is only a lower bound.
-            final=steps.ended and (facts.start_time or 0) >= self._window,
-            outcome=_in_full(record.state, record.exit_code),
-            has_zero_step=steps.has_zero,
+        # slurmdbd leaves out the steps that ended before the window, even from the job's own
+        # total, and gives no sign of it. What it says of an older job is only a lower bound.
+        final = steps.ended and (facts.start_time or 0) >= self._window
+        cpu, outcome = (
+            steps.cpu if steps.count else record.cpu,
+            _in_full(record.state, record.exit_code),
         )
-        key = JobKey(SlurmLayout.scheduler, record.jobid)
-        self._runs.append((key, facts._replace(accounted=accounted)))
+        accounted = AccountedUsage(
+            cpu, steps.largest, steps.ceiling, facts.start_time, final, outcome, steps.has_zero
+        )
+        # Several times as fast as `_replace`.
+        fields: list[object] = [*facts]
+        fields[_ACCOUNTED] = accounted
+        self._runs.append((JobKey(SlurmLayout.scheduler, record.jobid), ListedJob._make(fields)))
 
 
 def _may_continue(record: JobRecord) -> bool:
@@ -285,26 +289,32 @@ def _record(row: Sequence[str], spelt: Callable[[str, str], str | None]) -> JobR
     state, start = _state(word), None if hosts == NO_NODES else values.epoch(started)
     cpus, memory, gpus = records.allocation(tres)
     part_of = None if shown == jobid else _PART_OF.fullmatch(shown)
+    submit_time = values.epoch(submitted)
+    # By position, for speed.
     facts = ListedJob(
-        running=False,
-        user=spelt(user, uid),
-        account=records.name(account),
-        partition=records.partition_name(partition),
-        array_id=shown if part_of and part_of[1] == "_" else None,
-        cpus=cpus,
-        memory=memory,
-        gpus=gpus,
-        nodes=nodes_if_any(hosts),
-        start_time=start,
-        end_time=values.epoch(ended),
-        outcome=state,
-        elapsed=values.whole(elapsed),
-        qos=records.name(qos),
-        time_limit=time_limit(minutes),
-        wait=wait(values.epoch(submitted), values.epoch(eligible), start),
-        het_id=shown if part_of and part_of[1] == "+" else None,
+        False,  # running
+        spelt(user, uid),
+        records.name(account),
+        records.partition_name(partition),
+        shown if part_of and part_of[1] == "_" else None,
+        cpus,
+        memory,
+        nodes_if_any(hosts),
+        start,
+        values.epoch(ended),
+        None,  # accounted
+        state,
+        gpus,
+        False,  # suspended
+        values.whole(elapsed),
+        None,  # resized_at
+        None,  # allocation
+        records.name(qos),
+        time_limit(minutes),
+        wait(submit_time, submit_time if eligible == submitted else values.epoch(eligible), start),
+        shown if part_of and part_of[1] == "+" else None,
     )
-    return JobRecord(jobid, state, exit_code, values.epoch(submitted), values.duration(cpu), facts)
+    return JobRecord(jobid, state, exit_code, submit_time, values.duration(cpu), facts)
 
 
 def _spelt(user: str, uid: str, user_name: _UserName) -> str | None:

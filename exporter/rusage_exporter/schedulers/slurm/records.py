@@ -99,7 +99,7 @@ _NODE_STATES_NOT_UP = {"down", "drained", "drain", "fail", "future", "inval", "u
 _NODE_MARKS_NOT_UP = set("~#%^")
 _NODE_STATE = re.compile(r"([a-z_+]+)([*~#!%$@^-]*)")
 # While a job is cleaned up after, squeue shows one of these in place of how it ended.
-WINDING_UP = ("COMPLETING", "STAGE_OUT")
+_WINDING_UP = ("COMPLETING", "STAGE_OUT")
 # Many jobs ask for the same.
 allocation = lru_cache(maxsize=4096)(values.allocation)
 _time_limit = lru_cache(maxsize=1024)(values.duration_if_any)
@@ -120,11 +120,10 @@ def add_job(
     """`row` has the JOB_FIELDS. A clock that still ran in it may be `late` seconds ahead."""
     jobid, array, task, word, user, account, partition, tres, hosts = row[:9]
     started, ended, used, qos, limit, eligible, leader, offset = row[9:]
-    word = word.partition(" ")[0]
-    state = JOB_STATES.get(word)
+    state, word = _kind(word)
     if state is None or not jobid[:1].isdigit():
         raise ValueError("expected a job id and a known state")
-    is_task = values.text(task) is not None
+    is_task = task != "N/A" and values.text(task) is not None
     count = values.array_size(task) if is_task and values.whole(task) is None else 1
     if state != PENDING:
         cpus, memory, gpus = allocation(tres)
@@ -137,35 +136,45 @@ def add_job(
             start = elapsed = None
         elif late and elapsed and not suspended:
             elapsed = max(elapsed - late, 0)
+        # By position, since naming so many arguments takes a fifth of a long listing's time.
         listing.jobs[JobKey(SlurmLayout.scheduler, jobid)] = ListedJob(
-            running=state == RUNNING,
-            user=name(user),
-            account=name(account),
-            partition=partition_name(partition),
-            array_id=f"{array}_{task}" if is_task else None,
-            cpus=cpus,
-            memory=memory,
-            gpus=gpus,
-            nodes=nodes,
-            start_time=start,
-            end_time=end,
-            outcome=name(word) if state == FINISHED and word not in WINDING_UP else None,
-            suspended=suspended,
-            elapsed=elapsed,
-            resized_at=resized_at if resized_at and start and resized_at >= start else None,
-            qos=name(qos),
-            time_limit=_time_limit(limit) or None,
-            wait=wait(values.epoch(eligible), start),
-            het_id=None if offset == "N/A" else het_id(leader, offset),
+            state == RUNNING,
+            name(user),
+            name(account),
+            partition_name(partition),
+            f"{array}_{task}" if is_task else None,
+            cpus,
+            memory,
+            nodes,
+            start,
+            end,
+            None,  # accounted
+            word if state == FINISHED and word not in _WINDING_UP else None,
+            gpus,
+            suspended,
+            elapsed,
+            # A requeue does not clear it.
+            resized_at if resized_at and start and resized_at >= start else None,
+            None,  # allocation
+            name(qos),
+            _time_limit(limit) or None,
+            wait(values.epoch(eligible), start),
+            None if offset == "N/A" else het_id(leader, offset),
         )
     listing.counts[state] += count
+
+
+@lru_cache(maxsize=256)
+def _kind(raw: str) -> tuple[str | None, str]:
+    word = sys.intern(raw.partition(" ")[0])
+    return JOB_STATES.get(word), word
 
 
 def _finished(
     word: str, nodes: Sequence[str], start: float | None, end: float | None, used: float | None
 ) -> _Times:
     """The start, end and length of the run, as far as the row is about one."""
-    if word in WINDING_UP:
+    if word in _WINDING_UP:
         # A requeued job is pending underneath: it has used no time, and its start and end are
         # a forecast for the next run.
         if start is None or end is None or (used == 0 and end != start):

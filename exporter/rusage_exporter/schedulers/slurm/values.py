@@ -31,11 +31,9 @@ def whole(raw: str) -> int | None:
     return int(raw) if raw.isdigit() and raw.isascii() and len(raw) < 12 else None
 
 
-# Many jobs share a second.
-@lru_cache(maxsize=1024)
 def epoch(raw: str) -> float | None:
     """A time printed under SLURM_TIME_FORMAT=%s. Slurm keeps "never" as 0."""
-    return whole(raw) or None
+    return (int(raw) or None) if raw.isdigit() and raw.isascii() and len(raw) < 12 else None
 
 
 def size(raw: str) -> float | None:
