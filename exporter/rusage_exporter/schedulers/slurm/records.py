@@ -102,7 +102,6 @@ _NODE_STATE = re.compile(r"([a-z_+]+)([*~#!%$@^-]*)")
 _WINDING_UP = ("COMPLETING", "STAGE_OUT")
 # Many jobs ask for the same.
 allocation = lru_cache(maxsize=4096)(values.allocation)
-_time_limit = lru_cache(maxsize=1024)(values.duration_if_any)
 
 # No free text: a job's name can hold the delimiter and newlines, and squeue escapes neither.
 # ResizeTime is of no use: squeue prints it as a duration, which comes out as INVALID.
@@ -118,15 +117,32 @@ def add_job(
     listing: JobListing, row: Sequence[str], *, late: int = 0, resized_at: float | None = None
 ) -> None:
     """`row` has the JOB_FIELDS. A clock that still ran in it may be `late` seconds ahead."""
-    jobid, array, task, word, user, account, partition, tres, hosts = row[:9]
-    started, ended, used, qos, limit, eligible, leader, offset = row[9:]
+    (
+        jobid,
+        array,
+        task,
+        word,
+        user,
+        account,
+        partition,
+        tres,
+        hosts,
+        started,
+        ended,
+        used,
+        qos,
+        limit,
+        eligible,
+        leader,
+        offset,
+    ) = row
     state, word = _kind(word)
     if state is None or not jobid[:1].isdigit():
         raise ValueError("expected a job id and a known state")
     is_task = task != "N/A" and values.text(task) is not None
     count = values.array_size(task) if is_task and values.whole(task) is None else 1
     if state != PENDING:
-        cpus, memory, gpus = allocation(tres)
+        cpus, memory, gpus, queue, service, time_limit = _request(tres, partition, qos, limit)
         nodes, suspended = host_names(hosts), word == "SUSPENDED"
         start, end, elapsed = values.epoch(started), None, values.duration_if_any(used)
         if state == FINISHED:
@@ -141,7 +157,7 @@ def add_job(
             state == RUNNING,
             name(user),
             name(account),
-            partition_name(partition),
+            queue,
             f"{array}_{task}" if is_task else None,
             cpus,
             memory,
@@ -156,12 +172,20 @@ def add_job(
             # A requeue does not clear it.
             resized_at if resized_at and start and resized_at >= start else None,
             None,  # allocation
-            name(qos),
-            _time_limit(limit) or None,
+            service,
+            time_limit,
             wait(values.epoch(eligible), start),
             None if offset == "N/A" else het_id(leader, offset),
         )
     listing.counts[state] += count
+
+
+@lru_cache(maxsize=4096)
+def _request(
+    tres: str, partition: str, qos: str, limit: str
+) -> tuple[float | None, float | None, float | None, str | None, str | None, float | None]:
+    time_limit = values.duration_if_any(limit) or None
+    return (*allocation(tres), partition_name(partition), name(qos), time_limit)
 
 
 @lru_cache(maxsize=256)
