@@ -381,3 +381,10 @@ def test_version_that_hides_resizes_gives_no_run_from_a_later_size(server, versi
     server.version = version
     record = ended(steps=[{"step": {"id": step}, "state": "FAILED"}])
     assert len(server.lists(BOOKS, [record]).read_accounting(0).runs) == kept
+
+
+@pytest.mark.parametrize(("version", "mark"), [(40, "uts"), (41, "uts"), (42, "")])
+def test_window_is_marked_as_an_epoch_time_where_a_bare_one_is_refused(server, version, mark):
+    server.version = version
+    server.lists(BOOKS, []).read_accounting(1_700_000_000)
+    assert server.requests[-1][1]["start_time"] == [f"{mark}1700000000"]

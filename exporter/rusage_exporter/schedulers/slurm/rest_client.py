@@ -30,6 +30,8 @@ from rusage_exporter.schedulers.slurm.rest_values import (
 
 # From v0.0.40 on, queries take other parameters. Before it, an unknown one is an error.
 _NEW_QUERIES = 40
+# Before it, an epoch time without the `uts` in front of it is refused.
+_BARE_TIMES = 42
 # 26.05 refuses a list with commas, and takes one parameter for each entry. Old releases
 # keep only the last of those, silently, so the ones between are asked for the whole window.
 _REPEATED_PARAMETERS = 45
@@ -100,7 +102,7 @@ def _ended(since: float, jobids: Collection[str], version: int) -> Parameters:
     filters: Parameters = {"state": accounting.WANTED_STATES, "step": listed}
     return {
         **(filters if version >= _REPEATED_PARAMETERS else {}),
-        "start_time": str(start),
+        "start_time": str(start) if version >= _BARE_TIMES else f"uts{start}",
         "end_time": "now",
         "show_duplicates": "true",
         # Otherwise a job that began before the window is said to have begun with it.
