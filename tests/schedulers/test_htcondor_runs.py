@@ -89,7 +89,7 @@ def test_history_that_is_read_twice_gives_one_run():
 
 @pytest.mark.parametrize(
     ("attributes", "wait"),
-    [({}, 5), ({"JobMaterializeDate": 687}, 1), (RERUN, None), ({"LastHoldReasonCode": 15}, None)],
+    [({}, 5), (RERUN, None), ({"LastHoldReasonCode": 15}, None)],
 )
 def test_wait_is_known_only_for_a_first_run_that_was_never_held(attributes, wait):
     [run] = listed(ad(IN_SLOT, 2, 1, {**attributes, "AllowedJobDuration": 600}))

@@ -10,7 +10,7 @@ ATTRIBUTES = (
     *("CpusProvisioned", "MemoryProvisioned", "GPUsProvisioned", "RequestCpus", "RequestMemory"),
     *("RemoteHost", "AllRemoteHosts", "LastRemoteHost", "AllowedJobDuration"),
     *("ServerTime", "JobCurrentStartDate", "EnteredCurrentStatus", "LastRemoteWallClockTime"),
-    *("QDate", "JobMaterializeDate", "JobLastStartDate", "LastHoldReasonCode"),
+    *("QDate", "JobLastStartDate", "LastHoldReasonCode"),
     *("TotalSuspensions", "LastSuspensionTime"),
     *("CumulativeSuspensionTime", "CommittedSuspensionTime"),
     *USAGE_ATTRIBUTES,
@@ -98,5 +98,5 @@ def _wait(ad: Ad, start: float | None) -> float | None:
     # The ad does not keep when a job became idle again after a run or a hold.
     if ad.positive("JobLastStartDate") or ad.number("LastHoldReasonCode") is not None:
         return None
-    eligible = ad.positive("JobMaterializeDate") or ad.positive("QDate")
+    eligible = ad.positive("QDate")
     return start - eligible if start and eligible and eligible <= start else None
