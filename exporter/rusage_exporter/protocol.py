@@ -6,15 +6,16 @@ import json
 import math
 import re
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
-from rusage_exporter.resources import JobKey, Usage
+from rusage_exporter.resources import TOTALLED, JobKey, Usage
 from rusage_exporter.text import valid_text
 
 ROUTE = "/api/v1/jobs"
 _VERSION = 1
+_NUMBERS = (int, float)
 _MAX_NUMBER = 2**64
 # The kernel's limit for a path.
 _MAX_TEXT = 4096
@@ -108,29 +109,18 @@ def _part_document(part: PartReading) -> dict[str, object]:
     return found
 
 
-def decode(
-    raw: bytes,
-    wanted: Collection[str] | None = None,
-    earlier: Mapping[str, NodeReply] | None = None,
-) -> NodeReply:
-    """Raises ValueError. Unknown keys are ignored, so that a newer node can add some.
-
-    With `wanted`, only those resources are kept. `earlier` has each machine's last reply, whose
-    text the new one shares, so that a controller does not hold it twice.
-    """
+def decode(raw: bytes) -> NodeReply:
+    """Raises ValueError. Unknown keys are ignored, so that a newer node can add some."""
     try:
         body = json.loads(raw)
         if (version := _number(body["version"])) != _VERSION:
             kind = NewerFormatError if version > _VERSION else ValueError
             raise kind(f"reply version {version:g}; this release reads {_VERSION}")
-        machine = _text(body["machine"])
-        last = earlier.get(machine) if earlier else None
-        names = {it: it for p in last.parts for it in _names(p)} if last else {}
         return NodeReply(
-            last.machine if last else machine,
+            _text(body["machine"]),
             _number(body["time"]),
             _number(body["uptime"]),
-            [_decode_part(part, wanted, names) for part in body["parts"]],
+            [_decode_part(part) for part in body["parts"]],
             cursor=None if body.get("cursor") is None else _text(body["cursor"]),
             more=body.get("more") is True,
         )
@@ -138,28 +128,24 @@ def decode(
         raise ValueError(f"not a node's reply ({error!r})") from error
 
 
-def _names(part: PartReading) -> tuple[str, ...]:
-    return part.jobid, part.place, part.incarnation
-
-
-def _decode_part(
-    part: dict[str, Any], wanted: Collection[str] | None, names: Mapping[str, str]
-) -> PartReading:
+def _decode_part(part: dict[str, Any]) -> PartReading:
+    user, end_time = part["user"], part["end_time"]
+    end_uptime, read_uptime = part.get("end_uptime"), part.get("read_uptime")
     return PartReading(
-        scheduler=sys.intern(_text(part["scheduler"])),
-        jobid=names.get(part["jobid"]) or _text(part["jobid"]),
-        schedd=sys.intern(_text(part["schedd"])),
-        identified=part["identified"] is True,
-        forgeable=part["forgeable"] is not False,
-        user=None if part["user"] is None else sys.intern(_text(part["user"])),
-        place=names.get(part["place"]) or _text(part["place"]),
-        incarnation=names.get(part["incarnation"]) or _text(part["incarnation"]),
-        start_time=_number(part["start_time"]),
-        end_time=None if part["end_time"] is None else _number(part["end_time"]),
-        usage=_decode_usage(part["usage"], wanted),
-        final=part.get("final") is True,
-        end_uptime=None if part.get("end_uptime") is None else _number(part["end_uptime"]),
-        read_uptime=None if part.get("read_uptime") is None else _number(part["read_uptime"]),
+        sys.intern(_text(part["scheduler"])),
+        _text(part["jobid"]),
+        sys.intern(_text(part["schedd"])),
+        part["identified"] is True,
+        part["forgeable"] is not False,
+        None if user is None else sys.intern(_text(user)),
+        _text(part["place"]),
+        _text(part["incarnation"]),
+        _number(part["start_time"]),
+        None if end_time is None else _number(end_time),
+        _decode_usage(part["usage"]),
+        part.get("final") is True,
+        None if end_uptime is None else _number(end_uptime),
+        None if read_uptime is None else _number(read_uptime),
     )
 
 
@@ -167,11 +153,14 @@ class _SharedKeys:
     """The attribute dicts of one class share their keys (PEP 412), which halves their size."""
 
 
-def _decode_usage(found: dict[str, Any], wanted: Collection[str] | None) -> Usage:
+def _decode_usage(found: dict[str, Any]) -> Usage:
+    """Only what some total is made of, since a controller holds this for every running job."""
     keys, usage = found.keys(), vars(_SharedKeys())
-    for key in wanted or keys:
+    for key in TOTALLED:
         if key in keys:
-            usage[key] = _number(found[key])
+            value = usage[key] = found[key]
+            if type(value) not in _NUMBERS or not 0 <= value <= _MAX_NUMBER:
+                _number(value)
     return usage
 
 
@@ -179,12 +168,12 @@ def _text(value: object) -> str:
     if not isinstance(value, str) or len(value) > _MAX_TEXT:
         raise ValueError(f"expected text of at most {_MAX_TEXT} characters")
     # As a label has it, so that two names which would print alike cannot be two series.
-    return valid_text(value)
+    return value if value.isascii() else valid_text(value)
 
 
 def _number(value: Any) -> float:
     # NaN fails the comparison too.
-    if type(value) not in (int, float) or not 0 <= value <= _MAX_NUMBER:
+    if type(value) not in _NUMBERS or not 0 <= value <= _MAX_NUMBER:
         found = f"{value!r:.40}" if type(value) in (int, float) else type(value).__name__
         raise ValueError(f"expected a number that is not negative, found {found}")
     number: float = value

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from enum import Enum
+from operator import methodcaller
 from typing import NamedTuple
 
 from rusage_exporter.metric import Column, Metric
@@ -27,7 +29,7 @@ TASKS = "tasks"
 IO_READ = "io_read"
 IO_WRITTEN = "io_written"
 PRESSURE = {resource: f"pressure_{resource}" for resource in ("cpu", "memory", "io")}
-# Sums over a job's GPUs, which only a node's report has. Utilisation is their mean.
+# Sums over a job's GPUs, which only a node's reply has. Utilisation is their mean.
 GPUS = "gpus"
 GPU_UTILIZATION = "gpu_utilization"
 GPU_MEMORY = "gpu_memory"
@@ -51,34 +53,51 @@ class JobKey(NamedTuple):
     schedd: str = ""
 
 
-def _metric(suffix: str, meaning: str, *labels: str) -> Metric:
-    return Metric(f"rusage_job_{suffix}", meaning, labels)
+class Resource(NamedTuple):
+    """A figure that a node reads. Its key is the one that its parser gives."""
+
+    key: str
+    # Its series is rusage_job_NAME on the node, and rusage_cluster_job_NAME on the controller.
+    name: str
+    help: str
+    labels: tuple[tuple[str, str], ...] = ()
+    has_total: bool = True
 
 
-_CPU = _metric("cpu_seconds_total", "CPU time used, ended processes included.", "mode")
-_PRESSURE = _metric(
-    "pressure_waiting_seconds_total", "Time in which some task waited for the resource.", "resource"
+_CPU = ("cpu_seconds_total", "CPU time used, ended processes included.")
+_PRESSURE = ("pressure_waiting_seconds_total", "Time in which some task waited for the resource.")
+
+# fmt: off
+TABLE = (
+    Resource(CPU_USER, *_CPU, (("mode", "user"),), has_total=False),
+    Resource(CPU_SYSTEM, *_CPU, (("mode", "system"),), has_total=False),
+    Resource(CPU_THROTTLED, "cpu_throttled_seconds_total",
+             "Time held back by a CPU quota.", has_total=False),
+    Resource(CPUS, "cpus", "CPUs that the job was given on this node.", has_total=False),
+    Resource(RSS, "memory_rss_bytes", "Anonymous memory, without page cache.", has_total=False),
+    Resource(SHMEM, "memory_shmem_bytes", "Shared memory and tmpfs.", has_total=False),
+    Resource(CACHE, "memory_cache_bytes",
+             "Page cache, less shared memory and tmpfs.", has_total=False),
+    Resource(CURRENT, "memory_current_bytes",
+             "The kernel's whole charge, cache included.", has_total=False),
+    Resource(PEAK, "memory_peak_bytes",
+             "The highest whole charge, cache included.", has_total=False),
+    Resource(SWAP, "memory_swap_bytes", "Swap in use."),
+    Resource(LIMIT, "memory_limit_bytes",
+             "The job's memory limit. Absent if unlimited.", has_total=False),
+    Resource(OOM_KILLS, "oom_kills_total", "Processes killed for want of memory."),
+    Resource(TASKS, "tasks", "Threads, step daemons included. May be a minute old."),
+    Resource(IO_READ, "io_read_bytes_total", "Bytes read from storage."),
+    Resource(IO_WRITTEN, "io_written_bytes_total", "Bytes written to storage."),
+    *(Resource(key, *_PRESSURE, (("resource", name),), has_total=False)
+      for name, key in PRESSURE.items()),
 )
+# fmt: on
 
-RESOURCES = (
-    Column(CPU_USER, _CPU, (("mode", "user"),)),
-    Column(CPU_SYSTEM, _CPU, (("mode", "system"),)),
-    Column(CPU_THROTTLED, _metric("cpu_throttled_seconds_total", "Time held back by a CPU quota.")),
-    Column(CPUS, _metric("cpus", "CPUs that the job was given on this node.")),
-    Column(RSS, _metric("memory_rss_bytes", "Anonymous memory, without page cache.")),
-    Column(SHMEM, _metric("memory_shmem_bytes", "Shared memory and tmpfs.")),
-    Column(CACHE, _metric("memory_cache_bytes", "Page cache, less shared memory and tmpfs.")),
-    Column(CURRENT, _metric("memory_current_bytes", "The kernel's whole charge, cache included.")),
-    Column(PEAK, _metric("memory_peak_bytes", "The highest whole charge, cache included.")),
-    Column(SWAP, _metric("memory_swap_bytes", "Swap in use.")),
-    Column(LIMIT, _metric("memory_limit_bytes", "The job's memory limit. Absent if unlimited.")),
-    Column(OOM_KILLS, _metric("oom_kills_total", "Processes killed for want of memory.")),
-    Column(TASKS, _metric("tasks", "Threads, step daemons included. May be a minute old.")),
-    Column(IO_READ, _metric("io_read_bytes_total", "Bytes read from storage.")),
-    Column(IO_WRITTEN, _metric("io_written_bytes_total", "Bytes written to storage.")),
-    *(Column(key, _PRESSURE, (("resource", name),)) for name, key in PRESSURE.items()),
+RESOURCES = tuple(
+    Column(it.key, Metric(f"rusage_job_{it.name}", it.help, tuple(dict(it.labels))), it.labels)
+    for it in TABLE
 )
-
 COUNTERS = frozenset(column.key for column in RESOURCES if column.metric.is_counter)
 # These stay true of a job after it ends. The rest are in the present tense.
 LASTING = COUNTERS | {PEAK}
@@ -114,6 +133,58 @@ def cpu_seconds(usage: Usage) -> float | None:
 def memory_used(usage: Usage) -> float | None:
     """Memory that the kernel cannot drop. Old kernels do not tell shared memory from cache."""
     return usage[RSS] + usage.get(SHMEM, 0) if RSS in usage else None
+
+
+class Fold(Enum):
+    """How a figure on each of a run's nodes, at each poll, becomes one total."""
+
+    INCREMENTS = "It is summed over all nodes, and never falls within a run."
+    SUM_NOW = "It is summed over fresh nodes."
+    HIGHEST_SUM = "It is the highest sum over the nodes at any poll."
+    MEAN_SUM = "It is the sum over the nodes, averaged over time."
+
+
+class Total(NamedTuple):
+    name: str
+    read: Callable[[Usage], float | None]
+    fold: Fold
+    help: str
+
+
+def _own(key: str) -> Callable[[Usage], float | None]:
+    return methodcaller("get", key)
+
+
+_USED = "Anonymous and shared memory."
+# The ledger, the store, the series and /api/v1/job all follow this. CPU time comes first.
+TOTALS = (
+    Total("cpu_seconds_total", cpu_seconds, Fold.INCREMENTS, "CPU time."),
+    Total("memory_used_bytes", memory_used, Fold.SUM_NOW, _USED),
+    Total("memory_used_peak_bytes", memory_used, Fold.HIGHEST_SUM, _USED),
+    Total("memory_used_mean_bytes", memory_used, Fold.MEAN_SUM, _USED),
+    *(
+        Total(
+            it.name, _own(it.key), Fold.INCREMENTS if it.key in COUNTERS else Fold.SUM_NOW, it.help
+        )
+        for it in TABLE
+        if it.has_total
+    ),
+    Total("gpu_energy_joules_total", _own(GPU_ENERGY), Fold.INCREMENTS, "The GPUs' energy."),
+)
+# What the controller keeps of a node's usage: all that has a total, and what is read beside them.
+TOTALLED = (
+    *(CPU_USER, CPU_SYSTEM, CPUS, RSS, SHMEM, CACHE, PEAK, LIMIT),
+    *(it.key for it in TABLE if it.has_total),
+    *(GPUS, GPU_UTILIZATION, GPU_MEMORY, GPU_ENERGY),
+)
+COUNTED = [total for total in TOTALS if total.fold is Fold.INCREMENTS]
+# What is kept for each node of a run: the highest that each of these was at any poll.
+PART_PEAKS = {
+    "memory_used_peak_bytes": memory_used,
+    "memory_peak_bytes": _own(PEAK),
+    "memory_cache_peak_bytes": _own(CACHE),
+    "memory_swap_peak_bytes": _own(SWAP),
+}
 
 
 def sum_known(values: Iterable[float | None]) -> float | None:

@@ -59,10 +59,12 @@ class Audited(Cluster):
         )
 
     def close_accounting(self, accounted):
-        records = {self.key: accounted._replace(final=True)} if accounted else {}
-        self.feed._last.answer = Accounting(
-            jobs=records, asked_for={self.key}, asked_at=T0 + self.elapsed
+        start = accounted and (accounted.start_time or T0)
+        record = ONE_NODE._replace(running=False, start_time=start, end_time=self.listed.end_time)
+        runs = (
+            [(self.key, record._replace(accounted=accounted._replace(final=True)))] if start else []
         )
+        self.feed._last.answer = Accounting(runs=runs, asked_for={self.key}, asked_at=self.elapsed)
 
     def whole_job(self, accounted, *, minutes=10, rate=1, **figures):
         for minute in range(1, minutes + 1):

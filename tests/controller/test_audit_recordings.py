@@ -102,4 +102,4 @@ def test_sacct_is_asked_from_the_start_of_a_long_job(machine, commands, served_n
     commands.sacct([booked(7, End=now), booked("7.batch", End=now, TotalCPU="01:40", MaxRSS="99M")])
     assert verdicts(controller.poll(), "cpu") == {"agrees": 1}
     controller.poll()
-    assert ["--jobs=7" in call for call in commands.sacct_calls()] == [False, True, False]
+    assert ["--jobs=7" in call for call in commands.sacct_calls()] == [False, False, True, False]

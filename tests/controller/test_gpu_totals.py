@@ -1,10 +1,7 @@
 """A job's GPU totals, against figures worked out by hand. Polls are 60 s apart."""
 
-import json
-
 import pytest
 
-from rusage_exporter.controller.history import documents
 from tests.support.cluster import LISTED, T0, Cluster, part
 from tests.support.exporters import summary
 
@@ -37,8 +34,7 @@ def test_every_total_while_it_runs_and_after(cluster):
     cluster.listed = None
     totals = cluster.poll(a=on_gpus(energy=950, end=150), b=on_gpus(energy=100, end=150))
     assert of_gpus(totals) == pytest.approx({**lasting, "gpu_energy_joules_total": 1050})
-    (job,) = cluster.ledger.jobs
-    assert {"allocated_gpus": 4, "gpus": 4}.items() <= summary(job)["totals"].items()
+    assert {"allocated_gpus": 4, "gpus": 4}.items() <= summary(cluster.runs())["totals"].items()
 
 
 def test_job_without_gpus_has_none_of_these():
@@ -86,18 +82,22 @@ def test_requeued_job_starts_again(cluster):
     assert (totals["gpu_energy_joules_total"], totals["gpu_memory_used_peak_bytes"]) == (20, 100)
 
 
-def test_totals_are_stored_in_a_record_that_the_release_before_can_read(cluster):
+def test_totals_outlast_a_restart(tmp_path):
+    cluster = Cluster(directory=tmp_path)
+    cluster.listed = LISTED._replace(gpus=4)
     for busy, energy in ((1, 100), (0.5, 400)):
         cluster.poll(a=on_gpus(4, busy, 1000 * busy, energy), b=[])
-    (job,) = cluster.ledger.jobs
-    stored = documents.dump(job)
-    assert set(json.loads(stored)["listed"]) == {
-        *("running", "user", "account", "partition", "array_id", "cpus", "memory", "nodes"),
-        *("start_time", "end_time", "claim", "outcome"),
-    }
-    cluster.ledger = type(cluster.ledger)(linger=300)
-    cluster.ledger.restore([documents.load(job.key, stored)], {})
+    cluster.restart()
     totals = cluster.poll(a=on_gpus(4, 0, 0, 450), b=[])
     assert totals["gpu_energy_joules_total"] == 450
     assert totals["gpu_memory_used_peak_bytes"] == 1000
     assert totals["gpu_utilization_mean_ratio"] == 0.75
+
+
+def test_busy_time_is_set_against_the_time_that_was_measured(cluster):
+    for busy in (1, 0.5, None, 0.5, 0.5):
+        cluster.poll(a=on_gpus(4, busy, 0), b=[])
+    names = ("allocated_gpu", "measured_allocated_gpu", "busy_gpu")
+    for group in ("partition", "account", "user"):
+        found = [cluster.page.value(f"{group}_{name}_seconds_total") for name in names]
+        assert found == [4 * 300, 4 * 120, 4 * (45 + 30)]

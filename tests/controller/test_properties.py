@@ -60,7 +60,7 @@ def test_counters_never_fall_and_means_never_pass_peaks(asked, polls):
         page, earlier, runs = (
             cluster.page,
             runs,
-            {it.key.jobid: it.run for it in cluster.ledger.jobs},
+            cluster.page.by("jobid", "cluster_job_start_time_seconds"),
         )
         now = {
             (it.name, it.labels.get("jobid")): it.value
@@ -68,7 +68,7 @@ def test_counters_never_fall_and_means_never_pass_peaks(asked, polls):
             if it.name.endswith(("_total", "_peak_bytes", "_peak_used_cpus"))
         }
         for (name, jobid), value in before.items():
-            if jobid is None or (runs.get(jobid) is earlier[jobid] and jobid in page.jobids()):
+            if jobid is None or (runs.get(jobid) == earlier[jobid] and jobid in page.jobids()):
                 assert now[name, jobid] >= value
         before = now
         for jobid, mean in page.by("jobid", "cluster_job_memory_used_mean_bytes").items():
@@ -78,10 +78,9 @@ def test_counters_never_fall_and_means_never_pass_peaks(asked, polls):
 @either
 @settings(max_examples=40)
 @given(POLLS, st.sets(st.sampled_from("abc")), POLLS)
-def test_leaving_ended_jobs_at_rest_changes_nothing(asked, first, answering, then):
+def test_skipping_what_is_said_again_changes_nothing(asked, first, answering, then):
     def wake(cluster):
-        for job in cluster.ledger.jobs:
-            job.settled = False
+        cluster.ledger._said.clear()
 
     polls = [*first, *[(None, {node: [] for node in answering})] * 2, *then]
     assert list(pages(asked, polls)) == list(pages(asked, polls, wake))

@@ -93,7 +93,9 @@ def test_node_finishes_early(cluster, last_word):
     totals = cluster.poll(a=part(180), b=[])
     cpu = 270 if last_word else 240
     check(totals, cpu_seconds_total=cpu, memory_used_bytes=100, coverage_ratio=1)
-    check(totals, allocated_cpus=8, cpu_efficiency_ratio=cpu / 1440, end_time_seconds=None)
+    # Without a last word, its four CPUs are unmeasured for the minute before it was missed.
+    measured = 1440 if last_word else 1200
+    check(totals, allocated_cpus=8, cpu_efficiency_ratio=cpu / measured, end_time_seconds=None)
 
 
 def test_node_starts_another_step_in_a_new_cgroup(cluster):
@@ -269,7 +271,8 @@ def test_node_that_dies_just_before_the_end_does_not_look_idle():
     cluster = Cluster()
     cluster.poll(a=part(480), b=[])
     cluster.listed = LISTED._replace(running=False, end_time=T0 + 110)
-    check(cluster.poll(b=[]), cpu_efficiency_ratio=1)
+    # Four CPUs for the 60 s that were seen on the one, and for all 110 s on the other.
+    check(cluster.poll(b=[]), cpu_efficiency_ratio=480 / (4 * 60 + 4 * 110))
 
 
 @pytest.mark.parametrize("inode", ["1", "2"], ids=["same inode", "new inode"])

@@ -65,9 +65,9 @@ class Controller:
         return Page(self.exporter.metrics(Format(OPENMETRICS)))
 
 
-def summary(job):
+def summary(runs):
     """As /api/v1/job gives it."""
-    return json.loads(json_reply(summarise(job), hide_users=False, omit_unknown=True).body)
+    return json.loads(json_reply(summarise(runs), hide_users=False, omit_unknown=True).body)
 
 
 @contextlib.contextmanager

@@ -158,8 +158,13 @@ class Settings:
     )
     state_retention: float = flag(
         "state.retention", values.duration, "DURATION",
-        "How long ended jobs stay in the state directory, for the job command.",
-        of=CONTROLLER, default="7d",
+        "How long ended jobs stay in the state directory. They always stay for an hour.",
+        of=CONTROLLER, default="400d",
+    )
+    state_max_size: int = flag(
+        "state.max-size", values.size, "SIZE",
+        "How large the state file may grow. Beyond it, the oldest ended jobs are deleted first.",
+        of=CONTROLLER, default="4GiB",
     )
     reports_file: str | None = flag(
         "reports.file", values.path, "FILE",

@@ -38,6 +38,19 @@ def positive_duration(text: str) -> float:
     return seconds
 
 
+def size(text: str) -> int:
+    match = re.fullmatch(
+        r"([0-9]{1,15}(?:\.[0-9]{1,9})?) ?(?:([KMGT])(i?))?(B?)", text, re.IGNORECASE
+    )
+    if match is not None:
+        # A bare letter is a power of 1024, as in Slurm and systemd.
+        base = 1000 if match[4] and not match[3] else 1024
+        amount = int(float(match[1]) * base ** " KMGT".index((match[2] or " ").upper()))
+        if amount >= 2**20:
+            return amount
+    raise ValueError("expected a size of at least 1MiB, such as 500MiB or 4GiB")
+
+
 def count(text: str) -> int:
     if not re.fullmatch("[0-9]{1,9}", text):
         raise ValueError("expected a whole number, 0 or more")

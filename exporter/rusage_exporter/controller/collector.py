@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,30 +22,30 @@ from rusage_exporter.controller.targets import Listings
 from rusage_exporter.controller.totals.ledger import Ledger
 from rusage_exporter.health import Reason, Source, SourceError
 from rusage_exporter.state import State
+from rusage_exporter.web.exposition import Sample
+
+# A new ledger takes the jobs that ended this long before it began, which nodes still show.
+_FIRST_POLL_REACH = 300
 
 
 class _Totals:
-    """The ledger, the file that it is saved to, and what the last poll published of it."""
+    """The ledger, the store that it is saved to, and what the last poll published of it."""
 
-    def __init__(self) -> None:
-        self.ledger = Ledger()
+    def __init__(self, source: Source) -> None:
+        self.ledger = Ledger(source=source)
         # The server's threads read the ledger too.
         self.lock = threading.Lock()
         self.store: Store | None = None
         self.snapshot = Snapshot()
-        self.has_polled = False
 
-    def follow(self, settings: Settings) -> None:
-        old, directory = self.store, settings.state_dir
-        if old is not None and directory is not None and old.is_in(directory):
-            old.retention = settings.state_retention
-        else:
+    def follow(self, settings: Settings) -> Store:
+        if self.store is None or not self.store.is_in(settings.state_dir):
             self.close()
-            self.store = None if directory is None else Store(directory, settings.state_retention)
-            # Another directory's totals take the place of these. Adding the two might count twice.
-            if self.store is not None and self.store.exists():
-                self.ledger = Ledger()
-        self.ledger.linger, self.has_polled = settings.linger, True
+            self.store = Store(settings.state_dir)
+        with self.lock:
+            self.ledger = self.store.attach(self.ledger)
+        self.ledger.linger = settings.linger
+        return self.store
 
     def close(self) -> None:
         if self.store is not None:
@@ -58,7 +59,7 @@ class JobCollector:
         self.listings = Listings(settings, state, clients)
         self._source = state.keep(Source, "nodes")
         self._poller = NodePoller(settings, state)
-        self._totals = state.keep(_Totals)
+        self._totals = state.keep(_Totals, self._source)
         self._garbage = state.keep(GarbageCollection)
         self._auditor = Auditor(settings, state, clients) if "audit" in settings.collect else None
 
@@ -68,17 +69,16 @@ class JobCollector:
 
     @property
     def has_polled(self) -> bool:
-        return self._totals.has_polled
+        return self._totals.store is not None
 
     @property
     def sources(self) -> list[Source]:
         feeds = [*self.listings.feeds, *(self._auditor.feeds if self._auditor else ())]
-        store = self._totals.store
+        store = self._totals.store if self._settings.state_dir is not None else None
         return [self._source, *(each.source for each in feeds), *([store.source] if store else [])]
 
     def collect(self, patience: float | None) -> None:
         """`patience` is how long to wait for the schedulers before polling without them."""
-        self._totals.follow(self._settings)
         self._garbage.before_poll()
         self._collect(patience)
         self._garbage.after_poll(len(self._totals.ledger.jobs))
@@ -89,18 +89,20 @@ class JobCollector:
         """The jobs that a user may mean. Raises SourceError if only an unreadable store can say."""
         failure, store = None, self._totals.store
         for text, is_prefix in lookup.spellings(typed_id):
-            stored = []
-            try:
-                stored = store.find(text, is_prefix=is_prefix) if store else []
-            except SourceError as error:
-                failure = error
+            # Under one lock, or a run that settles meanwhile would be in both or neither.
             with self._totals.lock:
-                tracked = lookup.matching(self._totals.ledger.jobs, text, is_prefix=is_prefix)
-                jobs = {
-                    job.key: job
-                    for job in (*stored, *tracked)
-                    if scheduler in (None, job.key.scheduler) and schedd in (None, job.key.schedd)
-                }
+                ledger = self._totals.ledger
+                held = [*ledger.runs, *(run for runs in ledger.unsaved.values() for run in runs)]
+                found = lookup.matching(held, text, is_prefix=is_prefix)
+                try:
+                    stored = store.find(text, is_prefix=is_prefix) if store else []
+                    found += (it for it in stored if (it.row, it.key.jobid) not in ledger.reopened)
+                except SourceError as error:
+                    failure = error
+                jobs = defaultdict(list)
+                for run in found:
+                    if scheduler in (None, run.key.scheduler) and schedd in (None, run.key.schedd):
+                        jobs[run.key].append(run)
                 if jobs:
                     return [lookup.summarise(jobs[key]) for key in sorted(jobs)[:MAX_MATCHES]]
         if failure is not None:
@@ -108,45 +110,49 @@ class JobCollector:
         return []
 
     def _collect(self, patience: float | None) -> None:
-        totals = self._totals
-        if totals.store is not None:
-            stored = totals.store.restore()
-            with totals.lock:
-                totals.ledger.restore(*stored)
+        store = self._totals.follow(self._settings)
         early = self._auditor.early_feeds if self._auditor else ()
         feed.refresh([*self.listings.feeds, *early], patience)
         with self._source.attempt():
             try:
-                failure = self._poll(patience)
+                failure = self._poll(store, patience)
             except Exception:
-                totals.snapshot = Snapshot()
+                self._totals.snapshot = Snapshot()
                 raise
             if failure is not None:
                 raise failure
 
-    def _poll(self, patience: float | None) -> SourceError | None:
+    def _poll(self, store: Store, patience: float | None) -> SourceError | None:
         """The source is down only when no node answers. One dead node is an error and no more."""
-        ledger, listings = self._totals.ledger, self.listings.jobs()
+        settings, ledger, listings = self._settings, self._totals.ledger, self.listings.jobs()
         targets = self.listings.targets(ledger.busy_nodes)
         if self._auditor is not None:
             self._auditor.note_reports()
         # Live nodes answer at the start. The end is when the dead ones have timed out.
         began, began_uptime = time.time(), time.monotonic()
-        replies, errors = self._poller.poll(targets or {})
+        within = max(0.0, began - (ledger.began_at or began)) + _FIRST_POLL_REACH
+        replies, errors = self._poller.poll(targets or {}, ledger.cursors, within)
         poll = Poll(
             began,
             began_uptime,
             replies,
             self._poller.fresh(),
             listings,
-            skews=self._poller.skews,
-            waits_for_users=not self._settings.hide_users,
+            targets or (),
+            self._poller.skews,
+            waits_for_users=not settings.hide_users,
         )
-        with self._totals.lock:
+        with self._totals.lock, store.reading():
             poll = ledger.update(poll)
         if self._auditor is not None:
-            self._auditor.read_accounting(ledger.jobs, poll, patience)
-        self._publish(poll, targets)
+            self._auditor.read_accounting(ledger, poll, patience)
+        with self._totals.lock:
+            with store.reading():
+                samples = self._auditor.review(ledger, poll) if self._auditor else []
+            ledger.finish_poll(poll)
+            # Before anything is shown, so that after a kill no counter is below what was scraped.
+            store.save(ledger, settings.state_retention, settings.state_max_size)
+        self._publish(poll, samples, targets, with_counters=not store.hides_counters)
         failure = errors.pop() if errors and not replies else None
         for error in (*errors, *_clock_errors(poll)):
             self._source.count(error)
@@ -155,24 +161,28 @@ class JobCollector:
             return SourceError(Reason.NO_TARGETS, advice)
         return failure
 
-    def _publish(self, poll: Poll, targets: dict[str, Address] | None) -> None:
-        ledger, store = self._totals.ledger, self._totals.store
-        with self._totals.lock:
-            samples = self._auditor.review(ledger.jobs, poll) if self._auditor else []
-        # Before anything is shown, so that after a kill no counter is below what was scraped.
-        if store is not None:
-            store.save(ledger.jobs, ledger.groups.counters)
-        # Until the stored counters can be read, this exporter's own would seem to have fallen.
-        waiting = store is not None and store.is_taken
-        groups = ledger.groups.samples(with_unnamed=not poll.waits_for_users)
-        samples += (sample for sample in groups if not (waiting and sample[0].is_counter))
+    def _publish(
+        self,
+        poll: Poll,
+        samples: list[Sample],
+        targets: dict[str, Address] | None,
+        *,
+        with_counters: bool,
+    ) -> None:
+        """Until stored counters can be read, this exporter's own would seem to have fallen."""
+        ledger, hide_users = self._totals.ledger, self._settings.hide_users
+        samples += ledger.groups.samples(with_unnamed=hide_users, with_counters=with_counters)
+        for name in sorted({*poll.listings, *ledger.missed}) if with_counters else ():
+            samples.append((metrics.MISSED, {"scheduler": name}, ledger.missed[name]))
         if targets is not None:
             fresh = len(targets.keys() & poll.fresh)
             samples.append((metrics.NODES, {"state": "fresh"}, fresh))
             samples.append((metrics.NODES, {"state": "silent"}, len(targets) - fresh))
         answering = [name for name, found in poll.listings.items() if found and not found.failures]
-        limit, late = self._settings.jobs_limit, ledger.lately_accounted(poll.time)
-        self._totals.snapshot = Snapshot(ledger.current, limit, answering, samples, late)
+        (current, late), limit = ledger.shown(poll.time), self._settings.jobs_limit
+        self._totals.snapshot = Snapshot(
+            current, limit, answering, samples, late, hide_users=hide_users
+        )
 
 
 def _clock_errors(poll: Poll) -> Iterator[SourceError]:

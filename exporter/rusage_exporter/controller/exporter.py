@@ -121,9 +121,7 @@ class ControllerExporter:
             samples += (sample for rpcs in current.rpcs for sample in rpcs.samples())
             sources += (rpcs.source for rpcs in current.rpcs)
             if (jobs := current.jobs) is not None:
-                snapshot = jobs.snapshot
-                written = snapshot.write(page_format)
-                samples += [*snapshot.samples, *jobs.listings.samples()]
+                written = [*jobs.snapshot.write(page_format), *jobs.listings.write(page_format)]
                 sources += jobs.sources
         if current.daemons is not None:
             samples += current.daemons.samples

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Collection, Hashable
 from typing import Any, Generic, TypeVar
 
@@ -52,7 +53,8 @@ class Feed(Generic[_Answer]):
     def _refresh(self) -> None:
         with self.source.attempt():
             try:
-                answer = self._last.answer = self._ask()
+                asked_at, answer = time.monotonic(), self._ask()
+                answer.asked_at, self._last.answer = asked_at, answer
             except BaseException:
                 self._last.answer = None
                 raise

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rusage_exporter.controller import metrics
-from rusage_exporter.controller.totals.job import Job
 from rusage_exporter.controller.totals.part import PartHistory
-from rusage_exporter.schedulers.client import AccountedUsage
+from rusage_exporter.controller.totals.run import Run
+from rusage_exporter.resources import COUNTED, PART_PEAKS
+from rusage_exporter.schedulers.client import AccountedUsage, ListedJob
 
 JOB_ROUTE = "/api/v1/job"
 
@@ -29,61 +30,62 @@ def spellings(typed: str) -> list[tuple[str, bool]]:
     ]
 
 
-def matching(jobs: Iterable[Job], text: str, *, is_prefix: bool) -> list[Job]:
+def matching(runs: Iterable[Run], text: str, *, is_prefix: bool) -> list[Run]:
     def matches(name: str | None) -> bool:
         return name is not None and (name.startswith(text) if is_prefix else name == text)
 
-    return [job for job in jobs if matches(job.key.jobid) or matches(job.label("array_id"))]
+    return [
+        run
+        for run in runs
+        if matches(run.key.jobid)
+        or (run.listed and (matches(run.listed.array_id) or matches(run.listed.het_id)))
+    ]
 
 
-def summarise(job: Job) -> dict[str, Any]:
-    run, accounted = job.run, job.run.audit.accounted or AccountedUsage()
+def summarise(runs: Sequence[Run]) -> dict[str, Any]:
+    """The latest of one job's runs, with the others inside it."""
+    *earlier, latest = sorted(runs, key=lambda run: run.start_time or 0)
+    return {**_describe(latest), "earlier_runs": [_describe(run) for run in earlier] or None}
+
+
+def _describe(run: Run) -> dict[str, Any]:
+    listed, accounted = run.listed or ListedJob(False), run.audit.accounted or AccountedUsage()
+    # For an ended run the sizes are no longer series, but they are what it was given.
     totals = {
-        **job.values,
-        # For an ended job these are no longer series, but they are what it was given.
-        metrics.ALLOCATED_CPUS.key: run.allocated_cpus,
-        metrics.ALLOCATED_MEMORY.key: run.allocated_memory,
+        **run.values(),
+        **run.sizes(),
+        **dict(zip(list(metrics.GROUP_COUNTERS)[1:], run.counters[1:])),
     }
     if run.gpus is not None:
-        totals[metrics.ALLOCATED_GPUS.key] = run.gpus.allocated
         totals.setdefault(metrics.GPUS.key, run.gpus.most_held)
-    nodes = []
-    for part in job.parts.values():
-        if (on_node := part.totals) is None:
-            continue
-        figures = {
-            "node": on_node.node,
-            "cpu_seconds": on_node.cpu,
-            "cpus": on_node.cpus,
-            "memory_used_peak_bytes": on_node.used_peak,
-            "memory_peak_bytes": on_node.kernel_peak,
-            "memory_cache_peak_bytes": on_node.cache_peak,
-            "memory_swap_peak_bytes": on_node.swap_peak,
-            "memory_limit_bytes": on_node.memory_limit,
-            "oom_kills": on_node.oom_kills,
-            "usage_final": part.seen.reading.final if part.ended or run.end_time else None,
-            "unseen_seconds": _unseen(part, run.end_time),
-        }
-        nodes.append(figures)
-    state = "ended" if run.end_time is not None else "running" if run.alive else "unknown"
-    recorded = {"cpu_seconds": accounted.cpu, "memory_bytes": accounted.memory}
+    state = "suspended" if run.allocation.is_suspended else "running"
     return {
-        **{name: text or None for name, text in job.key._asdict().items()},
-        **{name: job.label(name) for name in metrics.INFO.metric.labels},
-        "state": state,
-        "outcome": accounted.outcome or (run.listed.outcome if run.listed else None),
-        "allocated_nodes": (len(run.listed.nodes) or None) if run.listed else None,
+        **{name: text or None for name, text in run.key._asdict().items()},
+        "user": run.user,
+        **{name: getattr(listed, name) for name in ("account", "partition", "array_id", "het_id")},
+        "qos": listed.qos,
+        "state": "ended" if run.end_time is not None else state if run.alive else "unknown",
+        "outcome": accounted.outcome or listed.outcome,
+        "time_limit_seconds": listed.time_limit,
+        "wait_seconds": listed.wait,
+        "elapsed_seconds": round(run.allocation.elapsed, 3) or None,
+        "incomplete": run.is_incomplete or None,
+        "allocated_nodes": len(listed.nodes) or None,
         "totals": totals,
-        "nodes": sorted(nodes, key=lambda figures: figures["node"]),
-        "accounted": recorded,
+        "nodes": [_on_node(part, run) for part in sorted(run.parts, key=lambda it: it.node)],
+        "accounted": {"cpu_seconds": accounted.cpu, "memory_bytes": accounted.memory},
         "verdicts": dict(run.audit.verdicts) if run.audit.accounted is not None else None,
     }
 
 
-def _unseen(part: PartHistory, run_end: float | None) -> float:
-    """For how long the job may have run there since its figures were read."""
-    if part.seen.reading.final:
-        return 0.0
-    if part.ended:
-        return max(0.0, part.end_time + part.skew - part.alive_at)
-    return max(0.0, (run_end or time.time()) - part.heard_at)
+def _on_node(part: PartHistory, run: Run) -> dict[str, Any]:
+    counts = zip(COUNTED, part.totals)
+    return {
+        "node": part.node,
+        **{it.name.removesuffix("_total"): count and round(count, 6) for it, count in counts},
+        "cpus": part.cpus,
+        **dict(zip(PART_PEAKS, part.peaks)),
+        "memory_limit_bytes": part.memory_limit,
+        "usage_final": part.is_final if part.end_time or run.end_time else None,
+        "unseen_seconds": round(part.unseen(run.may_have_run_until(time.time())), 3),
+    }

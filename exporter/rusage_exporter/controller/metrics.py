@@ -1,5 +1,6 @@
 """The controller's metrics."""
 
+from rusage_exporter import resources
 from rusage_exporter.metric import Column, Metric
 
 
@@ -9,18 +10,14 @@ def _job(suffix: str, meaning: str, *labels: str) -> Column:
 
 INFO = _job("info", "Always 1.", "user", "account", "partition", "array_id")
 TOTALS = (
-    USED := _job("memory_used_bytes", "Anonymous and shared memory, summed over fresh nodes."),
-    USED_PEAK := _job("memory_used_peak_bytes", "The highest sum of used memory seen."),
-    USED_MEAN := _job("memory_used_mean_bytes", "Used memory, averaged over time."),
+    *(_job(total.name, f"{total.help} {total.fold.value}") for total in resources.TOTALS),
     MEMORY_EFFICIENCY := _job("memory_efficiency_ratio", "Peak used memory over allocated."),
-    CPU := _job("cpu_seconds_total", "CPU time on all nodes. Never falls within a run."),
     PEAK_CPUS := _job("peak_used_cpus", "The most CPU seconds per second over one poll."),
     PEAK_DURATION := _job("cpu_peak_duration_seconds", "Unbroken time within 5% of that peak."),
-    CPU_EFFICIENCY := _job("cpu_efficiency_ratio", "CPU time over elapsed times allocated CPUs."),
+    CPU_EFFICIENCY := _job(
+        "cpu_efficiency_ratio", "CPU time over the measured part of the allocation."
+    ),
     PEAK_EFFICIENCY := _job("cpu_peak_efficiency_ratio", "Peak used CPUs over allocated CPUs."),
-    SWAP := _job("memory_swap_bytes", "Swap, summed over fresh nodes."),
-    TASKS := _job("tasks", "Threads, summed over fresh nodes."),
-    OOM_KILLS := _job("oom_kills_total", "Processes killed for want of memory, on all nodes."),
     ALLOCATED_CPUS := _job("allocated_cpus", "CPUs by the scheduler, or else the nodes' limits."),
     ALLOCATED_MEMORY := _job(
         "allocated_memory_bytes", "Memory by the scheduler, or else the nodes' limits."
@@ -36,27 +33,47 @@ TOTALS = (
     GPU_UTILIZATION_MEAN := _job("gpu_utilization_mean_ratio", "The same, averaged over time."),
     GPU_MEMORY := _job("gpu_memory_used_bytes", "The job's GPU memory, summed over fresh nodes."),
     GPU_MEMORY_PEAK := _job("gpu_memory_used_peak_bytes", "The highest sum of GPU memory seen."),
-    GPU_ENERGY := _job("gpu_energy_joules_total", "GPU energy on all nodes. Never falls in a run."),
+)
+
+CPU, USED, USED_PEAK = (
+    next(column for column in TOTALS if column.key == name)
+    for name in ("cpu_seconds_total", "memory_used_bytes", "memory_used_peak_bytes")
 )
 
 DIMENSIONS = ("partition", "account", "user")
-GROUP_CPU, GROUP_ALLOCATED_CPU = "cpu_seconds_total", "allocated_cpu_seconds_total"
-GROUP_COUNTERS = (GROUP_CPU, GROUP_ALLOCATED_CPU)
+# In the order of `Run.counters`.
+GROUP_COUNTERS = {
+    "cpu_seconds_total": "CPU time used by the {}'s jobs.",
+    "allocated_cpu_seconds_total": "CPU time allocated to the {}'s jobs.",
+    "measured_allocated_cpu_seconds_total": "The part of the {}'s allocated CPU time whose usage "
+    "is known. Efficiency is used CPU time over this.",
+    "allocated_memory_byte_seconds_total": "Memory allocated to the {}'s jobs, over the time in "
+    "which their usage was known too.",
+    "memory_used_byte_seconds_total": "Memory used by the {}'s jobs, over that same time.",
+    "allocated_gpu_seconds_total": "GPU time allocated to the {}'s jobs.",
+    "measured_allocated_gpu_seconds_total": "The part of the {}'s allocated GPU time whose "
+    "utilisation is known.",
+    "busy_gpu_seconds_total": "The part of that in which a kernel of the {}'s jobs ran.",
+}
+GROUP_GAUGES = {
+    "memory_used_bytes": "Memory used by the {}'s running jobs.",
+    "allocated_memory_bytes": "Memory allocated to the {}'s running jobs.",
+}
 GROUPS = {
     (dimension, suffix): Metric(
         f"rusage_{dimension}_{suffix}", meaning.format(dimension), ("scheduler", dimension)
     )
     for dimension in DIMENSIONS
-    for suffix, meaning in {
-        GROUP_CPU: "CPU time used by the {}'s jobs.",
-        GROUP_ALLOCATED_CPU: "CPU time allocated to the {}'s jobs.",
-        USED.key: "Memory used by the {}'s running jobs.",
-        ALLOCATED_MEMORY.key: "Memory allocated to the {}'s running jobs.",
-    }.items()
+    for suffix, meaning in {**GROUP_COUNTERS, **GROUP_GAUGES}.items()
 }
 
 CLUSTER = (
     OMITTED := Metric("rusage_cluster_jobs_omitted", "Jobs beyond --jobs.limit.", ("scheduler",)),
+    MISSED := Metric(
+        "rusage_cluster_jobs_missed_total",
+        "Runs that the scheduler knows of and no node measured.",
+        ("scheduler",),
+    ),
     NODES := Metric(
         "rusage_cluster_nodes",
         "Nodes that are polled: fresh, or silent for three polls or from the start.",

@@ -1,60 +1,66 @@
-"""Chooses the jobs that get series of their own, and writes those series."""
+"""Chooses the jobs that get series of their own, and writes all that a poll publishes."""
 
 from __future__ import annotations
 
 import heapq
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 
 from rusage_exporter.controller import metrics
-from rusage_exporter.controller.totals.job import Job
-from rusage_exporter.schedulers.client import AccountedUsage
-from rusage_exporter.web.exposition import Format, Row, Sample, SeriesTable
+from rusage_exporter.controller.totals.ledger import Lingering, shown_values
+from rusage_exporter.controller.totals.run import Run
+from rusage_exporter.resources import JobKey
+from rusage_exporter.web.exposition import Format, Sample, SeriesTable, write_samples
 
 _TOTALS = SeriesTable(metrics.TOTALS)
 _INFO = SeriesTable([metrics.INFO])
-
-
-def _rank(job: Job) -> tuple[object, ...]:
-    """Nothing here moves with usage, so the chosen set changes only as jobs come and go."""
-    run = job.run
-    return (-(run.allocated_cpus or 0), -(run.allocated_memory or 0), run.start_time or 0, job.key)
-
-
-def _accounted(job: Job) -> dict[str, float]:
-    accounted = job.run.audit.accounted or AccountedUsage()
-    values = {
-        metrics.ACCOUNTED_CPU.key: accounted.cpu,
-        metrics.ACCOUNTED_MEMORY.key: accounted.memory,
-    }
-    return {key: value for key, value in values.items() if value is not None}
+_ACCOUNTED = (metrics.ACCOUNTED_CPU.key, metrics.ACCOUNTED_MEMORY.key)
+_BY_RANK = attrgetter("rank")
 
 
 class Snapshot:
-    """What one poll leaves for the scrapes that follow. It never changes."""
+    """What one poll leaves for the scrapes that follow. It is encoded once, and never changes."""
 
     def __init__(
         self,
-        jobs: Sequence[Job] = (),
+        jobs: Sequence[Run | Lingering] = (),
         limit: int = 0,
         schedulers: Iterable[str] = (),
         samples: Iterable[Sample] = (),
-        only_accounted: Sequence[Job] = (),
+        only_accounted: Sequence[Run | Lingering] = (),
+        *,
+        hide_users: bool = False,
     ) -> None:
-        chosen = heapq.nsmallest(limit, jobs, key=_rank)
-        self._totals = [_TOTALS.row(j.key).update({**j.values, **_accounted(j)}) for j in chosen]
-        late = heapq.nsmallest(limit - len(chosen), only_accounted, key=_rank)
-        self._totals += (_TOTALS.row(job.key).update(_accounted(job)) for job in late)
-        self._info: list[Row] = [
-            _INFO.row(job.key, **job.info).update({metrics.INFO.key: 1})
+        self.hide_users = hide_users
+        chosen = heapq.nsmallest(limit, jobs, key=_BY_RANK)
+        totals = [_TOTALS.row(_key(job)).update(shown_values(job)) for job in chosen]
+        for job in heapq.nsmallest(limit - len(chosen), only_accounted, key=_BY_RANK):
+            values = shown_values(job)
+            totals.append(
+                _TOTALS.row(_key(job)).update({k: values[k] for k in values.keys() & _ACCOUNTED})
+            )
+        info = [
+            _INFO.row(_key(job), **job.info).update({metrics.INFO.key: 1})
             for job in chosen
             if job.info is not None
         ]
         omitted = Counter(dict.fromkeys(schedulers, 0))
-        omitted.update(job.key.scheduler for job in jobs)
-        omitted.subtract(job.key.scheduler for job in chosen)
-        self.samples = list(samples)
-        self.samples += ((metrics.OMITTED, {"scheduler": s}, n) for s, n in omitted.items())
+        omitted.update([_key(job).scheduler for job in jobs])
+        omitted.subtract([_key(job).scheduler for job in chosen])
+        samples = [*samples, *((metrics.OMITTED, {"scheduler": s}, n) for s, n in omitted.items())]
+        self._families = [
+            *_INFO.families(info, hide_users=hide_users),
+            *_TOTALS.families(totals, hide_users=hide_users),
+            *write_samples(samples, hide_users=hide_users),
+        ]
 
     def write(self, page_format: Format) -> list[bytes]:
-        return [*_INFO.write(self._info, page_format), *_TOTALS.write(self._totals, page_format)]
+        """Nothing, between a reload that changed --hide-users and the poll that follows it."""
+        return page_format.headed(
+            self._families if page_format.hide_users == self.hide_users else []
+        )
+
+
+def _key(job: Run | Lingering) -> JobKey:
+    return job.key if isinstance(job, Run) else job.rank[3]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from http import HTTPStatus
 from typing import Any
@@ -13,7 +14,7 @@ from rusage_exporter.controller import metrics
 from rusage_exporter.controller.feed import Feed, refresh
 from rusage_exporter.schedulers.client import STATES, Client, JobListing, NodeListing
 from rusage_exporter.state import State
-from rusage_exporter.web.exposition import Sample
+from rusage_exporter.web.exposition import Family, Format, Sample, write_samples
 from rusage_exporter.web.routes import json_reply
 from rusage_exporter.web.server import Reply, Request
 
@@ -52,6 +53,7 @@ class Listings:
         self._nodes = {n: Feed(c.nodes_source, c.list_nodes, state) for n, c in clients.items()}
         self.feeds: list[Feed[Any]] = [*self._jobs.values(), *self._nodes.values()]
         self._polled = state.keep(_Polled)
+        self._written: tuple[list[Callable[[], object]], list[Family]] = ([], [])
 
     def jobs(self) -> dict[str, JobListing | None]:
         return {name: feed.latest for name, feed in self._jobs.items()}
@@ -85,7 +87,15 @@ class Listings:
         polled.targets.update(worth_polling(polled.listings.values(), busy, self._port))
         return polled.targets if polled.targets or not busy else None
 
-    def samples(self) -> Iterator[Sample]:
+    def write(self, page_format: Format) -> list[bytes]:
+        """A series for each node is encoded once for each listing, and not at each scrape."""
+        answers, (shown, families) = [feed.latest for feed in self.feeds], self._written
+        if len(answers) != len(shown) or any(a is not b() for a, b in zip(answers, shown)):
+            families = write_samples(self._samples(), hide_users=False)
+            self._written = [weakref.ref(it) if it else type(None) for it in answers], families
+        return page_format.headed(families)
+
+    def _samples(self) -> Iterator[Sample]:
         for scheduler, jobs in self.jobs().items():
             if jobs is not None and not jobs.failures:
                 for state in STATES:

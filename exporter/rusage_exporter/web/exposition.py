@@ -6,6 +6,7 @@ import copy
 import itertools
 import platform
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from prometheus_client import metrics_core
@@ -20,6 +21,9 @@ from rusage_exporter.text import valid_text
 
 # A value that is None emits no sample.
 Sample = tuple[Metric, Mapping[str, str], "float | None"]
+# A metric, and lines of its series, which are the same in both formats.
+Family = tuple[Metric, bytes]
+
 _OPENMETRICS = "application/openmetrics-text"
 _END = b"# EOF\n"
 
@@ -131,6 +135,14 @@ class Format:
             self._headers[key] = self._encode(_Families([_family(metric)])).removesuffix(_END)
         return self._headers[key]
 
+    def headed(self, families: Iterable[Family]) -> list[bytes]:
+        written: list[bytes] = []
+        previous = None
+        for metric, body in families:
+            written += (body,) if metric == previous else (self.header(metric), body)
+            previous = metric
+        return written
+
     def page(self, written: Sequence[bytes], samples: Iterable[Sample]) -> bytes:
         """Families that a SeriesTable has written, then the samples, then any closing line."""
         families: dict[Metric, metrics_core.Metric] = {}
@@ -204,17 +216,28 @@ class SeriesTable:
         return Row(self._cells, {**job._asdict(), **labels})
 
     def write(self, rows: Iterable[Row], page_format: Format) -> list[bytes]:
-        written, previous = [], None
-        hide_users = page_format.hide_users
+        return page_format.headed(self.families(rows, hide_users=page_format.hide_users))
+
+    def families(self, rows: Iterable[Row], *, hide_users: bool) -> list[Family]:
         by_row = [row.anonymous_lines if hide_users else row.lines for row in rows]
-        for column, lines in zip(self.columns, zip(*by_row)):
-            body = b"".join(lines)
-            if body and not (hide_users and column.metric.is_private):
-                if column.metric is not previous:
-                    written.append(page_format.header(column.metric))
-                written.append(body)
-                previous = column.metric
-        return written
+        return [
+            (column.metric, body)
+            for column, lines in zip(self.columns, zip(*by_row))
+            if (body := b"".join(lines)) and not (hide_users and column.metric.is_private)
+        ]
+
+
+def write_samples(samples: Iterable[Sample], *, hide_users: bool) -> list[Family]:
+    """For many samples that several scrapes will show."""
+    lines: dict[Metric, list[bytes]] = defaultdict(list)
+    last, text = None, b""
+    for metric, labels, value in _anonymous(samples) if hide_users else samples:
+        if value is not None:
+            if labels is not last:
+                last, text = labels, _label_text(sorted(labels.items()))
+                text = text and b"{%b}" % text
+            lines[metric].append(b"%b%b %r\n" % (metric.name.encode(), text, float(value)))
+    return [(metric, b"".join(own)) for metric, own in lines.items()]
 
 
 def _template(column: Column) -> bytes:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -16,9 +17,8 @@ from rusage_exporter.controller.audit.verdicts import Review, observe
 from rusage_exporter.controller.feed import Feed, refresh
 from rusage_exporter.controller.polling.poll import Poll
 from rusage_exporter.controller.totals.audit_record import AUDITED, UNDECIDED, VERDICTS
-from rusage_exporter.controller.totals.job import Job
-from rusage_exporter.controller.totals.ledger import RECENT_SECONDS
-from rusage_exporter.controller.totals.part import START_SLACK
+from rusage_exporter.controller.totals.ledger import RECENT_SECONDS, Ledger
+from rusage_exporter.controller.totals.run import Run
 from rusage_exporter.resources import JobKey
 from rusage_exporter.schedulers.client import AccountedUsage, Accounting, Client
 from rusage_exporter.schedulers.reports import ReportReader, Reports, add_up
@@ -28,7 +28,9 @@ from rusage_exporter.web.exposition import Sample
 
 _REPORTS = AccountingPolicy(grace=300, sampling=300, records_every_run=False)
 # Killing a job takes Slurm up to 90 s by default.
-_SETTLE_SECONDS = 120.0
+_SLACK_SECONDS = 120.0
+# The scheduler has answered, and lacks the run.
+_ABSENT = AccountedUsage(final=True)
 
 
 class Auditor:
@@ -68,150 +70,163 @@ class Auditor:
             self._reporting.update(key.scheduler for key in self._reports_before_poll.lines)
 
     def _has_accounting(self, scheduler: str) -> bool:
-        """Reports speak for the schedulers that they name. While they name none, for any."""
+        """Reports audit only the schedulers that appear in them, or any while none does."""
         named = not self._reporting or scheduler.lower() in self._reporting
         return scheduler in self._accounting or (self._reports is not None and named)
 
-    def read_accounting(self, jobs: Sequence[Job], poll: Poll, patience: float | None) -> None:
-        """Call once the poll has shown which jobs have ended. The budget may put it off."""
-        ended = (
-            job for job in jobs if job.run.end_time and job.is_recent(poll.uptime, RECENT_SECONDS)
-        )
-        awaited = [job for job in ended if not _is_closed(job)]
+    def read_accounting(self, ledger: Ledger, poll: Poll, patience: float | None) -> None:
+        """Call once the poll has shown which runs have ended. The budget may put it off."""
+        awaited = [run for run in ledger.runs if run.end_time and not run.audit.is_closed]
         for name, reader in self._readers.items():
-            reader.wait_for(job for job in awaited if job.key.scheduler == name)
+            since = ledger.accounted_until.get(name, ledger.began_at or poll.time)
+            reader.wait_for((run for run in awaited if run.key.scheduler == name), since)
         refresh(self._accounting.values(), patience)
 
-    def review(self, jobs: Sequence[Job], poll: Poll) -> list[Sample]:
+    def review(self, ledger: Ledger, poll: Poll) -> list[Sample]:
+        """Hands the accounting to the ledger, and judges each open run by it."""
+        answers = {name: feed.latest for name, feed in self._accounting.items()}
+        for name, answer in answers.items():
+            if answer is not None:
+                ledger.take_accounting(name, answer, poll)
+        names = {key.scheduler for key in ledger.jobs} | {key[1] for key in ledger.verdicts}
+        audited = {*self._accounting, *filter(self._has_accounting, names)}
+        pairs: Counter[tuple[str, str, str]] = Counter()
+        for (_, scheduler, *verdicts), count in ledger.verdicts.items():
+            pairs[scheduler, verdicts[0], verdicts[1]] += count
+        for key, job in ledger.jobs.items():
+            for run in job.runs if key.scheduler in audited else ():
+                self._review(run, poll, answers.get(key.scheduler), is_latest=run is job.runs[-1])
+                if (run.noticed_at or poll.time) > poll.time - RECENT_SECONDS:
+                    pairs[
+                        key.scheduler, run.audit.verdicts["cpu"], run.audit.verdicts["memory"]
+                    ] += 1
         counts: Counter[tuple[str, str, str]] = Counter()
-        audited = set(self._accounting)
-        for job in jobs:
-            scheduler = job.key.scheduler
-            if self._has_accounting(scheduler) and job.is_recent(poll.uptime, RECENT_SECONDS):
-                audited.add(scheduler)
-                self._review(job, poll)
-                for resource, verdict in job.run.audit.verdicts.items():
-                    counts[scheduler, resource, verdict] += 1
+        for (scheduler, *verdicts), count in pairs.items():
+            for resource, verdict in zip(AUDITED, verdicts):
+                counts[scheduler, resource, verdict] += count
         samples: list[Sample] = [
             (metrics.VERDICTS, {"scheduler": s, "resource": r, "verdict": v}, counts[s, r, v])
             for s in sorted(audited)
             for r in AUDITED
             for v in VERDICTS
         ]
-        settle = _SETTLE_SECONDS if self._grace is None else min(self._grace, _SETTLE_SECONDS)
-        return [*samples, *mismatches.count(jobs, poll, settle), *self._unknown_names()]
+        slack = _SLACK_SECONDS if self._grace is None else min(self._grace, _SLACK_SECONDS)
+        found = mismatches.count(ledger.jobs.values(), poll, slack)
+        return [*samples, *found, *self._unknown_names()]
 
     def _unknown_names(self) -> Iterator[Sample]:
         for (scheduler, name), count in (self._reports_before_poll or Reports()).unknown.items():
             yield metrics.UNKNOWN_RESOURCES, {"scheduler": scheduler, "name": name}, count
 
-    def _review(self, job: Job, poll: Poll) -> None:
-        run, record = job.run, job.run.audit
-        policy = self._policies.get(job.key.scheduler, _REPORTS)
+    def _review(self, run: Run, poll: Poll, answer: Accounting | None, *, is_latest: bool) -> None:
+        record, policy = run.audit, self._policies.get(run.key.scheduler, _REPORTS)
         grace = policy.grace if self._grace is None else self._grace
-        has_history = observe(job, poll.time, grace)
-        accounted = self._find_accounted(job, poll, policy, grace)
-        if run.end_time is not None and (
-            accounted is None or (record.verdicts_final and accounted == record.accounted)
-        ):
-            return  # what was known of it at its end still holds
+        has_history = observe(run, poll.time, grace)
+        reported = self._reported(run) if self._reports and is_latest else None
+        if run.end_time is None:
+            record.is_awaited = record.is_unanswered = False
+            accounted = reported
+            if run.key.scheduler in self._accounting:
+                is_listed = run.listed_at == poll.time
+                accounted = run.listed.accounted if run.listed and is_listed else None
+        else:
+            accounted = self._last_word(run, poll, answer, reported, grace, is_latest=is_latest)
+            if accounted is None:
+                return  # what was known of it at its end still holds
         if accounted is not None and accounted.final and record.closed_at is None:
             record.closed_at = poll.time
-        old_enough = run.began is not None and poll.time - run.began >= grace
         verdicts = UNDECIDED
         if accounted is not None:
-            review = Review(job, poll.time, grace, policy.sampling, has_history=has_history)
+            review = Review(run, poll.time, grace, policy.sampling, has_history=has_history)
             verdicts = review.verdicts(accounted)
-        record.verdicts = verdicts if old_enough else UNDECIDED
-        record.verdicts_final, job.unsaved = job.settled and old_enough, True
-        record.accounted = accounted
+        # A final record is not late, however young the run.
+        if not record.is_closed and poll.time - run.began < grace:
+            verdicts = UNDECIDED
+        record.verdicts, record.accounted = verdicts, accounted
         record.has_recorded_memory |= bool(accounted and accounted.memory)
 
-    def _reported(self, job: Job) -> AccountedUsage | None:
-        reports, record = self._reports_before_poll, job.run.audit
+    def _reported(self, run: Run) -> AccountedUsage | None:
+        reports, record = self._reports_before_poll, run.audit
         if reports is None or reports.failures:
             return None
-        if (lines := reports.lines_of(job.key)) != record.lines:
-            record.lines, job.unsaved = lines, True
+        record.lines = reports.lines_of(run.key)
         own = {h: line for h, line in record.lines.items() if record.earlier_lines.get(h) != line}
         # A scheduler may well drop a job's line when the job ends.
-        return add_up(own) if own or job.run.end_time is None else None
+        return add_up(own) if own or run.end_time is None else None
 
-    def _find_accounted(
-        self, job: Job, poll: Poll, policy: AccountingPolicy, grace: float
+    def _last_word(
+        self,
+        run: Run,
+        poll: Poll,
+        answer: Accounting | None,
+        reported: AccountedUsage | None,
+        grace: float,
+        *,
+        is_latest: bool,
     ) -> AccountedUsage | None:
-        """None if the scheduler has not spoken. An empty record if it has, and lacks the job."""
-        key, run = job.key, job.run
-        accounting = (
-            self._accounting[key.scheduler].latest if key.scheduler in self._accounting else None
-        )
-        closed = accounting.jobs.get(key) if accounting and run.end_time is not None else None
-        if closed is not None and closed.final and _is_about(closed, job):
-            return closed
-        if _is_closed(job):
-            return run.audit.accounted
-        reported = self._reported(job)
-        if key.scheduler not in self._accounting or (reported and run.end_time is not None):
+        """For an ended run. Also notes whether the ledger should keep it open for more."""
+        record, noticed_at = run.audit, run.noticed_at or poll.time
+        record.is_awaited = record.is_unanswered = False
+        if record.closing is not None or record.will_stay_open:
+            return record.closing
+        if run.key.scheduler not in self._accounting:
+            has_line = reported is not None or record.accounted not in (None, AccountedUsage())
+            record.is_awaited = is_latest and (not has_line or poll.time - noticed_at < grace)
             return reported
-        if run.end_time is None:
-            listing = poll.listings.get(key.scheduler)
-            listed = listing.jobs.get(key) if listing else None
-            return listed.accounted if listed else None
-        if (
-            not accounting
-            or not policy.records_every_run
-            or closed
-            or accounting.skipped
-            or accounting.failures
-        ):
-            return None
-        is_overdue = key in accounting.asked_for and run.end_time <= accounting.asked_at - grace
-        return _ABSENT if is_overdue else None
-
-
-_ABSENT = AccountedUsage(final=True)
-
-
-def _is_closed(job: Job) -> bool:
-    accounted = job.run.audit.accounted
-    return accounted is not None and accounted.final and accounted != _ABSENT
-
-
-def _is_about(accounted: AccountedUsage, job: Job) -> bool:
-    """A requeued job's earlier run is in the accounting under the same id."""
-    run = job.run
-    if accounted.start_time is None or run.end_time is None:
-        return True
-    if run.listed is not None and run.listed.start_time is not None:
-        return abs(accounted.start_time - run.listed.start_time) <= START_SLACK
-    return accounted.start_time <= run.end_time + START_SLACK
+        policy = self._policies[run.key.scheduler]
+        wait = grace if policy.records_every_run else min(grace, _SLACK_SECONDS)
+        is_absent = (
+            answer is not None
+            and not (answer.skipped or answer.failures)
+            and run.key in answer.asked_for
+            and run.known_until(poll.time) <= poll.time_of(answer) - wait
+        )
+        record.is_unanswered = not (is_absent or record.is_recorded)
+        # A hook's line is judged once the run is a grace old.
+        is_young = reported is not None and poll.time - run.began < grace
+        record.is_awaited = policy.records_every_run or not is_absent or is_young
+        if reported is None and policy.records_every_run and is_absent and not record.is_named:
+            return _ABSENT
+        return reported
 
 
 # Each reading goes back this far before the last, for records that came late. A start that only
 # a node knows can be late by as much, after a long prolog.
 _OVERLAP_SECONDS = 600
+# After an outage, as far back as the nodes keep ended jobs by default.
+_MAX_BACKLOG_SECONDS = 86400
 
 
 class AccountingReader:
-    """Asks a scheduler's accounting for no more than the audit is waiting for."""
+    """Asks for all that has ended since the last reading, and for the runs that are awaited."""
 
     def __init__(self, policy: AccountingPolicy) -> None:
         self._policy = policy
-        self._since = 0.0
-        self._starts: dict[JobKey, float] = {}
+        self._wanted: tuple[dict[JobKey, float], float] = ({}, math.inf)
 
-    def wait_for(self, jobs: Iterable[Job]) -> None:
-        self._starts = {job.key: job.run.start_time or time.time() for job in jobs}
+    def wait_for(self, runs: Iterable[Run], since: float) -> None:
+        # From the latest, so that of a job's runs the earliest start stands.
+        starts = {run.key: run.start_time or since for run in reversed(list(runs))}
+        self._wanted = starts, since
 
     def read(self, client: Client) -> Accounting:
-        starts, now = self._starts, time.time()
+        (starts, since), now = self._wanted, time.time()
+        since = min(max(since, now - _MAX_BACKLOG_SECONDS), now) - _OVERLAP_SECONDS
+        older = {}
         if self._policy.needs_start:
-            since = min(starts.values(), default=now) - _OVERLAP_SECONDS
+            older = {
+                key: start for key, start in starts.items() if start < since + _OVERLAP_SECONDS / 2
+            }
+        earliest = min(older.values(), default=since) - _OVERLAP_SECONDS
+        if len(older) > self._policy.max_ids:
+            answer = client.read_accounting(earliest)
         else:
-            # The clock may have been set back since the last reading.
-            since = min(max(self._since, now - RECENT_SECONDS), now - _OVERLAP_SECONDS)
-        accounting = client.read_accounting(since, [key.jobid for key in starts])
-        accounting.asked_for, accounting.asked_at = frozenset(starts), now
-        if not accounting.failures:
-            self._since = now - _OVERLAP_SECONDS
-        return accounting
+            answer = client.read_accounting(since)
+            if older:
+                whole = client.read_accounting(earliest, [key.jobid for key in older])
+                # First, since only these are sure to have all of a resized run.
+                answer.runs[:0] = whole.runs
+                answer.skipped += whole.skipped
+                answer.failures += whole.failures
+        answer.asked_for = frozenset(starts)
+        return answer

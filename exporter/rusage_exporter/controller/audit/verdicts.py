@@ -12,11 +12,12 @@ from rusage_exporter.controller.totals.audit_record import (
     FROZEN,
     MISSING,
     PENDING,
+    UNDECIDED,
     ZERO,
     Point,
     by_resource,
 )
-from rusage_exporter.controller.totals.job import Job
+from rusage_exporter.controller.totals.run import Run
 from rusage_exporter.resources import sum_of_all
 from rusage_exporter.schedulers.client import AccountedUsage
 
@@ -65,44 +66,42 @@ def judge(resource: str, recorded: float | None, ceiling: float | None, seen: Bo
     return DIFFERS if too_low else AGREES
 
 
-def observe(job: Job, now: float, grace: float) -> bool:
+def observe(run: Run, now: float, grace: float) -> bool:
     """Call at every poll, with or without a record. Returns whether the history spans a grace."""
-    run = job.run
     if run.end_time is not None:
         run.audit.forget_history()
         return False
-    return run.audit.observe(Point(now, run.cpu, _anonymous_memory(job)), grace)
+    return run.audit.observe(Point(now, run.cpu, _anonymous_memory(run)), grace)
 
 
-def _anonymous_memory(job: Job) -> float | None:
-    running = [part for part in job.current_parts() if not part.ended]
-    return sum_of_all([part.seen.reading.usage.get(resources.RSS) for part in running])
+def _anonymous_memory(run: Run) -> float | None:
+    return sum_of_all([it.usage.get(resources.RSS) for it in run.parts if it.end_time is None])
 
 
 class Review:
     def __init__(
-        self, job: Job, now: float, grace: float, sampling: float, *, has_history: bool
+        self, run: Run, now: float, grace: float, sampling: float, *, has_history: bool
     ) -> None:
-        self._run, self._record = job.run, job.run.audit
+        self._run, self._record = run, run.audit
         self._now, self._grace, self._sampling = now, grace, min(sampling, grace)
-        self._parts = job.current_parts()
-        self._all_parts = job.parts.values()
         self._has_history = has_history
         self._ended = self._run.end_time is not None
-        self._lifetime = (self._run.end_time or now) - (self._run.began or now)
-        self._anon = None if self._ended else _anonymous_memory(job)
+        self._lifetime = run.known_until(now) - run.began
+        self._anon = None if self._ended else _anonymous_memory(run)
         # The record was read before the nodes were, so only a figure from this poll, or a final
         # one, bounds it from above. On several nodes, short steps can fall between two polls.
         self._bounded = (
-            len(self._parts) == 1
-            and len(self._run.listed.nodes if self._run.listed else ()) <= 1
+            len(run.parts) == 1
+            and len(run.nodes) <= 1
             and all(
-                s.seen.reading.final if self._ended or s.ended else s.in_last_poll
-                for s in self._parts
+                it.is_final and not it.lost if self._ended or it.end_time else it.polled_at == now
+                for it in run.parts
             )
         )
 
     def verdicts(self, accounted: AccountedUsage) -> Mapping[str, str]:
+        if self._run.is_incomplete:
+            return UNDECIDED
         cpu = judge("cpu", accounted.cpu, None, self._cpu(accounted))
         # Some Slurm releases record every srun step as 0, and leave the batch script's few seconds.
         if (
@@ -142,19 +141,19 @@ class Review:
         if cpu is None or accounted.is_whole:
             return Bounds(cpu, cpu, at_most)
         if self._has_history:
-            then = self._record.settled_cpu
+            then = self._record.audited_cpu
         else:
             # With no history, take the job to have run flat out for the whole grace.
             average = cpu / self._lifetime if self._lifetime > 0 else 0
-            then = cpu - self._grace * max(average, self._run.allocated_cpus or 1)
-            then = max(then, self._record.settled_cpu or 0)
+            then = cpu - self._grace * max(average, self._run.allocation.cpus or 1)
+            then = max(then, self._record.audited_cpu or 0)
         before = self._at_last_change("cpu", accounted.cpu, cpu)
         moved = before is not None and (then or 0) - before > TOLERANCES["cpu"].floor
         return Bounds(then, then, at_most, stuck=moved)
 
     def _memory(self, accounted: AccountedUsage) -> Bounds:
         before = self._at_last_change("memory", accounted.memory, self._anon)
-        charged = (part.totals.most_charged for part in self._all_parts if part.totals)
+        charged = (part.most_charged for part in self._run.parts)
         at_most = sum_of_all(charged) if self._bounded else None
         if self._lifetime < (self._sampling if accounted.is_whole else self._grace):
             return Bounds(None, None, at_most)

@@ -36,7 +36,7 @@ _Result = TypeVar("_Result")
 class NodeRequest(NamedTuple):
     """What every node is asked."""
 
-    path: str
+    path: Callable[[Address], str]
     headers: Mapping[str, str]
     tls: ssl.SSLContext | None
 
@@ -118,7 +118,7 @@ def _encode(request: NodeRequest, address: Address) -> bytes:
     host = str(address).encode("unicode_escape").decode()
     headers = {"Host": host, "Connection": "close", "Accept-Encoding": "identity"}
     lines = (f"{name}: {value}\r\n" for name, value in {**headers, **request.headers}.items())
-    return f"GET {request.path} HTTP/1.1\r\n{''.join(lines)}\r\n".encode()
+    return f"GET {request.path(address)} HTTP/1.1\r\n{''.join(lines)}\r\n".encode()
 
 
 def _send(connection: socket.socket, request: bytes) -> Steps[None]:

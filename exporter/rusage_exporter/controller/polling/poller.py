@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from rusage_exporter import protocol
 from rusage_exporter.config.settings import Settings
 from rusage_exporter.config.values import Address
 from rusage_exporter.controller.polling.exchange import NodeRequest
-from rusage_exporter.controller.polling.poll import RESOURCES_READ
 from rusage_exporter.controller.polling.poll_round import PollRound
 from rusage_exporter.controller.polling.resolver import Resolver
 from rusage_exporter.health import Reason, SourceError
@@ -20,7 +19,9 @@ from rusage_exporter.state import State
 from rusage_exporter.web.client import Credentials
 
 MISSES_UNTIL_STALE = 3
-# Every fourth poll is within the five minutes for which a node keeps an ended job's usage.
+# After an outage, the backlog comes in pages, so that no poll holds all of it.
+_ENDED_PARTS_PER_POLL, _MIN_PAGE, _MAX_PAGE = 100_000, 20, 5000
+# Every fourth poll is within the five minutes for which a node of 0.2 keeps an ended job's usage.
 _MAX_SKIPPED_POLLS = 3
 _SIGNS_OF_DEATH = (Reason.TIMEOUT, Reason.UNREACHABLE)
 _MAX_CONNECTIONS, _MAX_LOOKUPS = 2048, 1024
@@ -53,21 +54,28 @@ class NodePoller:
         self._dead_for: dict[Address, int] = {}
         # By how much the clock of each node of the last poll is ahead, where that matters.
         self.skews: dict[str, float] = {}
-        # By machine. They are let go before the jobs take in the next, which frees them one by one.
-        self._last_replies: dict[str, NodeReply] = {}
 
     def poll(
-        self, targets: Mapping[str, Address]
+        self, targets: Mapping[str, Address], cursors: Mapping[str, str] = {}, within: float = 0
     ) -> tuple[dict[str, NodeReply], list[SourceError]]:
-        """The replies by node name, and an error for each address that was asked and gave none."""
-        answers = self._ask(self._due(targets))
+        """The replies by node name, and an error for each address that was asked and gave none.
+
+        Each node is asked for the ended parts after its cursor, or of the last `within` seconds.
+        """
+        limit = min(_MAX_PAGE, max(_MIN_PAGE, _ENDED_PARTS_PER_POLL // (len(targets) or 1)))
+        # Names that share an address share an exporter, and get the same replies.
+        after = {address: cursors[name] for name, address in targets.items() if name in cursors}
+
+        def path(address: Address) -> str:
+            return f"{protocol.ROUTE}?{protocol.query(after.get(address), within, limit)}"
+
+        answers = self._ask(self._due(targets), path)
         self._note_deaths(targets, answers)
         good = {
             name: answer
             for name, address in sorted(targets.items())
             if isinstance(answer := answers.get(address), _Answer)
         }
-        self._last_replies = {answer.reply.machine: answer.reply for answer in good.values()}
         self.skews = {name: answer.skew for name, answer in good.items() if answer.skew}
         # A node that has left the targets is no longer asked, and so goes stale like any other.
         misses = {name: count + 1 for name, count in self._answering.misses.items()}
@@ -101,18 +109,20 @@ class NodePoller:
         early = self._connections // 2
         return [*dead[:early], *(it for it in addresses if it not in self._dead_for), *dead[early:]]
 
-    def _ask(self, addresses: list[Address]) -> Mapping[Address, _Answer | SourceError]:
+    def _ask(
+        self, addresses: list[Address], path: Callable[[Address], str]
+    ) -> Mapping[Address, _Answer | SourceError]:
         # Anew for each poll, since certificates and tokens are renewed.
         credentials = self._credentials
         tls = credentials.ssl_context() if credentials.scheme == "https" else None
-        request = NodeRequest(protocol.ROUTE, credentials.headers(), tls)
+        request = NodeRequest(path, credentials.headers(), tls)
         poll_round = PollRound(request, self._resolver, self._read, self._connections)
         return poll_round.run(addresses, time.monotonic() + self._timeout)
 
     def _read(self, body: bytes, seconds: float) -> _Answer:
         now = time.time()
         try:
-            found = protocol.decode(body, RESOURCES_READ, self._last_replies)
+            found = protocol.decode(body)
         except protocol.NewerFormatError as error:
             raise SourceError(Reason.NEWER_FORMAT, str(error)) from error
         except ValueError as error:

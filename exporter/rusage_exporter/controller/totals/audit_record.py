@@ -47,15 +47,9 @@ class Point(NamedTuple):
 
 class AuditRecord:
     __slots__ = (
-        *(
-            "lines",
-            "earlier_lines",
-            "has_recorded_memory",
-            "accounted",
-            "verdicts",
-            "verdicts_final",
-        ),
-        *("closed_at", "held", "best_held", "settled_cpu", "_unchanged", "_points", "_lowest"),
+        *("lines", "earlier_lines", "has_recorded_memory", "accounted", "verdicts", "closing"),
+        *("is_recorded", "is_awaited", "is_unanswered", "closed_at", "held", "best_held"),
+        *("is_named", "will_stay_open", "audited_cpu", "_unchanged", "_points", "_lowest"),
     )
 
     def __init__(self) -> None:
@@ -64,21 +58,30 @@ class AuditRecord:
         self.has_recorded_memory = False
         self.accounted: AccountedUsage | None = None
         self.verdicts = UNDECIDED
-        # Whether the job is settled, so that only another record can change the verdicts.
-        self.verdicts_final = False
+        # Whether the accounting has a record of the run, and that record once it is final.
+        self.is_recorded = self.will_stay_open = False
+        self.closing: AccountedUsage | None = None
+        # Whether it has a record of any run of the job.
+        self.is_named = False
+        # Whether a record may yet come, and whether the accounting has still to be heard on that.
+        self.is_awaited = self.is_unanswered = False
         # When the final record came, which can be after the job's other series have gone.
         self.closed_at: float | None = None
         # The anonymous memory that the job held throughout the last grace, and throughout any.
         self.held: float | None = None
         self.best_held: float | None = None
         # The last CPU time that has had a whole grace to reach the accounting.
-        self.settled_cpu: float | None = None
+        self.audited_cpu: float | None = None
         self._unchanged = _NOTHING_UNCHANGED
         self._points: tuple[Point, ...] = ()
         self._lowest: tuple[float | None, ...] = ()
 
+    @property
+    def is_closed(self) -> bool:
+        return self.closing is not None
+
     def observe(self, now: Point, grace: float) -> bool:
-        """Whether the history spans a grace, so that `settled_cpu` and `held` are up to date."""
+        """Whether the history spans a grace, so that `audited_cpu` and `held` are up to date."""
         points, lowest = self._points, _least([*self._lowest, now.memory])
         self._lowest = (lowest,)
         if not points or now.time - points[-1].time >= grace / _POINTS:
@@ -90,7 +93,7 @@ class AuditRecord:
             return False
         self.held = _least([*[point.memory for point in points], *self._lowest])
         self.best_held = higher(self.best_held, self.held)
-        self.settled_cpu = points[0].cpu
+        self.audited_cpu = points[0].cpu
         return True
 
     def forget_history(self) -> None:

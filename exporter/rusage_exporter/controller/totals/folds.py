@@ -20,22 +20,26 @@ def higher(peak: float | None, value: float | None) -> float | None:
 class TimeWeightedMean:
     """The value is taken to move in a straight line between two samples."""
 
-    __slots__ = ("_sample", "_sampled_at", "area", "seconds", "value")
+    __slots__ = ("_sample", "_sampled_at", "seconds", "value")
 
     def __init__(self) -> None:
         self.value: float | None = None
-        self.area = self.seconds = 0.0
+        self.seconds = 0.0
         self._sample: float | None = None
         self._sampled_at = 0.0
 
-    def add(self, when: float, sample: float | None) -> None:
-        """An unknown sample leaves a gap, which counts for nothing."""
+    def add(self, when: float, sample: float | None) -> tuple[float, float]:
+        """The area and the seconds that it gains. An unknown sample leaves a gap."""
+        area = seconds = 0.0
         if sample is not None:
             if self._sample is not None:
-                self.area += (when - self._sampled_at) * (sample + self._sample) / 2
-                self.seconds += when - self._sampled_at
-            self.value = self.area / self.seconds if self.seconds > 0 else sample
+                seconds = when - self._sampled_at
+                area = seconds * (sample + self._sample) / 2
+            whole = self.seconds + seconds
+            self.value = ((self.value or 0) * self.seconds + area) / whole if whole else sample
+            self.seconds = whole
         self._sample, self._sampled_at = sample, when
+        return area, seconds
 
 
 class Peak:

@@ -1,263 +1,339 @@
-"""One job id across polls: which run it is in, and whether that run has ended."""
+"""One job id: decides which of its runs each listing, record and reading is about."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from functools import lru_cache
+import math
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import Protocol
 
-from rusage_exporter.controller import metrics
-from rusage_exporter.controller.polling.poll import Poll, Sighting
-from rusage_exporter.controller.totals.folds import plus
-from rusage_exporter.controller.totals.part import START_SLACK, Gains, PartHistory, PartId
+from rusage_exporter.controller.polling.poll import Poll
+from rusage_exporter.controller.totals.part import START_SLACK, PartHistory, Sighting, place_id
 from rusage_exporter.controller.totals.run import Run
 from rusage_exporter.resources import JobKey
 from rusage_exporter.schedulers.client import ListedJob
 
-# How long a silent node's parts are remembered. If it comes back after that, their CPU time
-# is added to the totals by user once more.
-SILENCE_SECONDS = 6 * 3600
 # How far a node's clock may lag the scheduler's before a new run's part looks like an old one.
 _CLOCK_SLACK = 30.0
-# The attribute of a job that each counter of the groups is the sum of.
-LIFETIME = {metrics.GROUP_CPU: "cpu", metrics.GROUP_ALLOCATED_CPU: "allocated_cpu"}
-# What each place in `Job.credited` is for. A dict for each job would take three times the memory.
-CREDITS = [(by, suffix) for by in metrics.DIMENSIONS for suffix in metrics.GROUP_COUNTERS]
+_BY_UPTIME = attrgetter("uptime")
+
+
+class Past(Protocol):
+    """What a job needs of the ledger."""
+
+    def settled_runs(self, key: JobKey) -> list[Run]:
+        """Those that are not open."""
+
+    def reopen(self, run: Run) -> None: ...
+
+    def is_before_history(self, end_time: float) -> bool:
+        """Whether a run that ended then is not known to be uncounted."""
+
+    def note_move(self, source: Run, target: Run) -> None:
+        """Usage that the groups have had for one run has turned out to be another's."""
 
 
 class Job:
-    __slots__ = (
-        *("key", "parts", "cpu", "allocated_cpu", "credited", "mentioned_at", "allocated_until"),
-        *("run", "info", "ended_at", "released", "settled", "unsaved"),
-    )
+    __slots__ = ("_settled", "key", "runs")
 
     def __init__(self, key: JobKey) -> None:
         self.key = key
-        self.parts: dict[PartId, PartHistory] = {}
-        # Counters over all runs, and how much of them each dimension's totals have had.
-        self.cpu: float | None = None
-        self.allocated_cpu: float | None = None
-        self.credited = [0.0] * len(CREDITS)
-        self.mentioned_at = 0.0
-        self.allocated_until = 0.0
-        # Whether it is over, and a poll that does not mention it can change nothing.
-        self.settled = False
-        # Whether it may have changed since it was stored.
-        self.unsaved = True
-        self.run = Run()
-        # The info series' labels, fixed for the run once they are known.
-        self.info: Mapping[str, str | None] | None = None
-        self.ended_at: float | None = None
-        # Whether the scheduler's last answer was that this run is over.
-        self.released = False
+        # The open ones, oldest first.
+        self.runs: list[Run] = []
+        # Fetched when the open ones do not explain something, and dropped at the end of the poll.
+        self._settled: list[Run] | None = None
 
-    def _begin_run(self) -> None:
-        earlier_lines, self.run = self.run.audit.lines, Run()
-        self.run.audit.earlier_lines = earlier_lines
-        self.info = self.ended_at = None
-        self.released = False
-        for part in self.parts.values():
-            part.totals = None
+    def forget_settled(self) -> None:
+        self._settled = None
 
-    @property
-    def values(self) -> dict[str, float]:
-        return self.run.values()
+    def take_listed(self, listed: ListedJob, asked_at: float, poll: Poll, past: Past) -> None:
+        last = self.runs[-1] if self.runs else None
+        if last and last.listed and last.listed.start_time == listed.start_time is not None:
+            run: Run | None = last
+        elif not listed.running and not _tells_its_end(listed, poll):
+            # As while a requeued job is cleaned up after: it only says that the last run is over.
+            return self.release(asked_at)
+        else:
+            run = self._run_of(listed, poll, past)
+        # A listing can be older than the record that closed the run.
+        if run is not None and not run.allocation.is_closed:
+            self._open(run, past).follow(listed, asked_at, poll)
+            if listed.running and len(self.runs) > 1:
+                self.release(min(asked_at, run.began), but=run)
+        return None
 
-    def update(self, sightings: Mapping[PartId, Sighting], poll: Poll) -> bool:
-        """Returns whether anything may have changed."""
-        listing = poll.listings.get(self.key.scheduler)
-        listed = listing.jobs.get(self.key) if listing else None
-        if self.settled and listed is None and not sightings:
+    def take_record(self, record: ListedJob, asked_at: float, poll: Poll, past: Past) -> None:
+        run = self._run_of(record, poll, past)
+        for each in self.runs:
+            each.audit.is_named = True
+        if run is None or run.audit.is_closed:
+            return
+        if record.accounted is not None and record.accounted.final:
+            run.audit.closing = record.accounted
+        elif run.audit.is_recorded:
+            return
+        run.audit.is_recorded = True
+        # Slurm never closes the steps that ran through a resize.
+        run.audit.will_stay_open = record.allocation is not None
+        self._open(run, past).follow(record, asked_at, poll)
+
+    def release(self, asked_at: float, but: Run | None = None) -> None:
+        """The scheduler had none of them running then. An older listing unsays no newer one."""
+        for run in self.runs:
+            if run is not but and run.listed is not None and run.released_at is None:
+                confirmed_at = run.allocation.confirmed_at or 0
+                if but is not None or asked_at >= confirmed_at:
+                    run.release(max(asked_at, confirmed_at))
+
+    def take_sightings(self, sightings: Sequence[Sighting], poll: Poll, past: Past) -> None:
+        """Those of known cgroups come first, since they say which runs were still going."""
+        known = {part.place: (run, part) for run in self.runs for part in run.parts}
+        if len(self.runs) > 1:
+            known = self._latest_parts(self.runs)
+        if len(sightings) > 1:
+            sightings = _once_each(sightings)
+        if any(sighting.reading.forgeable for sighting in sightings):
+            sightings = self._believable(sightings, len({*known, *(s.place for s in sightings)}))
+        left = [each for each in sightings if not self._continues(each, known, poll, past)]
+        self._note_vanished(poll)
+        if left:
+            known = self._latest_parts(self._all_runs(past))
+        for sighting in sorted(left, key=lambda each: each.end_time or math.inf):
+            if not self._continues(sighting, known, poll, past):
+                self._begin(sighting, known, poll, past)
+
+    def _continues(
+        self, sighting: Sighting, known: dict[int, tuple[Run, PartHistory]], poll: Poll, past: Past
+    ) -> bool:
+        """Takes the reading if it is of a known cgroup, and says whether it is dealt with."""
+        if sighting.place not in known:
             return False
-        sightings = self._believable(sightings, listed or self.run.listed)
-        # A line that could not be read may have been this job's.
-        answered = listing and self.key.schedd in listing.queues and not listing.skipped
-        if listed is not None:
-            self._follow_scheduler(listed, sightings)
-            self.released = not listed.running
-        elif answered and self.run.listed is not None:
-            self.released = True
-        # While a scheduler that knows the run is silent, a new cgroup may be just a new step.
-        undecided = listed is not None or (self.run.listed is not None and not self.released)
-        if not undecided and self._restarted_on_nodes(sightings, poll):
-            self._begin_run()
-            for part in self.parts.values():
-                part.outdated = True
-        self._absorb(sightings, poll)
-        if listed is not None or sightings:
-            self.mentioned_at = poll.uptime
-        parts = self.current_parts()
-        self._set_times(parts, listed, poll)
-        self.run.measure(parts, poll, poll.with_nameless_jobs.get(self.key.scheduler, ()))
-        self._accrue_allocation(poll)
-        if self.info is None:
-            self._settle_info(poll)
-        self.settled = listed is None and not sightings and self._is_over()
-        self.unsaved, self.run.audit.verdicts_final = True, False
+        run, part = known[sighting.place]
+        if part.has_outlived(sighting):
+            if sighting.end_time is None and part.polled_at != poll.time:
+                # A repeated reply: the part has not gone, and nothing else is news.
+                part.polled_at, part.rate = poll.time, None
+            return True
+        if part.is_replaced_by(sighting):
+            return False
+        self._advance(self._open(run, past), part, sighting, poll)
         return True
 
-    def _is_over(self) -> bool:
-        """Whether neither a scheduler's silence nor a node's hides anything more about it."""
-        run = self.run
+    @staticmethod
+    def _advance(run: Run, part: PartHistory, sighting: Sighting, poll: Poll) -> None:
+        part.advance(sighting, poll.time, poll.previous_time)
+        run.node_user = run.node_user or sighting.reading.user
+        run.mentioned_at, run.has_news = poll.time, True
+
+    def _note_vanished(self, poll: Poll) -> None:
+        for run in self.runs:
+            for part in run.parts:
+                if part.end_time is None and part.polled_at != poll.time:
+                    reply = poll.replies.get(part.node)
+                    if reply is not None and not reply.more:
+                        part.vanish(poll.time)
+                        run.has_news = True
+
+    def _begin(
+        self, sighting: Sighting, known: dict[int, tuple[Run, PartHistory]], poll: Poll, past: Past
+    ) -> None:
+        run = self._run_for(sighting, poll, past)
+        run = self._open(run, past) if run else self._new_run(sighting.start_time, poll, past)
+        part = None
+        if sighting.place in known:
+            earlier = known[sighting.place][1]
+            if earlier.end_time is None:
+                earlier.vanish(sighting.start_time)
+                known[sighting.place][0].has_news = True
+            part = next((each for each in run.parts if each.place == sighting.place), None)
+        is_new = part is None
+        part = part or PartHistory(sighting.node, sighting.place)
+        part.begin(sighting)
+        self._advance(run, part, sighting, poll)
+        if is_new:
+            run.add(part)
+        known[sighting.place] = run, part
+
+    def _run_for(self, sighting: Sighting, poll: Poll, past: Past) -> Run | None:
+        """The run that was going when this cgroup began. Where clocks disagree, by either."""
+        runs = self._all_runs(past)
+        starts = {sighting.start_time, sighting.reading.start_time}
+        fits = [
+            (abs(start - began), index)
+            for index, run in enumerate(runs)
+            for began in {run.began, run.start_time or run.began}
+            for start in starts
+            if _holds(run, began, start, sighting)
+        ]
+        if fits:
+            return runs[min(fits)[1]]
+        last = runs[-1] if runs else None
+        if last is None or last.released_at is not None or sighting.end_time is not None:
+            return None
+        if last.listed is None:
+            return last if _last_alive(last, sighting) == math.inf else None
+        # It still runs. A wrong clock could explain its age, but not its being on another machine.
+        place = sighting.reading.place
+        replies = [poll.replies.get(node) for node in last.nodes]
+        is_elsewhere = all(it and place_id(it.machine, place) != sighting.place for it in replies)
+        return None if replies and is_elsewhere else last
+
+    def _run_of(self, listed: ListedJob, poll: Poll, past: Past) -> Run | None:
+        """The run that the scheduler means, made if it is new. None if it must not be counted."""
+        start, end = listed.start_time, None if listed.running else listed.end_time
+        if start is None:
+            # As while a job's nodes boot. Its start will follow.
+            last = self.runs[-1] if self.runs else None
+            if last is not None and (last.end_time is None or not listed.running):
+                return last
+            return self._new_run(None, poll, past) if listed.running else None
+        if run := _listed_from(self.runs, start) or _listed_from(self._all_runs(past), start):
+            return run
+        others = self._all_runs(past)
+        if not listed.running and any(_was_listed_at(run, start) for run in others):
+            return None  # another form of a run that is known, such as its half after a resize
+        unlisted = [run for run in others if not run.listed and _overlaps(run, start, end)]
+        if unlisted:
+            found = self._open(unlisted[0], past)
+        elif listed.running or (end and listed.nodes and not past.is_before_history(end)):
+            found = self._new_run(start, poll, past)
+        else:
+            return None
+        for run in others:
+            if run is not found:
+                self._take_parts(run, found, start, end, past, whole=run in unlisted)
+        found.start_time = start
+        self.runs.sort(key=_start_of)
+        return found
+
+    def _take_parts(
+        self, source: Run, target: Run, start: float, end: float | None, past: Past, *, whole: bool
+    ) -> None:
+        """A node can show a new run before the scheduler does, or a wide one in several pieces."""
+        if not whole:
+            if not source.listed or source.allocation.is_closed or _start_of(source) > start:
+                return
+            start -= min(_CLOCK_SLACK, (start - _start_of(source)) / 2)
+        span = (start, (end or math.inf) + START_SLACK)
+        moved = [p for p in source.parts if whole or span[0] <= p.start_time <= span[1]]
+        if not moved:
+            return
+        self._open(source, past)
+        taken = {part.place: part for part in target.parts}
+        for each in moved:
+            part = each if whole or each.carried[0] is None else each.split_off()
+            if part is each:
+                source.parts = [other for other in source.parts if other is not each]
+            taken[part.place] = part.joined(taken[part.place]) if part.place in taken else part
+        target.parts, target.node_user = list(taken.values()), source.node_user
+        source.has_news = target.has_news = True
+        past.note_move(source, target)
+        if whole:
+            self.runs.remove(source)
+
+    def _all_runs(self, past: Past) -> list[Run]:
+        if self._settled is None:
+            self._settled = past.settled_runs(self.key)
         return (
-            run.end_time is not None
-            and (self.released or run.listed is None)
-            and (run.is_complete or not self.parts)
-            and all(part.ended for part in self.parts.values())
+            sorted([*self._settled, *self.runs], key=_start_of) if self._settled else self.runs[:]
         )
 
-    def follow_clock(self, step: float) -> None:
-        """The clock has been set forward by so much, and no time has passed by that."""
-        self.run.audit.follow_clock(step)
-        if self.run.end_time is None and self.run.start_time is not None:
-            self.run.clock_shift += step
-            self.allocated_until += step
-            for part in self.parts.values():
-                part.heard_at += step
-                part.start_time += step
+    def _open(self, run: Run, past: Past) -> Run:
+        if self._settled and run in self._settled:
+            self._settled.remove(run)
+            past.reopen(run)
+            self.runs = sorted([*self.runs, run], key=_start_of)
+        return run
 
-    def current_parts(self) -> list[PartHistory]:
-        return [part for part in self.parts.values() if not part.outdated]
+    def _new_run(self, start: float | None, poll: Poll, past: Past) -> Run:
+        run = Run(self.key)
+        run.start_time, run.mentioned_at = start, poll.time
+        if earlier := self._all_runs(past):
+            run.audit.earlier_lines = earlier[-1].audit.lines
+        self.runs = sorted([*self.runs, run], key=_start_of)
+        return run
 
-    def is_recent(self, uptime: float, seconds: float) -> bool:
-        """Whether it has not ended, or ended less than so long ago."""
-        return self.ended_at is None or uptime - self.ended_at < seconds
+    @staticmethod
+    def _latest_parts(runs: Sequence[Run]) -> dict[int, tuple[Run, PartHistory]]:
+        pairs = [(run, part) for run in runs for part in run.parts]
+        return {it[1].place: it for it in sorted(pairs, key=lambda pair: pair[1].uptime)}
 
-    def label(self, dimension: str) -> str | None:
-        listed: str | None = getattr(self.run.listed, dimension, None)
-        if listed is None and dimension == "user":
-            users = (part.seen.reading.user for part in self.current_parts())
-            return next(filter(None, users), None)
-        return listed
-
-    def _believable(
-        self, sightings: Mapping[PartId, Sighting], listed: ListedJob | None
-    ) -> Mapping[PartId, Sighting]:
+    def _believable(self, sightings: Sequence[Sighting], places: int) -> list[Sighting]:
         """An id from a file that users can write must not add their usage to another's job."""
-        if not any(sighting.reading.forgeable for sighting in sightings.values()):
-            return sightings
-        alone = len({*sightings, *self.parts}) == 1
-        return {
-            part_id: sighting
-            for part_id, sighting in sightings.items()
-            if not sighting.reading.forgeable
-            or (sighting.reading.user == listed.user if listed else alone or part_id in self.parts)
-        }
-
-    def _follow_scheduler(self, listed: ListedJob, sightings: Mapping[PartId, Sighting]) -> None:
-        start, run = listed.start_time, self.run
-        earlier = run.listed.start_time if run.listed else None
-        if start is not None:
-            if earlier is not None and start != earlier:
-                self._requeue(start - min(_CLOCK_SLACK, abs(start - earlier) / 2), sightings)
-            elif run.listed is None and run.end_time is not None and run.end_time < start:
-                self._requeue(start, sightings)
-        self.run.listed = listed
-
-    def _requeue(self, not_before: float, sightings: Mapping[PartId, Sighting]) -> None:
-        """A node may have reported the new run before the scheduler did, or the old one after."""
-        self._begin_run()
-        for part_id, part in self.parts.items():
-            sighting = sightings.get(part_id)
-            goes_on = sighting is not None and not part.is_replaced_by(sighting)
-            began = max(part.seen.reading.start_time, part.start_time)
-            part.outdated = part.ended or not goes_on or began < not_before
-            if not part.outdated:
-                self.run.add(part, Gains(part.cpu, part.oom_kills, part.gpu_energy))
-
-    def _is_new(self, part_id: PartId, sighting: Sighting) -> bool:
-        return part_id not in self.parts or self.parts[part_id].is_replaced_by(sighting)
-
-    def _restarted_on_nodes(self, sightings: Mapping[PartId, Sighting], poll: Poll) -> bool:
-        """With no scheduler's word: new parts that began after every known one had stopped."""
-        if not self.parts:
-            return False
-        new = {key: sighting for key, sighting in sightings.items() if self._is_new(key, sighting)}
-        old = {key: part for key, part in self.parts.items() if not part.outdated}
-        if not new or not old:
-            return False
-        for part_id, part in old.items():
-            if part_id in sightings:
-                if part_id not in new and sightings[part_id].reading.end_time is None:
-                    return False
-            elif not part.ended and part.seen.node not in poll.replies:
-                return False  # its node is silent, and it may well run on
-        stopped = max(part.alive_at - part.skew for part in old.values())
-        started = min(it.reading.start_time - poll.skews.get(it.node, 0) for it in new.values())
-        return not new.keys().isdisjoint(old) or started >= stopped - START_SLACK
-
-    def _absorb(self, sightings: Mapping[PartId, Sighting], poll: Poll) -> None:
-        for part_id, sighting in sightings.items():
-            skew = poll.skews.get(sighting.node, 0.0)
-            part = self.parts.get(part_id)
-            if part is None or part.is_replaced_by(sighting):
-                totals = part.totals if part else None
-                part = self.parts[part_id] = PartHistory(sighting, skew)
-                part.totals, part.outdated = totals, self._predates_run(sighting, poll)
-            gains = part.advance(sighting, poll.time, skew)
-            self.cpu = plus(self.cpu, gains.cpu)
-            if not part.outdated:
-                self.run.add(part, gains)
-        for part_id, part in self.parts.items():
-            if part_id not in sightings:
-                part.miss(node_answered=part.seen.node in poll.replies)
-
-    def _predates_run(self, sighting: Sighting, poll: Poll) -> bool:
-        listed, reading = self.run.listed, sighting.reading
-        if listed is None or listed.start_time is None:
-            return False
-        # Where clocks disagree, it must be old by each of them.
-        start = listed.start_time + min(0, self.run.clock_shift)
-        start += min(0, poll.skews.get(sighting.node, 0))
-        began_before = reading.start_time < start - _CLOCK_SLACK
-        if reading.end_time is not None:
-            return began_before or reading.end_time < start
-        # It still runs. A wrong clock could explain its age, but not its being on another machine.
-        # This is asked for each node of a job, so the walk over all of them comes last.
-        if not began_before or not listed.nodes:
-            return False
-        replies = map(poll.replies.get, listed.nodes)
-        return all(reply and reply.machine != sighting.machine for reply in replies)
-
-    def _set_times(self, parts: list[PartHistory], listed: ListedJob | None, poll: Poll) -> None:
-        run = self.run
-        if run.listed and run.listed.start_time:
-            run.start_time = run.listed.start_time
-        else:
-            starts = [part.start_time - run.clock_shift for part in parts]
-            run.start_time = min(filter(None, (run.start_time, *starts)), default=None)
-        running = [part for part in parts if not part.ended]
-        ended = self.released or (listed is None and bool(parts) and not running)
-        fresh = any(part.seen.node in poll.fresh for part in running)
-        run.alive = not ended and (listed is not None or fresh)
-        if not ended:
-            run.end_time = self.ended_at = None
-        elif run.end_time is None:
-            last = poll.time if running or not parts else max(s.end_time for s in parts)
-            run.end_time, self.ended_at = (listed and listed.end_time) or last, poll.uptime
-            # An end that fits the clock as it was, was read from a clock that had not been set.
-            if abs(run.end_time + run.clock_shift - poll.time) < abs(run.end_time - poll.time):
-                self.allocated_until -= run.clock_shift
-                run.clock_shift = 0.0
-
-    def _accrue_allocation(self, poll: Poll) -> None:
-        run = self.run
-        until = poll.time if run.alive else run.end_time
-        if until is not None and run.began is not None and run.allocated_cpus:
-            since = max(self.allocated_until, run.began)
-            gain = max(0, until - since) * run.allocated_cpus
-            self.allocated_cpu = plus(self.allocated_cpu, gain)
-            self.allocated_until = max(since, until)
-
-    def _settle_info(self, poll: Poll) -> None:
-        """A scheduler that is asked will yet name the account, unless the job is over."""
-        labels = {name: self.label(name) for name in metrics.INFO.metric.labels}
-        is_asked = self.key.scheduler in poll.listings
-        has_user = labels["user"] or not poll.waits_for_users
-        if self.run.listed or (has_user and (not is_asked or self.ended_at is not None)):
-            self.info = shared_labels(*labels.items())
+        last = self.runs[-1] if self.runs else None
+        known = {part.place for part in last.parts} if last else ()
+        return [
+            each
+            for each in sightings
+            if not each.reading.forgeable
+            or (
+                each.reading.user == last.listed.user
+                if last and last.listed
+                else places == 1 or each.place in known
+            )
+        ]
 
 
-@lru_cache(maxsize=4096)
-def shared_labels(*labels: tuple[str, str | None]) -> Mapping[str, str | None]:
-    """One copy for the many jobs of one user, account and partition."""
-    return dict(labels)
+def _start_of(run: Run) -> float:
+    return run.start_time or run.mentioned_at
+
+
+def _listed_from(runs: Sequence[Run], start: float) -> Run | None:
+    listed = ((run, run.listed.start_time or start) for run in runs if run.listed)
+    return next((run for run, its in listed if abs(its - start) <= START_SLACK), None)
+
+
+def _tells_its_end(listed: ListedJob, poll: Poll) -> bool:
+    if listed.start_time is None or listed.end_time is None:
+        return False
+    return listed.end_time <= poll.time + _CLOCK_SLACK + max(0.0, -poll.clock_drift)
+
+
+def _once_each(sightings: Sequence[Sighting]) -> list[Sighting]:
+    """A running cgroup counts once, however many names or exporters it is reached through."""
+    running: dict[int, Sighting] = {}
+    for sighting in sorted(sightings, key=lambda each: each.node):
+        if sighting.end_time is None:
+            running.setdefault(sighting.place, sighting)
+    ended = [sighting for sighting in sightings if sighting.end_time is not None]
+    return sorted([*ended, *running.values()], key=_BY_UPTIME)
+
+
+def _was_listed_at(run: Run, moment: float) -> bool:
+    since = _start_of(run)
+    return bool(run.listed) and since < moment < since + run.allocation.elapsed - START_SLACK
+
+
+def _overlaps(run: Run, start: float, end: float | None) -> bool:
+    """Whether a run that only nodes know was going in the scheduler's period."""
+    last = max((p.heard_at if p.end_time else math.inf for p in run.parts), default=0.0)
+    return any(
+        run.began + skew <= (end or math.inf) + START_SLACK
+        and (last + skew > start + START_SLACK or run.began + skew >= start - START_SLACK)
+        for skew in {0.0, *(part.skew for part in run.parts)}
+    )
+
+
+def _holds(run: Run, began: float, start: float, sighting: Sighting) -> bool:
+    """Whether a cgroup that began at `start` is of this run."""
+    end = math.inf if sighting.end_time is None else sighting.end_time - sighting.start_time + start
+    if run.listed is None:
+        return start < _last_alive(run, sighting) - START_SLACK and end > began + START_SLACK
+    if start < began - _CLOCK_SLACK or end < began:
+        return False
+    if run.released_at is None:
+        return True
+    if run.listed.end_time is not None:
+        return start <= run.listed.end_time + began - _start_of(run) + START_SLACK / 2
+    last = max(_last_alive(run, sighting), run.allocation.confirmed_at or 0)
+    return start <= min(last, run.released_at)
+
+
+def _last_alive(run: Run, sighting: Sighting) -> float:
+    """A part on a silent node may well run on. One whose place has been taken does not."""
+    last = 0.0
+    for part in run.parts:
+        if part.end_time is None and part.place != sighting.place:
+            return math.inf
+        last = max(last, part.heard_at)
+    return last

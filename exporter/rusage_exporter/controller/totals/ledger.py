@@ -1,116 +1,398 @@
-"""Every job that the controller knows, brought up to date by each poll."""
+"""The open runs, and the counters that they and all settled runs add up to.
+
+Each poll goes through `update`, `take_accounting` and `finish_poll`. Nothing that is said twice
+counts twice: a run remembers what it has been credited with, and a settled one is looked up
+whenever something is said that the open ones do not explain.
+"""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+import math
+import secrets
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from typing import NamedTuple
 
-from rusage_exporter.controller.polling.poll import Poll, Sighting
-from rusage_exporter.controller.totals.groups import Groups, Series
-from rusage_exporter.controller.totals.job import SILENCE_SECONDS, Job
-from rusage_exporter.controller.totals.part import PartId
+from rusage_exporter.controller import metrics
+from rusage_exporter.controller.polling.poll import Poll
+from rusage_exporter.controller.totals.groups import Groups
+from rusage_exporter.controller.totals.job import Job
+from rusage_exporter.controller.totals.part import Sighting
+from rusage_exporter.controller.totals.run import Run
+from rusage_exporter.health import Source
 from rusage_exporter.kernel.clock import StepDetector
+from rusage_exporter.protocol import NodeReply
 from rusage_exporter.resources import JobKey
+from rusage_exporter.schedulers.client import Accounting, JobListing, ListedJob
 
-# How long an ended job is kept for the audit, which counts it for this long.
+# How long an ended run waits for its nodes and its record, and counts in the audit's verdicts.
 RECENT_SECONDS = 3600
+# With more ended runs than this waiting, they wait for less long.
+MAX_WAITING = 150_000
+# How long a run that has not ended stays open while nothing names it.
+SILENCE_SECONDS = 6 * 3600
 # The two clocks are not read at one instant.
 _MIN_CLOCK_STEP = 5.0
+_NAMES = [column.key for column in metrics.TOTALS]
+
+
+class Lingering(NamedTuple):
+    """What is left of a settled run for as long as it has series."""
+
+    rank: tuple[float, float, float, JobKey]
+    info: Mapping[str, str | None] | None
+    figures: array[float]
+    noticed_at: float
+    closed_at: float | None
+
+    @classmethod
+    def of(cls, run: Run) -> Lingering:
+        values = shown_values(run)
+        figures = array("d", [values.get(name, math.nan) for name in _NAMES])
+        return cls(run.rank, run.info, figures, run.noticed_at or 0, run.audit.closed_at)
+
+
+def shown_values(job: Run | Lingering) -> dict[str, float]:
+    if isinstance(job, Lingering):
+        return {name: it for name, it in zip(_NAMES, job.figures) if not math.isnan(it)}
+    values = job.values()
+    if (record := job.audit.accounted) is not None:
+        names = (metrics.ACCOUNTED_CPU.key, metrics.ACCOUNTED_MEMORY.key)
+        values.update({name: it for name, it in zip(names, record) if isinstance(it, (int, float))})
+    return values
 
 
 class Ledger:
-    def __init__(self, linger: float = 0) -> None:
+    def __init__(self, linger: float = 0, source: Source | None = None) -> None:
         self.linger = linger
-        self._jobs: dict[JobKey, Job] = {}
-        self._nameless: dict[str, set[str]] = defaultdict(set)
-        self._clock = StepDetector(_MIN_CLOCK_STEP)
+        self.source = source or Source("nodes")
+        # The store's lookup of a job's settled runs.
+        self.stored_runs: Callable[[JobKey], list[Run]] = lambda key: []
+
+        # From here on, all is stored.
+        self.jobs: dict[JobKey, Job] = {}
         self.groups = Groups()
-        # Those that run or linger. Others are kept for the audit, and so as not to count twice.
-        self.current: list[Job] = []
+        self.missed: Counter[str] = Counter()
+        # Settled runs, by the minute in which their end was noticed, scheduler and verdicts.
+        self.verdicts: Counter[tuple[int, str, str, str]] = Counter()
+        # By node: how far its ended parts have been fetched.
+        self.cursors: dict[str, str] = {}
+        # By scheduler: how far its accounting has been read.
+        self.accounted_until: dict[str, float] = {}
+        # It tells the store whether its contents are this ledger's, or another exporter's.
+        self.author = secrets.token_hex(8)
+        # A run that ended before the first is not this ledger's to count. One that ended before
+        # the second may have been counted, and its row has gone.
+        self.began_at: float | None = None
+        self.forgotten_until = 0.0
+        self.polled_at: float | None = None
+        self.clock_drift = 0.0
+
+        # For the store to take: settled runs, and the rows of those that are open again.
+        self.unsaved: dict[JobKey, list[Run]] = {}
+        self.reopened: set[tuple[int, str]] = set()
+        # The latest end among the runs that it has handed to a store.
+        self.saved_until = 0.0
+        # Those whose stored open row could not be read.
+        self.unreadable: set[JobKey] = set()
+
+        self._lingering: dict[JobKey, Lingering] = {}
+        self._moves: list[tuple[Run, Run]] = []
+        self._nameless: dict[str, set[str]] = defaultdict(set)
+        self._caught_up_at: dict[str, float] = {}
+        # By who said it: the hashes of what it last said of ended runs, which it will repeat.
+        self._said: dict[Hashable, set[int]] = {}
+        self._clock = StepDetector(_MIN_CLOCK_STEP)
 
     @property
-    def jobs(self) -> list[Job]:
-        return list(self._jobs.values())
-
-    def restore(self, jobs: Iterable[Job], counters: Mapping[Series, float]) -> None:
-        """If the store opens late, its jobs catch up from the nodes' counters."""
-        for job in jobs:
-            if job.key in self._jobs:
-                self.groups.take_back(self._jobs[job.key])
-            self._jobs[job.key] = job
-        for series, value in counters.items():
-            self.groups.counters[series] = value + self.groups.counters.get(series, 0)
+    def runs(self) -> list[Run]:
+        return [run for job in self.jobs.values() for run in job.runs]
 
     def update(self, poll: Poll) -> Poll:
-        """Returns the poll with what the ledger adds to it."""
-        sightings = _sightings(poll)
+        """Takes the listings and the nodes' replies, and gives the poll with what it adds to it.
+
+        The replies' parts are let go of as they are taken.
+        """
+        poll = self._complete(poll)
+        sightings = self._sightings(poll)
+        listed: dict[str, tuple[JobListing, float]] = {}
+        for name, listing in poll.listings.items():
+            if listing is not None:
+                listed[name] = listing, poll.time_of(listing)
+                running = [key for key, job in listing.jobs.items() if job.running]
+                ended = [pair for pair in listing.jobs.items() if not pair[1].running]
+                self._add_jobs([*running, *(key for key, _ in self._news(name, ended))])
+        self._add_jobs(sightings)
+        for key, job in self.jobs.items():
+            try:
+                if key.scheduler in listed:
+                    self._take_listing(job, *listed[key.scheduler], poll)
+                job.take_sightings(sightings.pop(key, ()), poll, self)
+                self._measure(job, poll)
+            except Exception as error:
+                self.source.count_fault(error)
+        for node, reply in poll.replies.items():
+            if reply.cursor is not None:
+                self.cursors[node] = reply.cursor
+            if not reply.more:
+                self._caught_up_at[node] = poll.time
+        return poll
+
+    def take_accounting(self, scheduler: str, answer: Accounting, poll: Poll) -> None:
+        """Its runs are let go of, so one answer is taken once."""
+        runs, answer.runs = answer.runs, []
+        asked_at, until = poll.time_of(answer), self.accounted_until.get(scheduler, 0)
+        for key, record in self._news((scheduler, Accounting), runs) if runs else ():
+            self._add_jobs([key])
+            with self.source.contained():
+                self.jobs[key].take_record(record, asked_at, poll, self)
+                self._measure(self.jobs[key], poll)
+            until = max(until, record.end_time or 0)
+        # By the scheduler's own clock, unless this one is behind it.
+        if not answer.failures and until:
+            self.accounted_until[scheduler] = min(until, asked_at)
+
+    def finish_poll(self, poll: Poll) -> None:
+        """Credits the groups, and settles the runs of which nothing more will be heard."""
+        unnamed = not poll.waits_for_users
+        for source, target in self._moves:
+            is_whole = source not in self.jobs[source.key].runs
+            self.groups.move(source, target, is_whole=is_whole, with_unnamed=unnamed)
+        self._moves = []
+        waiting = sum([run.end_time is not None for job in self.jobs.values() for run in job.runs])
+        patience = RECENT_SECONDS * min(1, MAX_WAITING / (waiting or 1))
+        for job in self.jobs.values():
+            job.forget_settled()
+            for run in job.runs[:]:
+                is_due = not run.alive and self._is_due(run, poll, patience)
+                if is_due:
+                    self._close(run, job, poll)
+                if is_due or run.measured_at == poll.time:
+                    if self.unreadable and run.key in self.unreadable and run.parts:
+                        self.unreadable.remove(run.key)
+                        run.credited = None
+                    self.groups.credit(run, with_unnamed=unnamed)
+                if is_due:
+                    self._settle(run, job, poll)
+                elif run.end_time is None:
+                    self.groups.gauge(run, with_unnamed=unnamed)
+        self.jobs = {key: job for key, job in self.jobs.items() if job.runs}
+        unlisted = {name for name, found in poll.listings.items() if not found or found.failures}
+        self.groups.finish_poll(poll.time, unlisted)
+        self._forget(poll)
+
+    def shown(self, now: float) -> tuple[list[Run | Lingering], list[Run | Lingering]]:
+        """Each job's latest run: those that run or linger, and those with only a late record."""
+        latest: dict[JobKey, Run | Lingering] = dict(self._lingering)
+        for key, job in self.jobs.items():
+            if key not in latest or latest[key].rank[2] <= (job.runs[-1].start_time or now):
+                latest[key] = job.runs[-1]
+        current, late, since = [], [], now - self.linger
+        for each in latest.values():
+            if each.noticed_at is None or min(each.noticed_at, now) > since:
+                current.append(each)
+            elif ((each.audit if isinstance(each, Run) else each).closed_at or since) > since:
+                late.append(each)
+        return current, late
+
+    def busy_nodes(self) -> set[str]:
+        """Nodes that may still have something to say, even if they are drained or down."""
+        busy: set[str] = set()
+        for job in self.jobs.values():
+            for run in job.runs:
+                busy.update([part.node for part in run.parts if part.end_time is None])
+                if run.noticed_at is not None:
+                    busy.update(self._owing(run))
+        return busy
+
+    def settled_runs(self, key: JobKey) -> list[Run]:
+        stored = [run for run in self.stored_runs(key) if (run.row, key.jobid) not in self.reopened]
+        return [*stored, *self.unsaved.get(key, ())]
+
+    def reopen(self, run: Run) -> None:
+        if run.row is not None:
+            self.reopened.add((run.row, run.key.jobid))
+        else:
+            self.unsaved[run.key].remove(run)
+        if self.verdicts[_verdicts_of(run)] > 0:
+            self.verdicts[_verdicts_of(run)] -= 1
+        run.row = None
+
+    def is_before_history(self, end_time: float) -> bool:
+        return end_time <= self.forgotten_until or end_time < (self.began_at or 0) - 1
+
+    def note_move(self, source: Run, target: Run) -> None:
+        self._moves.append((source, target))
+
+    def _complete(self, poll: Poll) -> Poll:
+        if step := self._clock.step_at(poll.time, poll.uptime):
+            self._follow_clock(step)
         for scheduler, nodes in list(self._nameless.items()):
             nodes.difference_update(poll.replies)
             if not nodes:
                 del self._nameless[scheduler]
+        self.began_at = min(self.began_at or poll.time, poll.time)
+        previous, self.polled_at = self.polled_at, poll.time
+        return poll._replace(
+            with_nameless_jobs=self._nameless,
+            clock_step=step,
+            clock_drift=self.clock_drift,
+            previous_time=previous,
+        )
+
+    def _follow_clock(self, step: float) -> None:
+        self.clock_drift += step
+        self.polled_at = self.polled_at and self.polled_at + step
+        self.groups.follow_clock(step)
+        for run in self.runs:
+            run.follow_clock(step)
+        self._caught_up_at = {node: when + step for node, when in self._caught_up_at.items()}
+        self._lingering = {
+            key: it._replace(
+                noticed_at=it.noticed_at + step, closed_at=it.closed_at and it.closed_at + step
+            )
+            for key, it in self._lingering.items()
+        }
+        minutes = round(step / 60)
+        self.verdicts = Counter({(k[0] + minutes, *k[1:]): n for k, n in self.verdicts.items()})
+
+    def _sightings(self, poll: Poll) -> dict[JobKey, list[Sighting]]:
+        found: dict[JobKey, list[Sighting]] = {}
         for node, reply in poll.replies.items():
-            for part in reply.parts:
-                if not part.identified and part.end_time is None:
-                    self._nameless[part.scheduler].add(node)
-        poll = poll._replace(with_nameless_jobs=self._nameless, clock_step=self._follow_clock(poll))
-        listings = [listing for listing in poll.listings.values() if listing is not None]
-        running = (key for listing in listings for key, job in listing.jobs.items() if job.running)
-        for key in (*sightings, *running):
-            if key not in self._jobs:
-                self._jobs[key] = Job(key)
-        changed = [
-            job
-            for key, job in self._jobs.items()
-            if job.update(_by_part(sightings.pop(key, ())), poll)
-        ]
-        unlisted = {name for name, found in poll.listings.items() if not found or found.failures}
-        self.groups.update(changed, unlisted, with_unnamed=not poll.waits_for_users)
-        for key in [key for key, job in self._jobs.items() if not self._is_needed(job, poll)]:
-            del self._jobs[key]
-        self.current = [
-            job for job in self._jobs.values() if job.is_recent(poll.uptime, self.linger)
-        ]
-        return poll
+            skew = poll.skews.get(node, 0.0)
+            # What follows a cursor comes once. Anything else may have been counted before.
+            may_repeat = reply.cursor is None or node not in self.cursors
+            repeated = self._repeated(node, reply) if reply.cursor is None else ()
+            for index, reading in enumerate(reply.parts):
+                if not reading.identified:
+                    if reading.end_time is None:
+                        self._nameless[reading.scheduler].add(node)
+                elif index not in repeated:
+                    sighting, key = Sighting(node, reply, reading, skew), reading.key
+                    is_forgotten = (sighting.end_time or math.inf) <= self.forgotten_until
+                    if not (may_repeat and is_forgotten) or key in self.jobs:
+                        found.setdefault(key, []).append(sighting)
+            reply.parts.clear()
+        return found
 
-    def _follow_clock(self, poll: Poll) -> float:
-        if step := self._clock.step_at(poll.time, poll.uptime):
-            for job in self._jobs.values():
-                job.follow_clock(step)
-        return step
+    def _repeated(self, node: str, reply: NodeReply) -> set[int]:
+        """The nodes of earlier releases send an ended part for as long as it lingers."""
+        hashes = {
+            index: hash((*reading[:3], reading.place, reading.end_time, *reading.usage.values()))
+            for index, reading in enumerate(reply.parts)
+            if reading.end_time is not None
+        }
+        before = self._said.pop((node, NodeReply), ())
+        if hashes:
+            self._said[node, NodeReply] = set(hashes.values())
+        return {index for index, each in hashes.items() if each in before}
 
-    def lately_accounted(self, now: float) -> list[Job]:
-        """Jobs that no longer linger, and whose final record has not yet had its time."""
-        current = set(self.current)
-        closed = ((job, job.run.audit.closed_at) for job in self.jobs if job not in current)
-        return [job for job, when in closed if when is not None and now - when < self.linger]
+    def _news(
+        self, speaker: Hashable, ended: list[tuple[JobKey, ListedJob]]
+    ) -> list[tuple[JobKey, ListedJob]]:
+        """It only saves look-ups in the store."""
+        hashes, before = list(map(hash, ended)), self._said.get(speaker, ())
+        self._said[speaker] = set(hashes)
+        return [pair for pair, each in zip(ended, hashes) if each not in before]
 
-    def busy_nodes(self) -> set[str]:
-        """Nodes that may still have something to report, even if they are drained or down."""
-        parts = (part for job in self._jobs.values() for part in job.parts.values())
-        return {part.seen.node for part in parts if not part.ended}
+    def _add_jobs(self, keys: Iterable[JobKey]) -> None:
+        self.jobs.update({key: Job(key) for key in keys if key not in self.jobs})
 
-    def _is_needed(self, job: Job, poll: Poll) -> bool:
-        silence = poll.uptime - job.mentioned_at
-        kept = max(self.linger, RECENT_SECONDS)
-        if silence == 0 or (job.ended_at is not None and job.is_recent(poll.uptime, kept)):
+    def _take_listing(self, job: Job, listing: JobListing, asked_at: float, poll: Poll) -> None:
+        if (listed := listing.jobs.get(job.key)) is not None:
+            job.take_listed(listed, asked_at, poll, self)
+        # A line that could not be read may have been this job's.
+        elif job.key.schedd in listing.queues and not listing.skipped:
+            job.release(asked_at)
+
+    @staticmethod
+    def _measure(job: Job, poll: Poll) -> None:
+        for run in job.runs:
+            if run.has_news:
+                run.measure(poll, nodes_confirm=run.listed is None and not _is_asked(job.key, poll))
+
+    def _owing(self, run: Run) -> Iterator[str]:
+        """Its nodes that have not said all that they know since its end was noticed."""
+        told = {part.node for part in run.parts if part.end_time is not None}
+        since, caught_up_at = run.noticed_at or 0, self._caught_up_at
+        return (n for n in run.nodes if n not in told and caught_up_at.get(n, 0) < since)
+
+    def _is_due(self, run: Run, poll: Poll, patience: float) -> bool:
+        if run.end_time is None or run.noticed_at is None:
+            return poll.time - run.mentioned_at >= SILENCE_SECONDS
+        running = [part for part in run.parts if part.end_time is None]
+        if any(part.node in poll.fresh for part in running):
+            return False  # it is left over, and still uses what its owner is to be charged for
+        if poll.time - run.noticed_at >= patience:
             return True
-        unconfirmed = any(part.seen.node not in poll.replies for part in job.parts.values())
-        return (job.ended_at is None or unconfirmed) and silence < SILENCE_SECONDS
+        if running or run.audit.is_awaited:
+            return False
+        if run.released_at is None and _is_asked(run.key, poll):
+            listing = poll.listings[run.key.scheduler]
+            if run.listed or not listing or listing.failures:
+                return False
+            if poll.time_of(listing) < run.end_time:
+                return False
+        # A drained node is polled again only because of this run, from the next poll on.
+        is_new = run.noticed_at >= poll.time
+        return not any(is_new or node in poll.targets for node in self._owing(run))
+
+    @staticmethod
+    def _close(run: Run, job: Job, poll: Poll) -> None:
+        """Where the scheduler will never say when a run ended, its nodes have the last word."""
+        allocation = run.allocation
+        if run.end_time is None:
+            run.end_time = max(run.began, run.mentioned_at)
+            run.noticed_at, run.is_incomplete = poll.time, True
+        elif not (allocation.is_closed or allocation.is_suspended or run.audit.is_unanswered):
+            if run.listed is None and not any(other.listed for other in job.runs):
+                run.measure(poll, nodes_confirm=True)
+            elif run.released_at is not None and run.parts and allocation.confirmed_at is not None:
+                last = min(run.end_time, max(part.heard_at for part in run.parts))
+                if last > allocation.confirmed_at:
+                    allocation.extend(allocation.elapsed + last - allocation.confirmed_at, last)
+                    run.measure(poll, nodes_confirm=False)
+
+    def _settle(self, run: Run, job: Job, poll: Poll) -> None:
+        job.runs.remove(run)
+        # As when Slurm moves a job's start, once its nodes have booted.
+        if not (run.parts or run.allocation.elapsed or run.allocation.is_closed):
+            return
+        if run.cpu is None and run.released_at is not None and not run.was_settled:
+            self.missed[run.key.scheduler] += 1
+        run.was_settled = True
+        self.unsaved.setdefault(run.key, []).append(run)
+        self.verdicts[_verdicts_of(run)] += 1
+        shown = self._lingering.get(run.key)
+        is_recent = max(run.noticed_at or 0, run.audit.closed_at or 0) > poll.time - self.linger
+        if is_recent and (shown is None or shown.rank[2] <= (run.start_time or 0)):
+            self._lingering[run.key] = Lingering.of(run)
+
+    def _forget(self, poll: Poll) -> None:
+        since = poll.time - self.linger
+        self._lingering = {
+            key: it
+            for key, it in self._lingering.items()
+            if it.noticed_at > since or (it.closed_at or since) > since
+        }
+        minute = (poll.time - RECENT_SECONDS) // 60
+        self.verdicts = Counter({key: n for key, n in self.verdicts.items() if key[0] > minute})
+        # A node that comes back without its cursor repeats itself, which does no harm.
+        for node in [n for n, at in self._caught_up_at.items() if poll.time - at > 7 * 86400]:
+            del self._caught_up_at[node]
+            self.cursors.pop(node, None)
+            self._said.pop((node, NodeReply), None)
 
 
-def _sightings(poll: Poll) -> dict[JobKey, list[Sighting]]:
-    found: dict[JobKey, list[Sighting]] = defaultdict(list)
-    for node, reply in sorted(poll.replies.items()):
-        for part in reply.parts:
-            if part.identified:
-                sighting = Sighting(node, reply.machine, reply.time, reply.uptime, part)
-                found[part.key].append(sighting)
-    return found
+def _is_asked(key: JobKey, poll: Poll) -> bool:
+    """A job from a schedd that is not among those asked will never be listed."""
+    if key.scheduler not in poll.listings:
+        return False
+    listing = poll.listings[key.scheduler]
+    return listing is None or bool(listing.failures) or key.schedd in listing.queues
 
 
-def _by_part(sightings: Iterable[Sighting]) -> dict[PartId, Sighting]:
-    """A cgroup counts once, however many names or exporters it is reached through."""
-    found: dict[PartId, Sighting] = {}
-    for sighting in sightings:
-        found.setdefault((sighting.machine, sighting.reading.place), sighting)
-    return found
+def _verdicts_of(run: Run) -> tuple[int, str, str, str]:
+    verdicts = run.audit.verdicts
+    return int((run.noticed_at or 0) // 60), run.key.scheduler, verdicts["cpu"], verdicts["memory"]

@@ -1,224 +1,424 @@
-"""The totals of one run of a job."""
+"""One run of a job: what the scheduler and the nodes have said of it, and its totals."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Optional
 
 from rusage_exporter import resources
 from rusage_exporter.controller import metrics
 from rusage_exporter.controller.polling.poll import Poll
+from rusage_exporter.controller.totals.allocation import Allocation
 from rusage_exporter.controller.totals.audit_record import AuditRecord
 from rusage_exporter.controller.totals.folds import Peak, TimeWeightedMean, higher, plus
-from rusage_exporter.controller.totals.part import Gains, PartHistory, PartTotals
-from rusage_exporter.metric import Column
-from rusage_exporter.resources import Usage, sum_known, sum_of_all
+from rusage_exporter.controller.totals.gpus import GpuTotals
+from rusage_exporter.controller.totals.part import NO_COUNTS, Figures, PartHistory, add_up
+from rusage_exporter.resources import COUNTED, TOTALS, Fold, JobKey, Usage, sum_known, sum_of_all
 from rusage_exporter.schedulers.client import ListedJob
 
+# Its partition, account and user.
+Labels = tuple[Optional[str], Optional[str], Optional[str]]
 
-class GpuTotals:
-    """Only a run that has GPUs has these."""
+# A sample is up to a scrape old, and a run's end is noticed up to a poll late. Neither is a gap.
+MAX_UNSEEN_SECONDS = 150
 
-    __slots__ = (
-        *("allocated", "most_held", "energy", "peak_memory", "mean_utilization"),
-        *("polls", "blind_polls", "_held", "_memory", "_utilization"),
-    )
-
-    def __init__(self) -> None:
-        self.allocated: float | None = None
-        self.most_held: float | None = None
-        self.energy: float | None = None
-        self.peak_memory: float | None = None
-        self.mean_utilization = TimeWeightedMean()
-        # Polls at which it held GPUs, and those of them at which one had no utilisation.
-        self.polls = self.blind_polls = 0
-        # As of the last poll.
-        self._held: float | None = None
-        self._memory: float | None = None
-        self._utilization: float | None = None
-
-    def measure(self, records: Sequence[Usage], uptime: float, *, complete: bool) -> None:
-        """`records` are those of the running parts on fresh nodes. Some may have no GPU."""
-        records = [record for record in records if record.get(resources.GPUS)]
-        self._held = sum_known(record[resources.GPUS] for record in records)
-        self._memory = sum_of_all(record.get(resources.GPU_MEMORY) for record in records)
-        ratios = [
-            (record.get(resources.GPU_UTILIZATION), record[resources.GPUS]) for record in records
-        ]
-        busy = sum_of_all(ratio and ratio * count for ratio, count in ratios)
-        self._utilization = busy / self._held if busy is not None and self._held else None
-        self.most_held = higher(self.most_held, self._held)
-        self.peak_memory = higher(self.peak_memory, self._memory)
-        self.mean_utilization.add(uptime, self._utilization if complete else None)
-        if records:
-            self.polls += 1
-            self.blind_polls += self._utilization is None
-
-    def values(self, *, has_ended: bool, alive: bool) -> dict[Column, float | None]:
-        values = {
-            metrics.GPU_ENERGY: self.energy and round(self.energy, 6),
-            metrics.GPU_MEMORY_PEAK: self.peak_memory,
-        }
-        # On a shared GPU a job has a figure mostly while it is idle, which would look like waste.
-        if 2 * self.blind_polls <= self.polls:
-            values[metrics.GPU_UTILIZATION_MEAN] = self.mean_utilization.value
-        if not has_ended:
-            values[metrics.GPUS], values[metrics.GPU_MEMORY] = self._held, self._memory
-            values[metrics.GPU_UTILIZATION] = self._utilization
-        if alive:
-            values[metrics.ALLOCATED_GPUS] = self.allocated
-        return values
+NOW, HIGHEST, MEANS = (
+    [total for total in TOTALS if total.fold is fold]
+    for fold in (Fold.SUM_NOW, Fold.HIGHEST_SUM, Fold.MEAN_SUM)
+)
+# Each figure is summed over the nodes once, however many totals are made of it.
+_SUMMED = list(dict.fromkeys(total.read for total in (*NOW, *HIGHEST, *MEANS)))
+_NOW_AT, _HIGHEST_AT, _MEANS_AT = (
+    [_SUMMED.index(total.read) for total in totals] for totals in (NOW, HIGHEST, MEANS)
+)
+_MEMORY = _SUMMED.index(resources.memory_used)
+_MEMORY_PEAK, _MEMORY_MEAN = _HIGHEST_AT.index(_MEMORY), _MEANS_AT.index(_MEMORY)
+_NO_SUMS: Figures = (None,) * len(_SUMMED)
+_NO_HIGHS: Figures = (None,) * len(HIGHEST)
+NO_CREDIT: Figures = (None,) * len(metrics.GROUP_COUNTERS)
+_NOBODY: Mapping[str, float] = {}
 
 
 class Run:
     __slots__ = (
-        *("listed", "start_time", "end_time", "clock_shift", "alive"),
-        *("allocated_cpus", "allocated_memory", "cpu", "oom_kills", "peak_cpus", "peak_memory"),
-        *("mean_memory", "saw_all_memory", "saw_all_rates", "cpu_efficiency", "audit"),
-        *("coverage", "is_complete", "used_memory", "_swap", "_tasks", "_last_poll", "gpus"),
+        *("key", "listed", "listed_at", "released_at", "node_user", "info", "parts", "unheard"),
+        *("start_time", "end_time", "noticed_at", "mentioned_at", "measured_at", "alive"),
+        *("allocation", "counts", "sums", "highs", "means", "peak_cpus", "gpus", "audit"),
+        *("measured_cpu_seconds", "allocated_byte_seconds", "used_byte_seconds"),
+        *("coverage", "cpu_efficiency", "saw_all_memory", "saw_all_rates", "is_incomplete"),
+        *("has_news", "credited", "credited_to", "was_settled", "row"),
     )
 
-    def __init__(self) -> None:
-        # The scheduler's last word on this run.
+    def __init__(self, key: JobKey) -> None:
+        self.key = key
+        # The scheduler's last word, the last poll at which it was listed as running, and by when
+        # the scheduler had let it go. A run that only nodes know has none of these.
         self.listed: ListedJob | None = None
+        self.listed_at: float | None = None
+        self.released_at: float | None = None
+        self.node_user: str | None = None
+        # The info series' labels, fixed once they are known.
+        self.info: Mapping[str, str | None] | None = None
+        self.parts: Sequence[PartHistory] = ()
+        # For how long each of its nodes that has shown no part could not have shown one.
+        self.unheard = _NOBODY
         self.start_time: float | None = None
         self.end_time: float | None = None
-        # By how much the clock was set forward while it ran, which is no time that it ran for.
-        self.clock_shift = 0.0
+        # When its end was noticed, when it was last named, and the last poll that it was in.
+        self.noticed_at: float | None = None
+        self.mentioned_at = 0.0
+        self.measured_at: float | None = None
         # Whether the scheduler or a fresh node says that it runs.
         self.alive = False
-        self.allocated_cpus: float | None = None
-        self.allocated_memory: float | None = None
-        self.cpu: float | None = None
-        self.oom_kills: float | None = None
+        self.allocation = Allocation()
+
+        # The rows of TOTALS, by their folds.
+        self.counts, self.sums, self.highs = NO_COUNTS, _NO_SUMS, _NO_HIGHS
+        self.means = tuple([TimeWeightedMean() for _ in MEANS])
         self.peak_cpus = Peak()
-        self.peak_memory: float | None = None
-        self.mean_memory = TimeWeightedMean()
-        self.saw_all_memory = self.saw_all_rates = False
-        self.cpu_efficiency: float | None = None
         self.gpus: GpuTotals | None = None
         self.audit = AuditRecord()
-        # As of the last poll.
+        # The part of the allocation whose usage is known.
+        self.measured_cpu_seconds: float | None = None
+        self.allocated_byte_seconds: float | None = None
+        self.used_byte_seconds: float | None = None
         self.coverage: float | None = None
-        self.is_complete = False
-        self.used_memory: float | None = None
-        self._swap: float | None = None
-        self._tasks: float | None = None
-        self._last_poll: float | None = None
+        self.cpu_efficiency: float | None = None
+        self.saw_all_memory = self.saw_all_rates = self.is_incomplete = False
 
-    def add(self, part: PartHistory, gains: Gains) -> None:
-        part.totals = part.totals or PartTotals(part.seen.node)
-        part.totals.add(part.seen, gains)
-        self.cpu = plus(self.cpu, gains.cpu)
-        self.oom_kills = plus(self.oom_kills, gains.oom_kills)
-        if gains.gpu_energy is not None or resources.GPUS in part.seen.reading.usage:
-            self.gpus = self.gpus or GpuTotals()
-            self.gpus.energy = plus(self.gpus.energy, gains.gpu_energy)
+        # Whether anything has been said of it since it was last measured.
+        self.has_news = True
+        # How much of `counters` the groups have had, and which of them, as a bit for each label.
+        self.credited: Figures | None = NO_CREDIT
+        self.credited_to = 0
+        # Whether it has been settled before, and its row in the store if it has one.
+        self.was_settled = False
+        self.row: int | None = None
 
     @property
-    def began(self) -> float | None:
+    def cpu(self) -> float | None:
+        return self.counts[0]
+
+    @property
+    def used_memory(self) -> float | None:
+        return self.sums[_MEMORY]
+
+    @property
+    def peak_memory(self) -> float | None:
+        return self.highs[_MEMORY_PEAK]
+
+    @property
+    def began(self) -> float:
         """Its start, by the clock as it is now set."""
-        return None if self.start_time is None else self.start_time + self.clock_shift
+        return (self.start_time or self.mentioned_at) + self.allocation.steps
 
-    def measure(self, parts: Sequence[PartHistory], poll: Poll, unsure: Collection[str]) -> None:
-        """Call once a poll, after the times and `alive` are set and the growth is added.
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        return self.listed.nodes if self.listed else ()
 
-        The nodes in `unsure` may be running a part of this job under another name.
-        """
-        running = [part for part in parts if not part.ended]
-        records = [part.seen.reading.usage for part in running if part.seen.node in poll.fresh]
-        self.coverage = self._coverage(parts, poll, unsure)
-        complete = self.is_complete = self.coverage == 1 and len(records) == len(running)
-        self._allocate(records if complete else [])
-        self.used_memory = None
-        if self.end_time is None:
-            self._measure_memory(records, poll, complete=complete)
-            self._swap = sum_of_all([record.get(resources.SWAP) for record in records])
-            self._tasks = sum_of_all([record.get(resources.TASKS) for record in records])
-            if self.gpus is not None:
-                self.gpus.measure(records, poll.uptime, complete=complete)
-        rates = [part.rate for part in parts]
-        if self._last_poll is not None and (self.end_time is None or any(rates)):
-            self.peak_cpus.add(sum_known(rates), poll.uptime - self._last_poll)
-            self.saw_all_rates |= complete and all(part.rate is not None for part in running)
+    @property
+    def user(self) -> str | None:
+        return (self.listed and self.listed.user) or self.node_user
+
+    @property
+    def labels(self) -> Labels:
+        if (listed := self.listed) is None:
+            return None, None, self.node_user
+        return listed.partition, listed.account, listed.user or self.node_user
+
+    @property
+    def counters(self) -> Figures:
+        """Its share in each of the groups' counters."""
+        allocation, gpus = self.allocation, self.gpus
+        return (
+            self.counts[0],
+            allocation.cpu_seconds,
+            self.measured_cpu_seconds,
+            self.allocated_byte_seconds,
+            self.used_byte_seconds,
+            allocation.gpu_seconds,
+            gpus.measured_seconds if gpus else None,
+            gpus.busy_seconds if gpus else None,
+        )
+
+    @property
+    def rank(self) -> tuple[float, float, float, JobKey]:
+        """Nothing here moves with usage, so the jobs shown change only as jobs come and go."""
+        size = self.allocation
+        return (-(size.cpus or 0), -(size.memory or 0), self.start_time or 0, self.key)
+
+    def follow(self, listed: ListedJob, asked_at: float, poll: Poll) -> None:
+        """Takes the scheduler's word on this run."""
+        self.allocation.follow(listed, asked_at, poll)
+        if listed.running:
+            self.listed_at, self.released_at = poll.time, None
+        else:
+            self.release(asked_at)
+            listed = _filled_in(listed, self.listed)
+        self.listed, self.mentioned_at, self.has_news = listed, poll.time, True
+        self.start_time = listed.start_time or self.start_time
+
+    def release(self, when: float) -> None:
+        if self.released_at is None:
+            self.released_at, self.has_news = when, True
+
+    def follow_clock(self, step: float) -> None:
+        """The controller's clock has been set forward by so much, and no time has passed."""
+        self.audit.follow_clock(step)
+        for part in self.parts:
+            part.follow_clock(step)
+        for owner, name in (
+            *(
+                (self, name)
+                for name in ("released_at", "noticed_at", "mentioned_at", "measured_at")
+            ),
+            (self.allocation, "confirmed_at"),
+        ):
+            if (moment := getattr(owner, name)) is not None:
+                setattr(owner, name, moment + step)
+        self.allocation.steps += step
+
+    def measure(self, poll: Poll, *, nodes_confirm: bool) -> None:
+        """Brings the totals up to date with all that has been said of it."""
+        parts, fresh = self.parts, poll.fresh
+        running = [part for part in parts if part.end_time is None]
+        records = [part.usage for part in running if part.node in fresh]
+        self._set_times(poll, is_running=bool(running), is_fresh=bool(records))
+        self._cover(poll, running)
+        complete = self.coverage == 1 and len(records) == len(running)
+        if self.listed is None:
+            self._allocate_by_nodes(is_confirmed=nodes_confirm)
+        if len(parts) == 1:
+            self.counts = parts[0].totals
+        else:
+            self.counts = add_up([NO_COUNTS, *(part.totals for part in parts)])
+        if self.measured_at != poll.time:
+            self._sample(records, poll, complete=complete)
+            self._note_rate(running, poll, complete=complete)
+        self._compare_with_allocation(poll, complete=complete)
+        if self.info is None:
+            self._fix_info(poll)
+        self.measured_at = poll.time
+        # Until then, a node's silence changes its figures too.
+        self.has_news = self.end_time is None or bool(running)
+
+    def _set_times(self, poll: Poll, *, is_running: bool, is_fresh: bool) -> None:
+        listed, parts, steps = self.listed, self.parts, self.allocation.steps
+        if parts and not (listed and listed.start_time):
+            start = min([part.start_time for part in parts]) - steps
+            self.start_time = min(self.start_time or start, start)
+        is_listed = self.listed_at == poll.time and self.released_at is None
+        has_ended = self.released_at is not None or bool(parts and not (is_listed or is_running))
+        self.alive = not has_ended and (is_listed or is_fresh)
+        if not has_ended:
+            self.end_time = self.noticed_at = None
+            return
+        if self.noticed_at is None:
+            self.noticed_at = max(poll.time, self.released_at or 0)
+        if listed and listed.end_time:
+            self.end_time = listed.end_time
+        elif parts and not is_running:
+            last = max([part.heard_at for part in parts])
+            last = max(last, self.allocation.confirmed_at or 0) if listed else last
+            self.end_time = min(last, self.released_at or last)
+        else:
+            self.end_time = self.released_at
+
+    def _cover(self, poll: Poll, running: Sequence[PartHistory]) -> None:
+        """A node whose part has ended owes no more replies. Nor does one that runs no step."""
+        parts, listed, fresh = self.parts, self.nodes, poll.fresh
+        if len(parts) <= 1 >= len(listed):
+            self.coverage = float(bool(parts) and (not running or running[0].node in fresh))
+            return
+        reporting = {part.node for part in parts}
+        owing = {part.node for part in running if part.node not in fresh}
+        # These may be running a part of this job under another name.
+        unsure = poll.with_nameless_jobs.get(self.key.scheduler, ())
+        others = [node for node in listed if node not in reporting]
+        unheard = [node for node in others if node not in fresh or node in unsure]
+        # Counted, not matched, so that targets need not have the scheduler's names.
+        known = len(reporting - owing) + len(others) - len(unheard)
+        self.coverage = min(1.0, known / max(len(listed), len(reporting))) if parts else 0.0
+        if unheard or self.unheard:
+            seconds = max(0.0, (self.end_time or poll.time) - (self.measured_at or self.began))
+            so_far = {node: self.unheard[node] for node in others if node in self.unheard}
+            self.unheard = {**so_far, **{n: so_far.get(n, 0) + seconds for n in unheard}}
+
+    def _allocate_by_nodes(self, *, is_confirmed: bool) -> None:
+        """Ended parts count too: an allocation does not shrink when one node finishes early."""
+        allocation, parts = self.allocation, self.parts
+        allocation.cpus = sum_of_all([part.cpus for part in parts])
+        allocation.memory = sum_of_all([part.memory_limit for part in parts])
+        allocation.gpus = self.gpus.most_held if self.gpus else None
+        if is_confirmed and parts:
+            until = max([part.heard_at for part in parts])
+            allocation.extend(until - self.began, until)
+
+    def add(self, part: PartHistory) -> None:
+        """A node that was cut off has held its share for as long as the others."""
+        self.parts = (*self.parts, part)
+        allocation = self.allocation
+        if self.listed is None and allocation.confirmed_at is not None and part.cpus:
+            missed = max(0.0, allocation.confirmed_at - part.start_time)
+            allocation.cpu_seconds = plus(allocation.cpu_seconds, missed * part.cpus)
+
+    def _sample(self, records: Sequence[Usage], poll: Poll, *, complete: bool) -> None:
+        if self.end_time is not None:
+            self.sums = _NO_SUMS
+            return
+        if len(records) == 1:
+            sums = [read(records[0]) for read in _SUMMED]
+        else:
+            # Coverage owns up to a silent node. Nothing would to a fresh one that cannot measure.
+            sums = [sum_of_all([read(record) for record in records]) for read in _SUMMED]
+        self.sums = sums
+        self.highs = [higher(high, sums[at]) for high, at in zip(self.highs, _HIGHEST_AT)]
+        self.saw_all_memory |= complete and sums[_MEMORY] is not None
+        allocation = self.allocation
+        # What a suspended job holds is neither used nor allocated.
+        is_whole = complete and not allocation.is_suspended
+        for mean, at in zip(self.means, _MEANS_AT):
+            area, seconds = mean.add(poll.uptime, sums[at] if is_whole else None)
+            if at == _MEMORY and seconds and allocation.memory:
+                self.used_byte_seconds = (self.used_byte_seconds or 0) + area
+                given = seconds * allocation.memory
+                self.allocated_byte_seconds = (self.allocated_byte_seconds or 0) + given
+        if self.gpus is None and any(resources.GPUS in record for record in records):
+            self.gpus = GpuTotals()
+        if self.gpus is not None:
+            self.gpus.measure(records, poll.uptime, allocation.gpus, is_whole=is_whole)
+
+    def _note_rate(self, running: Sequence[PartHistory], poll: Poll, *, complete: bool) -> None:
+        rates = [part.rate if part.polled_at == poll.time else None for part in self.parts]
+        if self.measured_at is not None and (self.end_time is None or any(rates)):
+            rate = rates[0] if len(rates) == 1 else sum_known(rates)
+            self.peak_cpus.add(rate, poll.time - self.measured_at)
+            if complete and not self.saw_all_rates:
+                self.saw_all_rates = all(
+                    part.rate is not None and part.polled_at == poll.time for part in running
+                )
         if self.end_time is not None and not running:
             self.peak_cpus.end_stretch()
-        self._last_poll = poll.uptime
-        if self.end_time is None or complete:
-            self.cpu_efficiency = self._efficiency(parts) if complete else None
 
-    def _coverage(self, parts: Sequence[PartHistory], poll: Poll, unsure: Collection[str]) -> float:
-        """A node whose part has ended owes no more reports. Nor does one that runs no step."""
-        if not parts:
-            return 0.0
-        reporting = {part.seen.node for part in parts}
-        owing = {s.seen.node for s in parts if not s.ended and s.seen.node not in poll.fresh}
-        listed = self.listed.nodes if self.listed else ()
-        idle = [n for n in listed if n in poll.fresh and n not in reporting and n not in unsure]
-        # Counted, not matched, so that targets need not have the scheduler's names.
-        return min(1.0, (len(reporting - owing) + len(idle)) / max(len(listed), len(reporting)))
-
-    def _allocate(self, records: Sequence[resources.Usage]) -> None:
-        if self.listed is not None:
-            # No falling back here: a job without a memory request is limited to all of the RAM.
-            self.allocated_cpus, self.allocated_memory = self.listed.cpus, self.listed.memory
-            if self.listed.gpus:
-                self.gpus = self.gpus or GpuTotals()
-                self.gpus.allocated = self.listed.gpus
+    def _compare_with_allocation(self, poll: Poll, *, complete: bool) -> None:
+        """Like by like: each node's share counts for the time over which its usage is known."""
+        allocation, until = self.allocation, self.known_until(poll.time)
+        unseen = self._unseen(until)
+        if self.end_time is None:
+            self.is_incomplete = False
         else:
-            # The highest, because an allocation does not shrink when one node finishes early.
-            cpus = sum_of_all(record.get(resources.CPUS) for record in records)
-            memory = sum_of_all(record.get(resources.LIMIT) for record in records)
-            self.allocated_cpus = higher(self.allocated_cpus, cpus)
-            self.allocated_memory = higher(self.allocated_memory, memory)
+            gaps = self._unseen(self.may_have_run_until(poll.time))
+            self.is_incomplete = self.cpu is None or max(gaps, default=0) > MAX_UNSEEN_SECONDS
+        if not allocation.cpus:
+            self.cpu_efficiency = None
+            return
+        share = allocation.cpus / max(len(unseen), len(self.nodes), 1)
+        whole = allocation.cpu_seconds
+        if whole is not None:
+            measured = 0.0
+            if self.cpu is not None:
+                confirmed = min(until, allocation.confirmed_at or until)
+                measured = whole - share * sum(self._unseen(confirmed) if any(unseen) else ())
+            self.measured_cpu_seconds = max(self.measured_cpu_seconds or 0.0, measured)
+        if complete and all(part.totals[0] is not None for part in self.parts):
+            over = allocation.projected(until, self.began) - share * sum(unseen)
+            self.cpu_efficiency = _ratio(self.cpu, over)
+        elif complete or self.end_time is None:
+            self.cpu_efficiency = None
 
-    def _measure_memory(
-        self, records: Sequence[resources.Usage], poll: Poll, *, complete: bool
-    ) -> None:
-        # Coverage owns up to a silent node. Nothing would to a fresh one that cannot measure.
-        used = self.used_memory = sum_of_all(map(resources.memory_used, records))
-        self.peak_memory = higher(self.peak_memory, used)
-        whole = used if complete else None
-        self.mean_memory.add(poll.uptime, whole)
-        self.saw_all_memory |= whole is not None
+    def known_until(self, now: float) -> float:
+        """Its end, or else the present, by the controller's clock."""
+        if self.end_time is None:
+            return max([now, *[part.heard_at for part in self.parts]])
+        if self.listed and self.listed.end_time:
+            # The scheduler's clock need not have been set with this one. Its elapsed time holds.
+            allocation = self.allocation
+            return self.end_time + allocation.steps - allocation.shift
+        return self.end_time
 
-    def _efficiency(self, parts: Sequence[PartHistory]) -> float | None:
-        if (began := self.began) is None or not self.allocated_cpus:
-            return None
-        if any(resources.cpu_seconds(part.seen.reading.usage) is None for part in parts):
-            return None
-        # As of the oldest figure in the sum, so that a missed poll does not read as idleness.
-        heard = [part.heard_at for part in parts if not part.ended]
-        until = min([*heard, self.end_time or max(part.heard_at for part in parts)])
-        return _ratio(self.cpu, (until - began) * self.allocated_cpus)
+    def may_have_run_until(self, now: float) -> float:
+        """Later than `known_until` where only a part's absence tells of its end."""
+        if self.end_time is None or (self.listed and self.listed.end_time):
+            return self.known_until(now)
+        last = max([self.end_time, *[part.end_time or now for part in self.parts]])
+        return min(last, self.released_at or last)
+
+    def _unseen(self, until: float) -> list[float]:
+        """For each part, and each node that may have had one."""
+        limit = max(0.0, until - self.began)
+        return [min(part.unseen(until), limit) for part in self.parts] + [*self.unheard.values()]
+
+    def _fix_info(self, poll: Poll) -> None:
+        """A scheduler that is asked will yet name the account, unless the run is over."""
+        is_asked = self.key.scheduler in poll.listings
+        has_user = self.user or not poll.waits_for_users
+        if self.listed or (has_user and (not is_asked or self.end_time is not None)):
+            self.info = info_labels(self.labels, self.listed.array_id if self.listed else None)
 
     def values(self) -> dict[str, float]:
-        mean = self.mean_memory.value
-        values = {
-            metrics.CPU: self.cpu and round(self.cpu, 6),
-            metrics.OOM_KILLS: self.oom_kills,
-            metrics.USED_PEAK: self.peak_memory,
-            # Rounding must not lift a steady job's mean above its peak.
-            metrics.USED_MEAN: mean and min(mean, self.peak_memory or mean),
-            metrics.PEAK_CPUS: self.peak_cpus.value,
-            metrics.PEAK_DURATION: self.peak_cpus.duration,
-            metrics.CPU_EFFICIENCY: self.cpu_efficiency,
-            metrics.START: self.start_time,
-            metrics.END: self.end_time,
+        """Its series, by their names."""
+        allocation, has_ended = self.allocation, self.end_time is not None
+        values: dict[str, float | None] = {
+            **{it.name: count and round(count, 6) for it, count in zip(COUNTED, self.counts)},
+            **{total.name: high for total, high in zip(HIGHEST, self.highs)},
+            **{total.name: mean.value for total, mean in zip(MEANS, self.means)},
+            **{total.name: self.sums[at] for total, at in zip(NOW, _NOW_AT)},
+            metrics.PEAK_CPUS.key: self.peak_cpus.value,
+            metrics.PEAK_DURATION.key: self.peak_cpus.duration,
+            metrics.CPU_EFFICIENCY.key: self.cpu_efficiency,
+            metrics.START.key: self.start_time,
+            metrics.END.key: self.end_time,
+            metrics.COVERAGE.key: None if has_ended else self.coverage,
         }
+        # Rounding must not lift a steady job's mean above its peak.
+        if (mean := self.means[_MEMORY_MEAN].value) and self.peak_memory:
+            values[MEANS[_MEMORY_MEAN].name] = min(mean, self.peak_memory)
         # A share of the nodes set against the whole allocation would look like waste.
         if self.saw_all_memory:
-            values[metrics.MEMORY_EFFICIENCY] = _ratio(self.peak_memory, self.allocated_memory)
+            values[metrics.MEMORY_EFFICIENCY.key] = _ratio(self.peak_memory, allocation.memory)
         if self.saw_all_rates:
-            values[metrics.PEAK_EFFICIENCY] = _ratio(self.peak_cpus.value, self.allocated_cpus)
-        if self.end_time is None:
-            values[metrics.COVERAGE], values[metrics.USED] = self.coverage, self.used_memory
-            values[metrics.SWAP], values[metrics.TASKS] = self._swap, self._tasks
+            values[metrics.PEAK_EFFICIENCY.key] = _ratio(self.peak_cpus.value, allocation.cpus)
         if self.alive:
-            values[metrics.ALLOCATED_CPUS] = self.allocated_cpus
-            values[metrics.ALLOCATED_MEMORY] = self.allocated_memory
+            values.update(self.sizes())
         if self.gpus is not None:
-            values.update(self.gpus.values(has_ended=self.end_time is not None, alive=self.alive))
-        return {column.key: value for column, value in values.items() if value is not None}
+            values.update(self.gpus.values(has_ended=has_ended))
+        return {name: value for name, value in values.items() if value is not None}
+
+    def sizes(self) -> dict[str, float | None]:
+        return {
+            metrics.ALLOCATED_CPUS.key: self.allocation.cpus,
+            metrics.ALLOCATED_MEMORY.key: self.allocation.memory,
+            metrics.ALLOCATED_GPUS.key: self.allocation.gpus if self.listed else None,
+        }
+
+
+@lru_cache(maxsize=4096)
+def info_labels(labels: Labels, array_id: str | None) -> Mapping[str, str | None]:
+    """One copy for the many jobs of one user, account and partition."""
+    partition, account, user = labels
+    return {"user": user, "account": account, "partition": partition, "array_id": array_id}
+
+
+def _filled_in(last: ListedJob, earlier: ListedJob | None) -> ListedJob:
+    """The record of an ended run can lack what the listing had. Its names stay those counted."""
+    if earlier is None:
+        return last
+    return ListedJob(
+        running=False,
+        user=earlier.user or last.user,
+        account=earlier.account or last.account,
+        partition=earlier.partition or last.partition,
+        array_id=earlier.array_id or last.array_id,
+        het_id=earlier.het_id or last.het_id,
+        qos=last.qos or earlier.qos,
+        nodes=max(last.nodes, earlier.nodes, key=len),
+        start_time=earlier.start_time or last.start_time,
+        end_time=last.end_time or earlier.end_time,
+        time_limit=last.time_limit or earlier.time_limit,
+        wait=earlier.wait if last.wait is None else last.wait,
+        outcome=last.outcome or earlier.outcome,
+    )
 
 
 def _ratio(amount: float | None, whole: float | None) -> float | None:

@@ -1,0 +1,197 @@
+"""The tables of state.sqlite, and the ledger's way into them and out again."""
+
+from __future__ import annotations
+
+import json
+import sqlite3
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from rusage_exporter.controller import metrics
+from rusage_exporter.controller.history import rows
+from rusage_exporter.controller.totals.groups import Group, GroupKey
+from rusage_exporter.controller.totals.job import Job
+from rusage_exporter.controller.totals.ledger import Ledger
+from rusage_exporter.controller.totals.run import Run
+from rusage_exporter.health import Reason, SourceError
+from rusage_exporter.resources import JobKey
+from rusage_exporter.text import valid_text
+
+VERSION = 2
+# The ledger's attributes that are stored as they are.
+_PLAIN = ("author", "began_at", "forgotten_until", "polled_at", "clock_drift", "accounted_until")
+_KEYS = {"runs": "id", "parts": "run, place"}
+_INDEXES = """
+CREATE INDEX runs_by_jobid ON runs (jobid);
+CREATE INDEX runs_by_array_id ON runs (array_id) WHERE array_id IS NOT NULL;
+CREATE INDEX runs_by_het_id ON runs (het_id) WHERE het_id IS NOT NULL;
+CREATE INDEX runs_by_end ON runs (end_time);
+CREATE INDEX runs_by_user ON runs (user, end_time);
+"""
+_COLUMNS = {
+    "runs": rows.SETTLED_COLUMNS,
+    "parts": rows.PART_COLUMNS,
+    "open_runs": rows.OPEN_COLUMNS,
+    "open_parts": rows.PART_COLUMNS,
+    "groups": rows.GROUP_COLUMNS,
+}
+_BATCH = 1000
+
+Note = Callable[[SourceError], None]
+
+
+def create(db: sqlite3.Connection) -> None:
+    """Within a transaction, in a new file."""
+    for table in _COLUMNS:
+        _create(db, table, table)
+    db.execute("CREATE TABLE ledger (name TEXT PRIMARY KEY, value TEXT NOT NULL)")
+    for index in filter(str.strip, _INDEXES.split(";")):
+        db.execute(index)
+    db.execute(f"PRAGMA user_version = {VERSION}")
+
+
+def add_new_columns(db: sqlite3.Connection) -> None:
+    """A total that this release has added needs no migration."""
+    for table in _KEYS:
+        present = {row[1] for row in db.execute(f"PRAGMA table_info({table})")}
+        for column in _COLUMNS[table]:
+            if column not in present:
+                db.execute(f'ALTER TABLE {table} ADD COLUMN "{column}" {rows.type_of(column)}')
+
+
+def _create(db: sqlite3.Connection, name: str, like: str) -> None:
+    columns = [
+        "id INTEGER PRIMARY KEY" if column == "id" else f'"{column}" {rows.type_of(column)}'
+        for column in _COLUMNS[like]
+    ]
+    ending = f", PRIMARY KEY ({_KEYS[like]})) WITHOUT ROWID" if like == "parts" else ")"
+    db.execute(f'CREATE TABLE "{name}" ({", ".join(columns)}{ending}')
+
+
+def _insert(db: sqlite3.Connection, table: str, like: str, batch: list[tuple[Any, ...]]) -> None:
+    names = ", ".join(f'"{column}"' for column in _COLUMNS[like])
+    statement = f'INSERT INTO "{table}" ({names}) VALUES ({", ".join("?" * len(_COLUMNS[like]))})'
+    before = db.total_changes
+    try:
+        db.executemany(statement, batch)
+    except (OverflowError, UnicodeError):
+        rest = batch[db.total_changes - before :]
+        db.executemany(statement, [tuple(map(_storable, row)) for row in rest])
+
+
+def _storable(value: object) -> object:
+    """SQLite takes only valid UTF-8, and integers of 64 bits."""
+    if isinstance(value, int) and abs(value) >= 2**63:
+        return float(value)
+    return valid_text(value) if isinstance(value, str) else value
+
+
+def add_runs(
+    db: sqlite3.Connection, runs: Sequence[Run], *, is_open: bool = False, prefix: str = ""
+) -> None:
+    kind = "open_" if is_open else ""
+    (last,) = db.execute(f"SELECT coalesce(max(id), 0) FROM {prefix}{kind}runs").fetchone()
+    # In batches, since all the rows together are larger than the runs.
+    for start in range(0, len(runs), _BATCH):
+        batch = list(enumerate(runs[start : start + _BATCH], last + 1 + start))
+        own = [rows.of_run(number, run, is_open=is_open) for number, run in batch]
+        _insert(db, f"{prefix}{kind}runs", f"{kind}runs", own)
+        parts = [rows.of_part(number, part) for number, run in batch for part in run.parts]
+        _insert(db, f"{prefix}{kind}parts", f"{kind}parts", parts)
+
+
+def save_settled(db: sqlite3.Connection, ledger: Ledger) -> None:
+    for number, jobid in ledger.reopened:
+        if db.execute("DELETE FROM runs WHERE id = ? AND jobid = ?", (number, jobid)).rowcount:
+            db.execute("DELETE FROM parts WHERE run = ?", (number,))
+    settled = [run for runs in ledger.unsaved.values() for run in runs]
+    # In the order of their ends, which keeps two indexes dense.
+    add_runs(db, sorted(settled, key=lambda run: run.end_time or 0))
+
+
+def save_open(db: sqlite3.Connection, ledger: Ledger) -> None:
+    """Into new tables, whose pages SQLite need not copy to its journal. That halves the writing."""
+    replaced = ("open_runs", "open_parts", "groups")
+    for table in replaced:
+        _create(db, f"next_{table}", table)
+    add_runs(db, ledger.runs, is_open=True, prefix="next_")
+    groups = [(*key, it.active_at, *it.counters) for key, it in ledger.groups.groups.items()]
+    _insert(db, "next_groups", "groups", groups)
+    facts = {
+        **{name: getattr(ledger, name) for name in _PLAIN},
+        "cursors": ledger.cursors,
+        "missed": ledger.missed,
+        "verdicts": [[*key, count] for key, count in ledger.verdicts.items()],
+    }
+    for name, value in facts.items():
+        save_fact(db, name, value)
+    for table in replaced:
+        db.execute(f'DROP TABLE "{table}"')
+        db.execute(f'ALTER TABLE next_{table} RENAME TO "{table}"')
+
+
+def save_fact(db: sqlite3.Connection, name: str, value: object) -> None:
+    db.execute("REPLACE INTO ledger VALUES (?, ?)", (name, json.dumps(value)))
+
+
+def author(db: sqlite3.Connection) -> str | None:
+    """None for a file that no ledger has been saved to."""
+    row = db.execute("SELECT value FROM ledger WHERE name = 'author'").fetchone()
+    return None if row is None else str(json.loads(row[0]))
+
+
+def load(db: sqlite3.Connection, ledger: Ledger, note: Note) -> None:
+    """Into a new ledger. A bad row costs that row. Bad facts raise ValueError or TypeError."""
+    facts = {
+        name: json.loads(value) for name, value in db.execute("SELECT name, value FROM ledger")
+    }
+    # It keeps its own `author`, so that the exporter before it cannot take the file for its own.
+    for name in _PLAIN[1:]:
+        setattr(ledger, name, facts.get(name, getattr(ledger, name)))
+    ledger.cursors, ledger.missed = dict(facts.get("cursors", {})), Counter(facts.get("missed"))
+    ledger.verdicts = Counter({tuple(key): n for *key, n in facts.get("verdicts", ())})
+    for row in db.execute('SELECT * FROM "groups"'):
+        try:
+            found = rows.checked(row)
+            key = GroupKey(found["scheduler"], found["dimension"], found["label"])
+            if key.dimension in metrics.DIMENSIONS:
+                counters = [found.get(name) for name in metrics.GROUP_COUNTERS]
+                ledger.groups.groups[key] = Group(counters, found["active_at"])
+        except (ValueError, KeyError) as error:
+            note(SourceError(Reason.MALFORMED, f"a group's stored counters are lost: {error}"))
+    for row, run in _open_runs(db, note):
+        if run is None:
+            ledger.unreadable.add(JobKey(row["scheduler"], row["jobid"], row["schedd"]))
+        else:
+            ledger.jobs.setdefault(run.key, Job(run.key)).runs.append(run)
+
+
+def _open_runs(db: sqlite3.Connection, note: Note) -> Iterator[tuple[Any, Run | None]]:
+    """Both tables are in the order of the runs, so neither is held whole."""
+    parts = db.execute("SELECT * FROM open_parts WHERE typeof(run) = 'integer' ORDER BY rowid")
+    part = parts.fetchone()
+    for row in db.execute("SELECT * FROM open_runs ORDER BY id"):
+        own = []
+        while part is not None and part["run"] <= row["id"]:
+            own += [part] if part["run"] == row["id"] else []
+            part = parts.fetchone()
+        yield row, _readable(row, own, note)
+
+
+def settled(
+    db: sqlite3.Connection, condition: str, values: Sequence[object], note: Note
+) -> list[Run]:
+    found = db.execute(f"SELECT * FROM runs WHERE {condition}", values).fetchall()
+    parts = defaultdict(list)
+    for row in found:
+        parts[row["id"]] = db.execute("SELECT * FROM parts WHERE run = ?", (row["id"],)).fetchall()
+    return list(filter(None, (_readable(row, parts[row["id"]], note) for row in found)))
+
+
+def _readable(row: Any, parts: Iterable[Any], note: Note) -> Run | None:
+    try:
+        return rows.to_run(row, parts)
+    except ValueError as error:
+        note(SourceError(Reason.MALFORMED, f"the row of job {row['jobid']} is ignored: {error}"))
+        return None
