@@ -121,6 +121,7 @@ MARKERS = {
     "end_to_end/test_optional_totals.py": ("slow", "any_python"),
     "end_to_end": ("slow",),
     "promises": ("slow",),
+    "simulation": ("slow",),
     "bundle/test_packaging.py": ("slow",),
     "bundle/test_interruptions.py": ("slow",),
     "bundle/test_rules.py": ("slow", "any_python"),

@@ -8,6 +8,7 @@ import sqlite3
 import time
 from collections import Counter
 from functools import partial
+from types import SimpleNamespace
 
 from rusage_exporter import background
 from rusage_exporter.controller.polling import exchange, poll_round
@@ -282,7 +283,7 @@ class World:
         if name in self.delays:
             return Turns(self.clock, action)
         action()
-        return None
+        return SimpleNamespace(is_alive=lambda: False, join=lambda seconds: None)
 
     def _run(self, arguments):
         name = arguments[0]

@@ -42,7 +42,7 @@ class Allocation:
         elapsed = self._elapsed(listed, asked_at) if listed.elapsed is None else listed.elapsed
         if elapsed is not None:
             if poll.clock_drift or self.steps or self.shift:
-                self._find_shift(elapsed, poll)
+                self._find_shift(elapsed, listed.start_time or 0, poll)
             if self.elapsed and (listed.cpus != self.cpus or listed.gpus != self.gpus):
                 self._resize(listed, elapsed - self.shift)
         # What the nodes' limits suggested is no fallback: without a request, that is all the RAM.
@@ -80,11 +80,13 @@ class Allocation:
             self.paused = until - listed.start_time - self.shift - self.elapsed
         return until - listed.start_time - self.paused
 
-    def _find_shift(self, elapsed: float, poll: Poll) -> None:
+    def _find_shift(self, elapsed: float, start: float, poll: Poll) -> None:
         """The scheduler's clock may or may not have been set along with the controller's."""
         since = poll.previous_time if self.confirmed_at is None else self.confirmed_at
         room = math.inf if since is None else poll.time - since
-        for shift in (self.shift, 0.0, self.steps, poll.clock_drift):
+        # Steps from before the run was first heard of, unless they were before it began too.
+        unseen = poll.clock_drift if poll.clock_drift < 0 or start < poll.stepped_at else 0.0
+        for shift in (self.shift, 0.0, self.steps, unseen):
             if -START_SLACK <= elapsed - shift - self.elapsed <= room + START_SLACK:
                 self.shift = shift
                 return

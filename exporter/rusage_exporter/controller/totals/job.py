@@ -50,7 +50,7 @@ class Job:
         last = self.runs[-1] if self.runs else None
         if last and last.listed and last.listed.start_time == listed.start_time is not None:
             run: Run | None = last
-        elif not listed.running and not _tells_its_end(listed, poll):
+        elif not listed.running and not tells_its_end(listed, poll):
             # As while a requeued job is cleaned up after: it only says that the last run is over.
             return self.release(asked_at)
         else:
@@ -211,11 +211,11 @@ class Job:
     ) -> None:
         """A node can show a new run before the scheduler does, or a wide one in several pieces."""
         if not whole:
-            if not source.listed or source.allocation.is_closed or _start_of(source) > start:
+            if not source.listed or _start_of(source) > start:
                 return
             start -= min(_CLOCK_SLACK, (start - _start_of(source)) / 2)
-        span = (start, (end or math.inf) + START_SLACK)
-        moved = [p for p in source.parts if whole or span[0] <= p.start_time <= span[1]]
+        span, starts = (start, (end or math.inf) + START_SLACK), (_start_of(source), start)
+        moved = [p for p in source.parts if whole or span[0] <= _began(p, starts) <= span[1]]
         if not moved:
             return
         self._open(source, past)
@@ -283,8 +283,14 @@ def _listed_from(runs: Sequence[Run], start: float) -> Run | None:
     return next((run for run, its in listed if abs(its - start) <= START_SLACK), None)
 
 
-def _tells_its_end(listed: ListedJob, poll: Poll) -> bool:
-    if listed.start_time is None or listed.end_time is None:
+def _began(part: PartHistory, starts: Sequence[float]) -> float:
+    """By the controller's clock or its node's, whichever agrees better with the scheduler's."""
+    readings = (part.start_time, part.start_time + part.skew)
+    return min(readings, key=lambda moment: min(abs(moment - start) for start in starts))
+
+
+def tells_its_end(listed: ListedJob, poll: Poll) -> bool:
+    if listed.running or listed.start_time is None or listed.end_time is None:
         return False
     return listed.end_time <= poll.time + _CLOCK_SLACK + max(0.0, -poll.clock_drift)
 

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from rusage_exporter.controller import metrics
 from rusage_exporter.controller.polling.poll import Poll
 from rusage_exporter.controller.totals.groups import Groups
-from rusage_exporter.controller.totals.job import Job
+from rusage_exporter.controller.totals.job import Job, tells_its_end
 from rusage_exporter.controller.totals.part import Sighting
 from rusage_exporter.controller.totals.run import Run
 from rusage_exporter.health import Source
@@ -104,6 +104,7 @@ class Ledger:
         # By who said it: the hashes of what it last said of ended runs, which it will repeat.
         self._said: dict[Hashable, set[int]] = {}
         self._clock = StepDetector(_MIN_CLOCK_STEP)
+        self._stepped_at = 0.0
 
     @property
     def runs(self) -> list[Run]:
@@ -121,7 +122,7 @@ class Ledger:
             if listing is not None:
                 listed[name] = listing, poll.time_of(listing)
                 running = [key for key, job in listing.jobs.items() if job.running]
-                ended = [pair for pair in listing.jobs.items() if not pair[1].running]
+                ended = [pair for pair in listing.jobs.items() if tells_its_end(pair[1], poll)]
                 self._add_jobs([*running, *(key for key, _ in self._news(name, ended))])
         self._add_jobs(sightings)
         for key, job in self.jobs.items():
@@ -228,6 +229,7 @@ class Ledger:
     def _complete(self, poll: Poll) -> Poll:
         if step := self._clock.step_at(poll.time, poll.uptime):
             self._follow_clock(step)
+            self._stepped_at = poll.time
         for scheduler, nodes in list(self._nameless.items()):
             nodes.difference_update(poll.replies)
             if not nodes:
@@ -238,6 +240,7 @@ class Ledger:
             with_nameless_jobs=self._nameless,
             clock_step=step,
             clock_drift=self.clock_drift,
+            stepped_at=self._stepped_at,
             previous_time=previous,
         )
 

@@ -70,7 +70,11 @@ class Sighting:
 
     @property
     def start_time(self) -> float:
-        return self.reading.start_time - self.skew
+        reading = self.reading
+        if self.end_time is None or reading.end_time is None:
+            return reading.start_time - self.skew
+        # Its node's clock may have been set since it ended.
+        return self.end_time - (reading.end_time - reading.start_time)
 
 
 class PartHistory:
@@ -226,6 +230,7 @@ class PartHistory:
         return later
 
     def follow_clock(self, step: float) -> None:
+        self.skew -= step
         self.start_time += step
         self.heard_at += step
         self.read_at += step
