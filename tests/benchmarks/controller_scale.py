@@ -1,6 +1,7 @@
 """What polls cost the controller exporter, on a simulated cluster: `make bench`."""
 
 import argparse
+import itertools
 import os
 import platform
 import re
@@ -11,12 +12,16 @@ from pathlib import Path
 import psutil
 
 from rusage_exporter.demo.children import Children, local_session
+from tests.benchmarks import baseline
 from tests.benchmarks.simulated_cluster import JOBS_PER_NODE, SimulatedCluster, Turn, Wave, hangs
 from tests.support.certificates import Authority
-from tests.support.exporters import COMMAND
 
 POLLS = ("first", "second", "all replaced", "ended ones rest")
-HEADER = "  nodes  poll              seconds   CPU s   worst scrape   peak MiB"
+HEADER = (
+    "release     nodes  poll              seconds   CPU s   worst scrape   peak MiB"
+    "   written, bytes a job"
+)
+ROW = "{:10}{:7}  {:16}{:9.1f}{:8.1f}{:13.2f} s{:11.0f}{:23.0f}"
 SCRAPE_PAUSE = 2
 _POLLED = b'rusage_source_last_success_timestamp_seconds{source="nodes"}'
 
@@ -55,14 +60,25 @@ def check(page, nodes, *, booked):
     assert not booked or agrees == live * JOBS_PER_NODE, f"{agrees} claims agree"
 
 
-def measure(directory, nodes, interval, timeout, *, tls):
-    """Yields each poll's figures."""
-    cluster = SimulatedCluster(directory, nodes, pending=9 * nodes * JOBS_PER_NODE)
+def scrape_cost(session, url, process, scrapes=20):
+    """CPU seconds of one, between two polls."""
+    before = sum(process.cpu_times()[:2])
+    for _ in range(scrapes):
+        session.get(url, timeout=120)
+    return (sum(process.cpu_times()[:2]) - before) / scrapes
+
+
+def measure(directory, release, command, nodes, arguments):
+    """Prints each poll's figures."""
+    interval, timeout, tls = arguments.interval, arguments.timeout, arguments.tls
+    jobs = nodes * JOBS_PER_NODE
+    cluster = SimulatedCluster(directory, nodes, pending=9 * jobs, old=release == baseline.COMMIT)
     now = int(time.time())
     first = Wave(0, now - 3600, now + 2 * interval)
     second = Wave(1, first.end, first.end + 3600)
-    for turn in (Turn(first), Turn(first), Turn(second, first, first), Turn(second, None, first)):
-        cluster.add(turn)
+    turns = (Turn(first), Turn(first), Turn(second, first, first), Turn(second, None, first))
+    for number, turn in enumerate(turns):
+        cluster.add(turn, now + number * interval + 1)
     node_files, flags = tls_files(directory) if tls else ((), [])
     flags += ["--scheduler=slurm", f"--node.port={cluster.port}", f"--state.dir={directory}/state"]
     flags += [f"--poll.interval={interval}s"]
@@ -71,10 +87,10 @@ def measure(directory, nodes, interval, timeout, *, tls):
     with Children(directory) as children, local_session() as session:
         cluster.start_nodes(children, node_files)
         others = set(psutil.Process().children())
-        command = ["env", f"PATH={cluster.path}", *COMMAND, "controller", *flags]
+        command = ["env", f"PATH={cluster.path}", *command, "controller", *flags]
         url = f"http://{children.serve('controller', command)}/metrics"
         (process,) = set(psutil.Process().children()) - others
-        polled, spent = None, 0
+        polled, spent, written = None, 0, 0
         for number, name in enumerate(POLLS):
             worst, last, deadline = 0, polled, time.monotonic() + 600
             while polled == last:
@@ -86,7 +102,14 @@ def measure(directory, nodes, interval, timeout, *, tls):
             check(page, nodes, booked=name == POLLS[-1])
             before, spent = spent, sum(process.cpu_times()[:2])
             seconds = polled - cluster.poll_starts()[number]
-            yield name, seconds, spent - before, worst, peak_mib(process)
+            earlier, written = written, process.io_counters().write_bytes
+            figures = seconds, spent - before, worst, peak_mib(process), (written - earlier) / jobs
+            print(ROW.format(release, nodes, name, *figures), flush=True)
+            # Where a poll fills the interval, there is no scrape without one.
+            if name == "second" and time.time() < cluster.poll_starts()[number] + interval - 5:
+                cost = 1000 * scrape_cost(session, url, process)
+                print(f"{release:10}{nodes:7}  a scrape: {cost:.0f} ms of CPU", flush=True)
+                spent = sum(process.cpu_times()[:2])
 
 
 def main():
@@ -96,26 +119,17 @@ def main():
     # That of the exporter's default interval. Only the idle time between polls is cut.
     parser.add_argument("--timeout", type=int, default=30, help="seconds for commands and nodes")
     parser.add_argument("--tls", action="store_true", help="with client certificates")
+    parser.add_argument("--alone", action="store_true", help="without the older release")
     arguments = parser.parse_args()
     print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} CPUs")
     print(HEADER)
-    tables = []
-    for nodes in arguments.nodes:
-        tables.append([])
-        # On a disk, since the state directory is part of the cost.
-        with tempfile.TemporaryDirectory(dir="/var/tmp") as directory:
-            for name, *row in measure(
-                Path(directory), nodes, arguments.interval, arguments.timeout, tls=arguments.tls
-            ):
-                print(
-                    "{:7}  {:16}{:9.1f}{:8.1f}{:13.2f} s{:11.0f}".format(nodes, name, *row),
-                    flush=True,
-                )
-                tables[-1].append(row)
-    if len(tables) > 1:
-        few, many = ([max(column) for column in zip(*table)] for table in (tables[0], tables[-1]))
-        ratios = (large / small for small, large in zip(few, many))
-        print("  growth of the worst    {:8.1f}x{:7.1f}x{:14.1f}x{:10.1f}x".format(*ratios))
+    with tempfile.TemporaryDirectory() as source:
+        releases = baseline.commands(source).items()
+        for nodes, (release, command) in itertools.product(arguments.nodes, releases):
+            if release == baseline.THIS or not arguments.alone:
+                # On a disk, since the state directory is part of the cost.
+                with tempfile.TemporaryDirectory(dir="/var/tmp") as directory:
+                    measure(Path(directory), release, command, nodes, arguments)
 
 
 if __name__ == "__main__":

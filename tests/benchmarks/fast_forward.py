@@ -32,7 +32,8 @@ class FastForward:
         self.ahead += self._start + (self._polls + 0.5) * POLL_SECONDS - time.time()
         self._polls += 1
         ended = self._wave(number - 1)
-        self._cluster.add(Turn(self._wave(number), None if within else ended, ended, self.ahead))
+        turn = Turn(self._wave(number), None if within else ended, ended, self.ahead)
+        self._cluster.add(turn, time.time())
         self._controller.exporter.collect_once()
         return self._controller.exporter.metrics(Format())
 

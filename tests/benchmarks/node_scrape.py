@@ -1,16 +1,16 @@
 """What a scrape costs the node exporter, on a made-up Slurm node in plain files: `make bench`."""
 
 import argparse
+import itertools
 import os
 import platform
 import tempfile
-import time
 from pathlib import Path
 
 import psutil
 
 from rusage_exporter.demo.children import Children, local_session
-from tests.support.exporters import COMMAND
+from tests.benchmarks import baseline
 from tests.support.machine import MIB, Machine
 
 PRESSURE = "some avg10=0.00 avg60=0.00 avg300=0.00 total={0}\nfull avg10=0.00 total={0}\n"
@@ -31,7 +31,7 @@ def work(machine, path, turn):
     machine.cgroup(path, files)
 
 
-def measure(directory, jobs, scrapes, flags):
+def measure(directory, command, jobs, scrapes, flags):
     machine = Machine.empty(directory / "machine")
     paths = [machine.slurm_job(jobid, limit=1024 * MIB) for jobid in range(1, jobs + 1)]
     for path in paths:
@@ -42,7 +42,7 @@ def measure(directory, jobs, scrapes, flags):
         machine.io(10 * jobid, jobid, jobid)
         machine.io(10 * jobid + 1, jobid * MIB, jobid * MIB)
     with Children(directory) as children, local_session() as session:
-        url = f"http://{children.serve('node', [*COMMAND, 'node', *machine.flags, *flags])}/metrics"
+        url = f"http://{children.serve('node', [*command, 'node', *machine.flags, *flags])}/metrics"
         (process,) = psutil.Process().children()
         session.get(url, timeout=120)
         costs, turn = [], 1
@@ -64,13 +64,16 @@ def main():
     parser.add_argument("--scrapes", type=int, default=40)
     arguments, flags = parser.parse_known_args()
     print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} CPUs")
-    print(" jobs   CPU per scrape: one job changed   all changed     memory   descriptors")
-    for jobs in arguments.jobs:
-        started = time.monotonic()
-        with tempfile.TemporaryDirectory(dir="/dev/shm") as directory:
-            figures = measure(Path(directory), jobs, arguments.scrapes, flags)
-        row = "{:5}{:31.1f} ms{:11.1f} ms{:7.1f} MiB{:14}".format(jobs, *figures)
-        print(f"{row}   ({time.monotonic() - started:.0f} s)", flush=True)
+    print(
+        "release    jobs   CPU per scrape: one job changed   all changed     memory   descriptors"
+    )
+    with tempfile.TemporaryDirectory() as source:
+        releases = baseline.commands(source).items()
+        for jobs, (name, command) in itertools.product(arguments.jobs, releases):
+            with tempfile.TemporaryDirectory(dir="/dev/shm") as directory:
+                figures = measure(Path(directory), command, jobs, arguments.scrapes, flags)
+            row = "{:10}{:5}{:31.1f} ms{:11.1f} ms{:7.1f} MiB{:14}".format(name, jobs, *figures)
+            print(row, flush=True)
 
 
 if __name__ == "__main__":

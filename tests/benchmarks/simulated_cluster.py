@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import resource
 import select
 import socket
@@ -23,6 +24,9 @@ from tests.support.exporters import eventually
 JOBS_PER_NODE, HANGING_EVERY = 10, 20
 USERS, ACCOUNTS, PARTITIONS = 2000, 200, 10
 CPUS, BUSY, GIB = 4, 3.5, 2**30
+_TRES = f"cpu={CPUS},mem=8G,node=1,billing={CPUS}"
+_BOOTED_FOR = 30 * 86400
+_TERMS, _NOT_HETEROGENEOUS = "normal|1-00:00:00", "N/A|N/A|"
 
 
 class Wave(NamedTuple):
@@ -65,10 +69,13 @@ def owner(jobid):
 class SimulatedCluster:
     """Each call of squeue moves on to the next turn that has been added."""
 
-    def __init__(self, directory, nodes, pending=0):
+    def __init__(self, directory, nodes, pending=0, *, old=False):
+        """`old` is for release 8d80960, which asks for fewer columns, and has no cursors."""
+        self._old = old
         self.directory, self.nodes, self.port = directory, nodes, free_address().port
         self._turns = 0
-        waiting = f"|N/A|PENDING|{owner(0)}|cpu=4,mem=8G,node=1||N/A|N/A|\n"
+        waiting = f"|N/A|PENDING|{owner(0)}|cpu=4,mem=8G,node=1||N/A|N/A|"
+        waiting += "\n" if old else f"0:00|{_TERMS}|1700000000|{_NOT_HETEROGENEOUS}\n"
         self._write("pending", (f"{n}|{n}{waiting}" for n in range(10**9, 10**9 + pending)))
         self._write("sinfo.out", (f"n{n}|{host(n)}|allocated|\n" for n in range(nodes)))
         commands = Commands(directory)
@@ -91,18 +98,18 @@ class SimulatedCluster:
         nodes = range(self.nodes if wave else 0)
         return ((jobid, f"n{node}") for node in nodes for jobid in jobids(wave, node))
 
-    def add(self, turn):
+    def add(self, turn, now):
+        """`now` is about when it will be found."""
         self._turns += 1
         (self.directory / str(self._turns)).mkdir()
         self._write(f"{self._turns}/turn", [json.dumps(turn)])
         queue = (
-            f"{jobid}|{jobid}|N/A|{state}|{owner(jobid)}|cpu={CPUS},mem=8G,node=1,billing={CPUS}|"
-            f"{node}|{wave.start}|{wave.end}|\n"
+            _listed(wave, state, *job, now=now, old=self._old)
             for wave, state in ((turn.running, "RUNNING"), (turn.lingering, "COMPLETED"))
-            for jobid, node in self._jobs(wave)
+            for job in self._jobs(wave)
         )
         self._write(f"{self._turns}/squeue", queue)
-        books = (_booked(turn.booked, *job) for job in self._jobs(turn.booked))
+        books = (_booked(turn.booked, *job, old=self._old) for job in self._jobs(turn.booked))
         self._write(f"{self._turns}/sacct", books)
 
     def poll_starts(self):
@@ -114,13 +121,31 @@ class SimulatedCluster:
         eventually(lambda: children.check() or (self.directory / "listening").exists())
 
 
-def _booked(wave, jobid, node):
-    minutes, seconds = divmod(int(BUSY * (wave.end - wave.start)), 60)
+def _listed(wave, state, jobid, node, *, now, old):
+    line = f"{jobid}|{jobid}|N/A|{state}|{owner(jobid)}|{_TRES}|{node}|{wave.start}|{wave.end}|"
+    if old:
+        return f"{line}\n"
+    minutes, seconds = divmod(max(0, min(int(now), wave.end) - wave.start), 60)
+    used = f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+    return f"{line}{used}|{_TERMS}|{wave.start - 60}|{_NOT_HETEROGENEOUS}\n"
+
+
+def _booked(wave, jobid, node, *, old):
+    elapsed, queued = wave.end - wave.start, wave.start - 60
+    minutes, seconds = divmod(int(BUSY * elapsed), 60)
     cpu, run = f"{minutes}:{seconds:02}", f"COMPLETED|0:0|{wave.start}|{wave.end}|1|{node}"
-    return (
-        f"{jobid}|{run}|{cpu}|||\n"
-        f"{jobid}.batch|{run}|{cpu}|{2 * GIB}|cpu={cpu},energy=0,mem={2 * GIB},pages=0,vmem=0|\n"
-        f"{jobid}.extern|{run}|00:00:00|0|cpu=00:00:00,energy=0,mem=0,pages=0,vmem=0|\n"
+    user, account, partition = owner(jobid).split("|")
+    job = f"{user}|{10_000 + jobid % USERS}|{account}|{partition}|normal|1440"
+    step = f"||{account}|||"
+    lines = (
+        ("", f"{cpu}||", job),
+        (".batch", f"{cpu}|{2 * GIB}|cpu={cpu},energy=0,mem={2 * GIB},pages=0,vmem=0", step),
+        (".extern", "00:00:00|0|cpu=00:00:00,energy=0,mem=0,pages=0,vmem=0", step),
+    )
+    return "".join(
+        f"{jobid}{name}|{run}|{used}|"
+        + ("\n" if old else f"{jobid}{name}|{who}|{queued}|{queued}|{elapsed}|{_TRES}|\n")
+        for name, used, who in lines
     )
 
 
@@ -162,17 +187,21 @@ def _part(wave, jobid, now, *, ended):
     }
 
 
-def _reply(directory, node):
+def _reply(directory, node, request):
     running, lingering, _, ahead = json.loads((directory / "now/turn").read_text())
-    now = time.time() + ahead
-    parts = [
-        _part(Wave(*wave), jobid, now, ended=wave is lingering)
-        for wave in filter(None, (running, lingering))
-        for jobid in jobids(Wave(*wave), node)
-    ]
-    clocks = {"time": now, "uptime": time.monotonic() + ahead}
-    body = json.dumps({"version": 1, "machine": f"{node:032x}", **clocks, "parts": parts})
-    return f"HTTP/1.1 200 OK\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+    now, uptime = time.time() + ahead, _BOOTED_FOR + time.monotonic() + ahead
+    body = {"version": 1, "machine": f"{node:032x}", "time": now, "uptime": uptime}
+    parts = [_part(Wave(*running), it, now, ended=False) for it in jobids(Wave(*running), node)]
+    after = re.search(rb"after=(\w*)", request)
+    if after:
+        body.update(cursor=str(running[0]), more=False)
+    if lingering and not (after and after[1].decode() == body["cursor"]):
+        wave = Wave(*lingering)
+        ended = [_part(wave, jobid, now, ended=True) for jobid in jobids(wave, node)]
+        times = dict.fromkeys(("end_uptime", "read_uptime"), uptime - (now - wave.end))
+        parts += [{**part, **times} for part in ended] if after else ended
+    text = json.dumps({**body, "parts": parts})
+    return f"HTTP/1.1 200 OK\r\nContent-Length: {len(text)}\r\n\r\n{text}".encode()
 
 
 def serve_nodes(directory, nodes, port, tls_files):
@@ -193,8 +222,7 @@ def serve_nodes(directory, nodes, port, tls_files):
         with suppress(OSError), connection:
             wrapped = context.wrap_socket(connection, server_side=True) if context else connection
             with wrapped:
-                wrapped.recv(4096)
-                wrapped.sendall(_reply(directory, node))
+                wrapped.sendall(_reply(directory, node, wrapped.recv(4096)))
 
     listeners = [socket.create_server((host(node), port)) for node in range(nodes)]
     live = {it.fileno(): node for node, it in enumerate(listeners) if not hangs(node)}

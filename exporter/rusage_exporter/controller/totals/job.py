@@ -165,18 +165,20 @@ class Job:
             for start in starts
             if _holds(run, began, start, sighting)
         ]
-        if fits:
-            return runs[min(fits)[1]]
+        fitting = runs[min(fits)[1]] if fits else None
+        if fits and (sighting.end_time is None or min(fits)[0] <= _CLOCK_SLACK):
+            return fitting
         last = runs[-1] if runs else None
-        if last is None or last.released_at is not None or sighting.end_time is not None:
-            return None
-        if last.listed is None:
-            return last if _last_alive(last, sighting) == math.inf else None
-        # It still runs. A wrong clock could explain its age, but not its being on another machine.
+        if last is None or (last.listed is None and sighting.end_time is None):
+            return last if last and _last_alive(last, sighting) == math.inf else None
+        run = max(reversed(runs), key=lambda each: _time_shared(each, sighting))
+        if run is fitting or _time_shared(run, sighting) <= _CLOCK_SLACK:
+            return fitting
+        # A wrong clock could explain its age, but not its being on another machine.
         place = sighting.reading.place
-        replies = [poll.replies.get(node) for node in last.nodes]
+        replies = [poll.replies.get(node) for node in run.nodes]
         is_elsewhere = all(it and place_id(it.machine, place) != sighting.place for it in replies)
-        return None if replies and is_elsewhere else last
+        return fitting if replies and is_elsewhere else run
 
     def _run_of(self, listed: ListedJob, poll: Poll, past: Past) -> Run | None:
         """The run that the scheduler means, made if it is new. None if it must not be counted."""
@@ -211,11 +213,14 @@ class Job:
     ) -> None:
         """A node can show a new run before the scheduler does, or a wide one in several pieces."""
         if not whole:
-            if not source.listed or _start_of(source) > start:
+            if not source.listed or (_start_of(source) > start and end is None):
                 return
-            start -= min(_CLOCK_SLACK, (start - _start_of(source)) / 2)
+            start -= min(_CLOCK_SLACK, abs(start - _start_of(source)) / 2)
         span, starts = (start, (end or math.inf) + START_SLACK), (_start_of(source), start)
         moved = [p for p in source.parts if whole or span[0] <= _began(p, starts) <= span[1]]
+        if not whole and starts[0] > start:
+            # Only the last cgroup at a place can be told from those before it.
+            moved = [part for part in moved if part.carried[0] is None]
         if not moved:
             return
         self._open(source, past)
@@ -333,6 +338,18 @@ def _holds(run: Run, began: float, start: float, sighting: Sighting) -> bool:
         return start <= run.listed.end_time + began - _start_of(run) + START_SLACK / 2
     last = max(_last_alive(run, sighting), run.allocation.confirmed_at or 0)
     return start <= min(last, run.released_at)
+
+
+def _time_shared(run: Run, sighting: Sighting) -> float:
+    """For how long the cgroup existed while the scheduler had the run going."""
+    if run.listed is None:
+        return 0.0
+    if sighting.end_time is None:
+        return math.inf if run.released_at is None else 0.0
+    began, end = run.began, run.released_at or math.inf
+    if run.listed.end_time is not None:
+        began, end = _start_of(run), run.listed.end_time
+    return min(end, sighting.end_time) - max(began, sighting.start_time)
 
 
 def _last_alive(run: Run, sighting: Sighting) -> float:
