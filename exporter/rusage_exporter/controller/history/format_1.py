@@ -1,18 +1,15 @@
-"""Migrates format 1, in which each job was one JSON document with all its runs' counters."""
+"""Reads format 1, in which each job was one JSON document with all its runs' counters."""
 
 from __future__ import annotations
 
-import contextlib
 import json
-import os
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from rusage_exporter.controller import metrics
-from rusage_exporter.controller.history import tables
+from rusage_exporter.controller.history import facts, rows, tables
 from rusage_exporter.controller.totals.audit_record import by_resource
 from rusage_exporter.controller.totals.gpus import GpuTotals
 from rusage_exporter.controller.totals.groups import Group, GroupKey
@@ -25,10 +22,11 @@ from rusage_exporter.controller.totals.part import (
     incarnation_id,
     place_id,
 )
-from rusage_exporter.controller.totals.run import HIGHEST, MEANS, NO_CREDIT, Run
+from rusage_exporter.controller.totals.run import HIGHEST, MEANS, Run
 from rusage_exporter.health import Reason, SourceError
 from rusage_exporter.resources import COUNTED, PART_PEAKS, JobKey
 from rusage_exporter.schedulers.client import AccountedUsage, ListedJob
+from rusage_exporter.text import valid_text
 
 # This format's names for the totals, by today's.
 _COUNTS = {
@@ -45,85 +43,101 @@ _PEAKS = {
 _BATCH = 1000
 
 _Document = dict[str, Any]
+_Query = Callable[[str], Iterable[sqlite3.Row]]
+_BAD_ROW = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
 
-def migrate(path: Path, connect: Callable[[Path], sqlite3.Connection], note: tables.Note) -> None:
-    """The old file is only read, and one rename puts the finished new one in its place."""
-    new = path.with_name(f"{path.name}.migrating")
-    leftovers = (new, Path(f"{new}-journal"))
-    try:
-        for leftover in leftovers:
-            leftover.unlink(missing_ok=True)
-        with contextlib.closing(connect(path)) as old, contextlib.closing(connect(new)) as db:
-            db.execute("BEGIN")
-            tables.create(db)
-            bad_rows = _copy(old, db, note)
-            db.commit()
-        os.chmod(new, path.stat().st_mode)
-        kept = path.with_name(f"{path.name}.format-1")
-        if bad_rows and not kept.exists():
-            os.link(path, kept)
-        os.replace(new, path)
-    finally:
-        for leftover in leftovers:
-            leftover.unlink(missing_ok=True)
-
-
-def _copy(old: sqlite3.Connection, db: sqlite3.Connection, note: tables.Note) -> int:
-    ledger, bad_rows = Ledger(), 0
+def copy(old: _Query, db: sqlite3.Connection, note: facts.Note) -> int:
+    """Gives the number of rows that could not be read. Each costs only itself."""
+    ledger, now = Ledger(), time.time()
+    bad_rows = _copy_counters(old, ledger, note)
     settled: list[Run] = []
-    (ledger.polled_at,) = old.execute("SELECT max(updated) FROM jobs").fetchone()
-    # That release counted nothing from the accounting, and kept no ended parts on the nodes.
-    ledger.began_at = ledger.polled_at
-    for series, value in old.execute("SELECT series, value FROM counters"):
-        *key, suffix = json.loads(series)
-        group = ledger.groups.groups.setdefault(GroupKey(*key), Group(active_at=time.time()))
-        amounts = [float(value) if name == suffix else None for name in metrics.GROUP_COUNTERS]
-        group.counters = add_up((group.counters, amounts))
-    for key, tracked, text in old.execute("SELECT key, tracked, record FROM jobs ORDER BY updated"):
+    last_poll = 0.0
+    # By the index, since sorting the records would take as much room again.
+    query = "SELECT key, tracked, updated, record FROM jobs ORDER BY tracked, updated"
+    for name, tracked, updated, record in old(query):
+        key = None
         try:
-            runs = list(_runs(JobKey(*json.loads(key)), json.loads(text), ledger, tracked=tracked))
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            key = JobKey(*(valid_text(rows.text(it)) for it in json.loads(name)))
+            *earlier, run = _runs(key, json.loads(record), tracked=bool(tracked))
+            # It is the time of the save for a job that ran, and else its end. A job that was
+            # being requeued has an end in the future.
+            heard_at = max([run.mentioned_at, updated if rows.number(updated) <= now else 0])
+            run.mentioned_at = run.measured_at = heard_at or now
+            run.noticed_at = run.end_time and min(run.end_time, now)
+            for each in (*earlier, run):
+                rows.check(each, is_open=each is run and bool(tracked))
+        except _BAD_ROW as error:
             bad_rows += 1
-            message = f"{key} of format 1 is unreadable ({error!r}), so the old file is kept"
-            note(SourceError(Reason.MALFORMED, message))
+            note(SourceError(Reason.MALFORMED, f"{name} of format 1 is unreadable: {error!r}"))
+            if key is not None and tracked:
+                ledger.unreadable.add(key)
             continue
-        if tracked:
-            ledger.jobs.setdefault(runs[0].key, Job(runs[0].key)).runs.extend(runs)
-        else:
-            settled += runs
+        last_poll = max(last_poll, heard_at)
+        settled += earlier
+        (ledger.jobs.setdefault(key, Job(key)).runs if tracked else settled).append(run)
         if len(settled) >= _BATCH:
             tables.add_runs(db, settled)
             settled = []
     tables.add_runs(db, settled)
+    # That release counted nothing from the accounting, and kept no ended parts on the nodes.
+    ledger.began_at = ledger.polled_at = last_poll or None
     tables.save_open(db, ledger)
     return bad_rows
 
 
-def _runs(key: JobKey, stored: _Document, ledger: Ledger, *, tracked: bool) -> Iterator[Run]:
-    """What is left of earlier runs is their cgroups, which nodes may still show."""
+def _copy_counters(old: _Query, ledger: Ledger, note: facts.Note) -> int:
+    bad_rows = 0
+    for series, value in old("SELECT series, value FROM counters"):
+        try:
+            *names, suffix = (valid_text(rows.text(it)) for it in json.loads(series))
+            key, amount = GroupKey(*names), float(rows.number(value))
+        except _BAD_ROW as error:
+            bad_rows += 1
+            note(SourceError(Reason.MALFORMED, f"a counter of format 1 is unreadable: {error!r}"))
+            continue
+        group = ledger.groups.groups.setdefault(key, Group(active_at=time.time()))
+        amounts = [amount if name == suffix else None for name in metrics.GROUP_COUNTERS]
+        group.counters = add_up((group.counters, amounts))
+    return bad_rows
+
+
+def _runs(key: JobKey, stored: _Document, *, tracked: bool) -> Iterator[Run]:
     shares = stored["shares"]
-    if outdated := [share for share in shares if share["outdated"]]:
-        earlier = Run(key)
-        earlier.parts = [_part(share, _counts(share)) for share in outdated]
-        earlier.start_time = min(part.start_time for part in earlier.parts)
-        earlier.end_time = max(part.heard_at for part in earlier.parts)
-        earlier.counts = add_up([part.totals for part in earlier.parts])
-        earlier.node_user, earlier.is_incomplete = outdated[0]["seen"]["part"]["user"], True
-        earlier.allocation.is_closed = earlier.was_settled = True
-        earlier.noticed_at = earlier.mentioned_at = earlier.end_time
-        earlier.credited, earlier.credited_to = earlier.counters, 0b111
-        yield earlier
-    run = _run(key, stored, [share for share in shares if not share["outdated"]])
-    run.mentioned_at = run.measured_at = ledger.polled_at or 0
+    if outdated := [share for share in shares if _is_outdated(share)]:
+        yield _earlier_run(key, outdated)
+    run = _run(key, stored, [share for share in shares if not _is_outdated(share)])
+    run.mentioned_at = max([share["heard_at"] for share in shares], default=0.0)
     if run.end_time is None and not tracked:
-        run.end_time = max([run.start_time or 0, *(part.heard_at for part in run.parts)])
+        run.end_time = max([run.start_time or 0, run.mentioned_at, stored["allocated_until"]])
         run.is_incomplete = True
-    run.noticed_at, run.was_settled = run.end_time, run.end_time is not None
+    run.was_settled = run.end_time is not None
     if stored["let_go"]:
         run.released_at = run.end_time
+    # To measure it again would replace the figures that its user has been shown.
+    run.has_news = not (run.end_time and run.user and all(part.end_time for part in run.parts))
     _credit(run, stored)
     yield run
+
+
+def _is_outdated(share: _Document) -> bool:
+    return bool(share["outdated"]) and not share["totals"]
+
+
+def _earlier_run(key: JobKey, shares: list[_Document]) -> Run:
+    """What is left of earlier runs is their cgroups, which nodes may still show."""
+    run = Run(key)
+    run.parts = [_part(share, _counts(share)) for share in shares]
+    run.start_time = min(part.start_time for part in run.parts)
+    run.end_time = run.noticed_at = max(part.heard_at for part in run.parts)
+    run.counts = add_up([part.totals for part in run.parts])
+    run.node_user, run.is_incomplete = shares[0]["seen"]["part"]["user"], True
+    # Its allocation has been counted, and how much that was is lost. Neither its nodes nor the
+    # accounting may add it again.
+    run.allocation.extend(run.end_time - run.start_time, run.end_time)
+    run.allocation.is_closed, run.audit.closing = True, AccountedUsage(final=True)
+    run.credited, run.credited_to = run.counters, 2 ** len(metrics.DIMENSIONS) - 1
+    return run
 
 
 def _run(key: JobKey, stored: _Document, shares: list[_Document]) -> Run:
@@ -153,8 +167,9 @@ def _run(key: JobKey, stored: _Document, shares: list[_Document]) -> Run:
         if run.parts and gpus["energy"] is not None:
             at = list(_names()).index("gpu_energy")
             known_energy = sum(part.totals[at] or 0 for part in run.parts)
-            rest = [gpus["energy"] - known_energy if n == at else None for n in range(len(COUNTED))]
-            run.parts[0].carried = add_up((run.parts[0].carried, rest))
+            if rest := round(gpus["energy"] - known_energy, 6):
+                amounts = [rest if index == at else None for index in range(len(COUNTED))]
+                run.parts[0].carried = add_up((run.parts[0].carried, amounts))
     allocation = run.allocation
     allocation.memory, allocation.gpus = totals["allocated_memory"], gpus.get("allocated")
     allocation.cpus = totals["allocated_cpus"]
@@ -184,10 +199,13 @@ def _restore_audit(run: Run, stored: _Document) -> None:
 
 
 def _credit(run: Run, stored: _Document) -> None:
-    """That format credited each of a job's labels with all that the job had, or with nothing."""
-    credited = {dimension for dimension, _, _ in stored["credited"]}
-    run.credited_to = sum(1 << n for n, name in enumerate(metrics.DIMENSIONS) if name in credited)
-    run.credited = run.counters if credited else NO_CREDIT
+    """That format credited each of a job's labels, once it was known, with all of its runs."""
+    credited = {(dimension, name): amount for dimension, name, amount in stored["credited"]}
+    for bit, dimension in enumerate(metrics.DIMENSIONS):
+        if all(credited.get((dimension, n), 0) >= it for n, it in stored["lifetime"].items()):
+            run.credited_to |= 1 << bit
+    # The counters that it lacked begin here too. They must not jump by a run's whole past.
+    run.credited = run.counters
 
 
 def _names() -> Iterator[str]:
@@ -201,7 +219,8 @@ def _counts(stored: _Document) -> list[float | None]:
 def _part(share: _Document, totals: list[float | None]) -> PartHistory:
     seen, peaks = share["seen"], share["totals"] or {}
     reading = seen["part"]
-    part = PartHistory(seen["node"], place_id(seen["machine"], reading["place"]))
+    machine, place = valid_text(seen["machine"]), valid_text(reading["place"])
+    part = PartHistory(seen["node"], place_id(machine, place))
     part.incarnation, part.skew = incarnation_id(reading["incarnation"]), share.get("skew", 0)
     part.node_start, part.node_alive_at = reading["start_time"], share["alive_at"]
     part.start_time = share.get("start_time", reading["start_time"])
@@ -210,10 +229,13 @@ def _part(share: _Document, totals: list[float | None]) -> PartHistory:
         ended = reading["end_time"] or seen["time"]
         part.uptime -= seen["time"] - ended
         part.end_time = part.heard_at = ended - part.skew
-        part.is_final = bool(reading.get("final"))
+        part.is_final, part.has_vanished = bool(reading.get("final")), not reading["end_time"]
         part.read_at = part.end_time if part.is_final else share["alive_at"] - part.skew
     part.counts = _counts(share)
-    carried = [total and total - (last or 0) for total, last in zip(totals, part.counts)]
+    carried = [
+        None if total is None else round(total - (last or 0), 6) or None
+        for total, last in zip(totals, part.counts)
+    ]
     part.carried = carried if any(carried) else NO_COUNTS
     part.peaks = [peaks.get(_PEAKS.get(name, "")) for name in PART_PEAKS]
     part.cpus, part.memory_limit = peaks.get("cpus"), peaks.get("memory_limit")

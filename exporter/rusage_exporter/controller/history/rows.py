@@ -7,6 +7,7 @@ default, so one can be added freely. To change a meaning, raise the store's VERS
 from __future__ import annotations
 
 import json
+import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
@@ -19,6 +20,7 @@ from rusage_exporter.controller.totals.part import NO_COUNTS, PartHistory
 from rusage_exporter.controller.totals.run import HIGHEST, MEANS, Run, info_labels
 from rusage_exporter.resources import COUNTED, PART_PEAKS, JobKey
 from rusage_exporter.schedulers.client import AccountedUsage, ListedJob
+from rusage_exporter.schedulers.reports import Lines
 
 Row = Mapping[str, Any]
 
@@ -51,12 +53,13 @@ _RUN = {
 _OPEN_RUN = {
     "mentioned_at": "mentioned_at",
     "measured_at": "measured_at",
-    "released_at": "released_at",
-    "confirmed_at": "allocation.confirmed_at",
     "closed_at": "audit.closed_at",
     "audited_cpu_seconds": "audit.audited_cpu",
     "was_settled": "was_settled",
+    "has_news": "has_news",
 }
+# A settled run has these only if its scheduler has not said when it ended.
+_UNTIL = {"released_at": "released_at", "confirmed_at": "allocation.confirmed_at"}
 # Those that are seldom anything but 0. They are in the JSON of the column `more`.
 _SELDOM = ("is_suspended", "paused", "steps", "shift")
 _GPUS = {
@@ -83,8 +86,9 @@ _PART = (
     *("incarnation", "node_start", "uptime", "end_time", "is_final", "has_vanished", "lost"),
     *("skew", "cpus", "memory_limit", "node_alive_at"),
 )
-# Each is stored as its distance in whole seconds from a time that it mostly equals.
+# Each is stored as its distance from a time that it mostly equals, since 0 takes no room.
 _PART_TIMES = ("started_after", "heard_before", "read_before")
+_COUNTS = [total.name for total in COUNTED]
 
 _TEXT = {
     *("scheduler", "jobid", "schedd", "user", *_LISTED_TEXT, "outcome", "node"),
@@ -94,6 +98,7 @@ SETTLED_COLUMNS = (
     *("id", "scheduler", "jobid", "schedd", "user", *_LISTED_TEXT, *_LISTED_NUMBERS, "outcome"),
     *("allocated_nodes", "has_listed_end", "noticed_at", "cpu_verdict", "memory_verdict", "more"),
     *_RUN,
+    *_UNTIL,
     *(total.name for total in (*COUNTED, *HIGHEST)),
     *(name for total in MEANS for name in (total.name, f"{total.name}_seconds")),
     *_ACCOUNTED,
@@ -101,8 +106,8 @@ SETTLED_COLUMNS = (
 )
 OPEN_COLUMNS = (*SETTLED_COLUMNS, *_OPEN_RUN)
 PART_COLUMNS = (
-    *("run", "place", "node", "carried", *_PART, *_PART_TIMES, *PART_PEAKS),
-    *(total.name for total in COUNTED),
+    *("run", "position", "place", "node", "carried", *_PART, *_PART_TIMES, *PART_PEAKS),
+    *_COUNTS,
 )
 GROUP_COLUMNS = ("scheduler", "dimension", "label", "active_at", *metrics.GROUP_COUNTERS)
 
@@ -112,6 +117,7 @@ _of_run, _of_open_run, _of_gpus, _of_accounted = (
 _of_listed, _of_part = attrgetter(*_LISTED_TEXT, *_LISTED_NUMBERS), attrgetter(*_PART)
 _seldom_of = attrgetter(*_SELDOM)
 _NOT_LISTED = ListedJob(running=False)
+_NO_TIMES = (None,) * len(_UNTIL)
 _NO_GPUS, _NOT_ACCOUNTED = (None,) * len(_GPUS), (None,) * len(_ACCOUNTED)
 
 
@@ -119,24 +125,25 @@ def type_of(column: str) -> str:
     return "TEXT" if column in _TEXT else "NUMERIC"
 
 
-def of_run(number: int, run: Run, *, is_open: bool) -> tuple[object, ...]:
+def of_run(row_id: int, run: Run, *, is_open: bool) -> tuple[object, ...]:
     listed, audit = run.listed or _NOT_LISTED, run.audit
-    accounted = audit.accounted
+    accounted, has_end = audit.accounted, listed.end_time is not None
     means: list[float | None] = []
     for mean in run.means:
         means += (mean.value, mean.seconds if is_open else round(mean.seconds))
     return (
-        number,
+        row_id,
         *run.key,
         listed.user or run.node_user,
         *_of_listed(listed),
         (accounted and accounted.outcome) or listed.outcome,
         len(listed.nodes) if run.listed else None,
-        listed.end_time is not None,
+        has_end,
         run.noticed_at if is_open or run.noticed_at is None else int(run.noticed_at),
         *(audit.verdicts.values() if accounted else (None, None)),
-        _more(run, is_open=is_open),
+        _more(run),
         *_of_run(run),
+        *((run.released_at, run.allocation.confirmed_at) if is_open or not has_end else _NO_TIMES),
         *run.counts,
         *run.highs,
         *means,
@@ -146,13 +153,13 @@ def of_run(number: int, run: Run, *, is_open: bool) -> tuple[object, ...]:
     )
 
 
-def _more(run: Run, *, is_open: bool) -> str | None:
+def _more(run: Run) -> str | None:
     more: dict[str, object] = {}
     audit, nodes, parts = run.audit, run.nodes, run.parts
     if any(seldom := _seldom_of(run.allocation)):
         more.update({name: value for name, value in zip(_SELDOM, seldom) if value})
     is_plain = len(nodes) == len(parts) == 1 and nodes[0] == parts[0].node
-    if run.listed and not is_plain and set(nodes) != {part.node for part in parts}:
+    if run.listed and not is_plain and sorted(nodes) != sorted({part.node for part in parts}):
         more["nodes"] = nodes
     if run.credited != run.counters:
         more["credited"] = run.credited and dict(zip(metrics.GROUP_COUNTERS, run.credited))
@@ -160,25 +167,29 @@ def _more(run: Run, *, is_open: bool) -> str | None:
         more["unheard"] = run.unheard
     if audit.lines or audit.earlier_lines:
         more["lines"], more["earlier_lines"] = audit.lines, audit.earlier_lines
-    if not is_open and (run.released_at is None) != (run.listed is None):
-        more["released_at"] = run.released_at
+    if run.listed and run.listed.start_time is None:
+        more["lacks_listed_start"] = True
+    if audit.closing is not None and audit.accounted is None:
+        more["takes_no_record"] = True
     return json.dumps(more, separators=(",", ":")) if more else None
 
 
-def of_part(number: int, part: PartHistory) -> tuple[object, ...]:
-    end = part.end_time or part.node_alive_at
-    return (
-        number,
-        part.place,
-        part.node,
-        None if part.carried is NO_COUNTS else _by_name(part.carried),
-        *_of_part(part),
-        round(part.start_time - part.node_start),
-        round(end - part.heard_at),
-        round(end - part.read_at),
-        *part.peaks,
-        *part.totals,
-    )
+def of_parts(row_id: int, run: Run) -> list[tuple[object, ...]]:
+    """A run's only part has the run's counters, which are not stored twice."""
+    found = []
+    for position, part in enumerate(run.parts):
+        end, totals = part.end_time or part.node_alive_at, part.totals
+        found.append(
+            (
+                *(row_id, position, part.place, part.node),
+                None if part.carried is NO_COUNTS else _by_name(part.carried),
+                *_of_part(part),
+                *(part.start_time - part.node_start, end - part.heard_at, end - part.read_at),
+                *part.peaks,
+                *(NO_COUNTS if len(run.parts) == 1 and totals == run.counts else totals),
+            )
+        )
+    return found
 
 
 def _by_name(counts: Sequence[float | None]) -> str:
@@ -188,9 +199,18 @@ def _by_name(counts: Sequence[float | None]) -> str:
 def to_run(row: Row, parts: Iterable[Row]) -> Run:
     """Raises ValueError if a row is damaged."""
     try:
-        return _to_run(checked(row), [_to_part(checked(part)) for part in parts])
-    except (KeyError, TypeError, AttributeError) as error:
+        own, found = checked(row), list(map(checked, parts))
+        if len(found) == 1 and found[0].keys().isdisjoint(_COUNTS):
+            found[0].update({name: own[name] for name in _COUNTS if name in own})
+        return _to_run(own, list(map(_to_part, found)))
+    except (KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise ValueError(f"it lacks or garbles {error}") from error
+
+
+def check(run: Run, *, is_open: bool) -> None:
+    """Raises ValueError if its rows could not be read back."""
+    own = dict(zip(OPEN_COLUMNS, of_run(0, run, is_open=is_open)))
+    to_run(own, [dict(zip(PART_COLUMNS, part)) for part in of_parts(0, run)])
 
 
 def checked(row: Row) -> dict[str, Any]:
@@ -198,10 +218,35 @@ def checked(row: Row) -> dict[str, Any]:
     values = {}
     for name in row.keys():  # noqa: SIM118 (iterating an sqlite3.Row gives its values)
         if (value := row[name]) is not None and name in _KNOWN:
-            if type(value) not in ((str,) if name in _TEXT else (int, float)):
-                raise ValueError(f"its {name} is not of the column's type")
-            values[name] = sys.intern(value) if name in _TEXT else value
+            try:
+                values[name] = text(value) if name in _TEXT else number(value)
+            except TypeError:
+                raise ValueError(f"its {name} is not of the column's type") from None
     return values
+
+
+def number(value: object) -> float:
+    if not isinstance(value, (int, float)) or not -math.inf < value < math.inf:
+        raise TypeError("a number")
+    return value
+
+
+def text(value: object) -> str:
+    """One copy for all the runs that have this name."""
+    if not isinstance(value, str):
+        raise TypeError("a name")
+    return sys.intern(value)
+
+
+def numbers_by_name(found: Row) -> dict[str, float]:
+    return {name: number(value) for name, value in found.items() if value is not None}
+
+
+def _lines(found: Row) -> Lines:
+    return {
+        host: [None if it is None else number(it) for it in (cpu, memory)]
+        for host, (cpu, memory) in found.items()
+    }
 
 
 _KNOWN = {*OPEN_COLUMNS, *PART_COLUMNS, *GROUP_COLUMNS}
@@ -221,19 +266,20 @@ def _to_run(row: Row, parts: Sequence[PartHistory]) -> Run:
     more = json.loads(row.get("more", "{}"))
     run.parts, run.node_user, run.noticed_at = tuple(parts), row.get("user"), row.get("noticed_at")
     _set(run, _RUN, row)
-    _set(run.allocation, {name: name for name in _SELDOM}, more)
+    _set(run, _UNTIL, row)
+    seldom = {name: number(more[name]) for name in _SELDOM if name in more}
+    _set(run.allocation, {name: name for name in _SELDOM}, seldom)
     if "allocated_nodes" in row:
         nodes = more.get("nodes", dict.fromkeys(part.node for part in parts))
         names = ("user", "outcome", *_LISTED_TEXT, *_LISTED_NUMBERS)
         facts: dict[str, Any] = {name: row.get(name) for name in names}
         run.listed = ListedJob(
             running=run.end_time is None,
-            nodes=tuple(nodes),
-            start_time=run.start_time,
+            nodes=tuple(map(text, nodes)),
+            start_time=None if more.get("lacks_listed_start") else run.start_time,
             end_time=run.end_time if row.get("has_listed_end") else None,
             **facts,
         )
-        run.info = info_labels(run.labels, run.listed.array_id)
     run.counts = [row.get(total.name) for total in COUNTED]
     run.highs = [row.get(total.name) for total in HIGHEST]
     for total, mean in zip(MEANS, run.means):
@@ -245,19 +291,27 @@ def _to_run(row: Row, parts: Sequence[PartHistory]) -> Run:
     if "mentioned_at" in row:
         _set(run, _OPEN_RUN, row)
     else:
-        _restore_settled(run, row, more)
-    run.unheard = {node: float(seconds) for node, seconds in more.get("unheard", {}).items()}
+        _restore_settled(run, row)
+    # Without news it is not measured again, which is when its labels are fixed.
+    if run.listed or (run.user and not run.has_news):
+        run.info = info_labels(run.labels, run.listed.array_id if run.listed else None)
+    if "unheard" in more:
+        run.unheard = numbers_by_name(more["unheard"])
     run.credited = run.counters
     if "credited" in more:
         credited = more["credited"]
-        run.credited = credited and tuple(map(credited.get, metrics.GROUP_COUNTERS))
+        run.credited = None
+        if credited is not None:
+            run.credited = tuple(map(numbers_by_name(credited).get, metrics.GROUP_COUNTERS))
     return run
 
 
 def _restore_audit(run: Run, row: Row, more: Row) -> None:
     audit = run.audit
-    audit.lines = more.get("lines", audit.lines)
-    audit.earlier_lines = more.get("earlier_lines", audit.earlier_lines)
+    if "lines" in more:
+        audit.lines, audit.earlier_lines = _lines(more["lines"]), _lines(more["earlier_lines"])
+    if more.get("takes_no_record"):
+        audit.closing = AccountedUsage(final=True)
     if "cpu_verdict" in row:
         verdicts = row["cpu_verdict"], row["memory_verdict"]
         if not set(verdicts) <= set(VERDICTS):
@@ -269,15 +323,13 @@ def _restore_audit(run: Run, row: Row, more: Row) -> None:
             audit.closing = audit.accounted
 
 
-def _restore_settled(run: Run, row: Row, more: Row) -> None:
-    ended = run.known_until(0) if run.end_time is not None else row["end_time"]
+def _restore_settled(run: Run, row: Row) -> None:
+    if run.end_time is None:
+        raise KeyError("end_time")
     run.row, run.was_settled, run.has_news = row["id"], True, False
     run.mentioned_at = run.measured_at = row["noticed_at"]
-    run.released_at = more.get("released_at", ended if run.listed else None)
-    if run.allocation.elapsed:
-        run.allocation.confirmed_at = ended
-        if not run.allocation.is_closed and run.released_at is None:
-            run.allocation.confirmed_at = min(ended, run.began + run.allocation.elapsed)
+    if run.listed and run.listed.end_time is not None:
+        run.released_at = run.allocation.confirmed_at = run.known_until(0)
     run.audit.closed_at = run.noticed_at if run.audit.closing else None
 
 
@@ -290,10 +342,10 @@ def _to_part(row: Row) -> PartHistory:
     part.peaks = [row.get(name) for name in PART_PEAKS]
     part.counts = [row.get(total.name) for total in COUNTED]
     if "carried" in row:
-        carried = json.loads(row["carried"])
+        carried = numbers_by_name(json.loads(row["carried"]))
         part.carried = [carried.get(total.name) for total in COUNTED]
         part.counts = [
-            total and round(total - (before or 0), 6)
+            total if total is None or not before else round(total - before, 6)
             for total, before in zip(part.counts, part.carried)
         ]
     return part

@@ -10,11 +10,12 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
-from rusage_exporter.controller.history import format_1, tables
-from rusage_exporter.controller.totals.ledger import RECENT_SECONDS, Ledger
+from rusage_exporter.controller.history import database, expiry, facts, migration, tables
+from rusage_exporter.controller.totals.ledger import Ledger
 from rusage_exporter.controller.totals.run import Run
 from rusage_exporter.health import Reason, Source, SourceError
 from rusage_exporter.resources import JobKey
@@ -27,11 +28,8 @@ MAX_UNSAVED = 50_000
 # Without a directory, the last hour's settled runs are kept in memory, within this size.
 _MAX_MEMORY_BYTES = 64 * 2**20
 _MAX_RUNS_FOUND = 1000
-# Deleting needs room for a journal too. On a full disk that is what the last one left.
-_BATCHES = (5000, 100, 1)
-_KEPT_JOURNAL_BYTES = 4 * 2**20
-# So that a retention that has been cut does not hold up one poll for long.
-_MAX_DELETED = 200_000
+# A save holds the open runs twice. This much for each job is kept free for that.
+_OPEN_JOB_BYTES = 600
 
 
 class Store:
@@ -46,7 +44,9 @@ class Store:
         # It still serves look-ups while the file is out of reach.
         self._connection: sqlite3.Connection | None = None
         self._inode: tuple[int, int] | None = None
-        self._is_attached = False
+        # Of the save that the file should hold.
+        self._stamp: facts.Stamp | None = None
+        self._is_attached = self._may_have_copy = False
         # The server's threads look jobs up too.
         self._mutex = threading.RLock()
         self._booted_at = time.time() - time.monotonic()
@@ -61,7 +61,7 @@ class Store:
 
         The two are never added. The stored one catches up from what the nodes have kept.
         """
-        self._is_attached = self._connection is not None and self._inode == self._inode_now()
+        self._is_attached = self._is_as_it_was_left()
         if not self._is_attached:
             with self._mutex, self.source.attempt():
                 try:
@@ -71,7 +71,7 @@ class Store:
                         raise
                     self.source.count(error)
                     ledger = self._open(ledger)
-        ledger.stored_runs = self._runs_of
+        ledger.stored_runs = partial(self._runs_of, ledger.unreadable)
         return ledger
 
     @contextlib.contextmanager
@@ -91,15 +91,7 @@ class Store:
             retention, max_size = 0, _MAX_MEMORY_BYTES
         if self._is_attached and (db := self._connection) is not None:
             with self._mutex, self.source.attempt(), self._translating_errors():
-                # First and apart, since it makes the room that a full disk lacks.
-                self._expire(db, ledger, retention, max_size)
-                with _transaction(db):
-                    tables.save_settled(db, ledger)
-                    if self._path is not None:
-                        tables.save_open(db, ledger)
-                ends = [run.end_time or 0 for runs in ledger.unsaved.values() for run in runs]
-                ledger.saved_until = max([ledger.saved_until, *ends])
-                ledger.unsaved, ledger.reopened = {}, set()
+                self._save(db, ledger, retention, max_size)
         if (excess := len(ledger.unsaved) - MAX_UNSAVED) > 0:
             for key in list(itertools.islice(ledger.unsaved, excess)):
                 ends = [run.end_time or 0 for run in ledger.unsaved.pop(key)]
@@ -113,7 +105,8 @@ class Store:
         either = " OR ".join(f"{id} BETWEEN ? AND ?" for id in ("jobid", "array_id", "het_id"))
         with self._mutex:
             try:
-                return self._settled(f"{either} LIMIT {_MAX_RUNS_FOUND}", bounds * 3)
+                condition = f"{either} LIMIT {_MAX_RUNS_FOUND}"
+                return self._settled(condition, bounds * 3, self.source.count)
             except sqlite3.Error as error:
                 raise SourceError(Reason.UNREADABLE, f"{self._path}: {error}") from error
 
@@ -122,57 +115,73 @@ class Store:
             self._disconnect()
             self._unlock()
 
-    def _runs_of(self, key: JobKey) -> list[Run]:
-        try:
-            names = [valid_text(name) for name in key]
-            return self._settled("scheduler = ? AND jobid = ? AND schedd = ?", names)
-        except sqlite3.Error as error:
-            self.source.count(SourceError(Reason.UNREADABLE, f"{self._path}: {error}"))
-            return []
+    def _runs_of(self, unreadable: set[JobKey], key: JobKey) -> list[Run]:
+        def note(error: SourceError) -> None:
+            # Or what nodes repeat of it would count again.
+            unreadable.add(key)
+            self.source.count(error)
 
-    def _settled(self, condition: str, values: list[str] | tuple[str, ...]) -> list[Run]:
+        names = [valid_text(name) for name in key]
+        with self._mutex:
+            try:
+                return self._settled("scheduler = ? AND jobid = ? AND schedd = ?", names, note)
+            except sqlite3.Error as error:
+                self.source.count(SourceError(Reason.UNREADABLE, f"{self._path}: {error}"))
+                return []
+
+    def _settled(self, condition: str, values: Sequence[str], note: facts.Note) -> list[Run]:
         db = self._connection
-        return [] if db is None else tables.settled(db, condition, values, self.source.count)
+        return [] if db is None else tables.settled(db, condition, values, note)
 
-    def _expire(
+    def _save(
         self, db: sqlite3.Connection, ledger: Ledger, retention: float, max_size: int
     ) -> None:
+        path = self._path
+        spare = 0 if path is None else _OPEN_JOB_BYTES * len(ledger.jobs)
         # A clock that is set years ahead must not wipe the history.
         now = min(time.time(), self._booted_at + time.monotonic())
-        old = f"end_time < {now - retention!r} AND noticed_at < {now - RECENT_SECONDS!r}"
-        # Each save needs room for the open runs twice over.
-        room = max_size - 600 * len(ledger.jobs) * (self._path is not None)
-        deleted, batches = 0, iter(_BATCHES)
-        batch = next(batches)
-        while deleted < _MAX_DELETED:
-            # A row takes some 500 bytes.
-            excess = (_pragma(db, "page_count") - _pragma(db, "freelist_count")) * 4096 - room
-            condition, most = ("1", min(batch, excess // 500 + 1)) if excess > 0 else (old, batch)
-            try:
-                count = self._delete(db, ledger, condition, most)
-            except sqlite3.OperationalError:
-                if (batch := next(batches, 0)) == 0:
-                    return  # the save that follows says why
-                continue
-            if not count:
-                break
-            deleted += count
-        if (spare := _pragma(db, "page_count") - max_size // 4096) > 0:
-            with contextlib.suppress(sqlite3.OperationalError):
-                db.executescript(f"PRAGMA incremental_vacuum({min(spare, 25_000)})")
+        # First and apart, since it makes the room that a full disk lacks.
+        expiry.by_age(db, ledger, now, retention)
+        if path is not None and self._may_have_copy:
+            fits = expiry.file_size(db) + spare <= max_size
+            migration.dispose_of_copy(db, path, self.source.count, fits=fits)
+            self._may_have_copy = False
+        try:
+            self._write(db, ledger)
+        except sqlite3.OperationalError as error:
+            if "locked" in str(error):
+                raise
+            expiry.by_size(db, ledger, max_size, spare)
+            # Free pages are no room for the journal until the file system has them back.
+            if not expiry.shrink(db, 0):
+                raise
+            self._write(db, ledger)
+        if path is not None:
+            database.reserve_journal(path)
+        if not expiry.by_size(db, ledger, max_size, spare):
+            message = "the running jobs alone exceed --state.max-size, so no ended job is kept"
+            self.source.count(SourceError(Reason.LIMIT, message, "max-size"))
 
-    @staticmethod
-    def _delete(db: sqlite3.Connection, ledger: Ledger, condition: str, most: int) -> int:
-        oldest = f"SELECT id, end_time FROM runs WHERE {condition} ORDER BY end_time LIMIT {most}"
-        if found := db.execute(oldest).fetchall():
-            ends = [row[1] for row in found if isinstance(row[1], (int, float))]
-            until = max([ledger.forgotten_until, *ends])
-            with _transaction(db):
-                db.executemany("DELETE FROM runs WHERE id = ?", [row[:1] for row in found])
-                db.executemany("DELETE FROM parts WHERE run = ?", [row[:1] for row in found])
-                tables.save_fact(db, "forgotten_until", until)
-            ledger.forgotten_until = until
-        return len(found)
+    def _write(self, db: sqlite3.Connection, ledger: Ledger) -> None:
+        with database.transaction(db):
+            tables.save_settled(db, ledger)
+            if self._path is not None:
+                tables.save_open(db, ledger)
+        if self._path is not None:
+            self._stamp = facts.Stamp.of(ledger)
+        ends = [run.end_time or 0 for runs in ledger.unsaved.values() for run in runs]
+        ledger.saved_until = max([ledger.saved_until, *ends])
+        ledger.unsaved, ledger.reopened = {}, set()
+
+    def _is_as_it_was_left(self) -> bool:
+        """`cp` replaces a file's contents, and keeps its inode."""
+        if self._connection is None or self._inode != self._inode_now():
+            return False
+        with self._mutex:
+            try:
+                return facts.stamp(self._connection) == self._stamp
+            except sqlite3.Error:
+                return False
 
     def _open(self, ledger: Ledger) -> Ledger:
         # A ledger that has never had the file may lack what is in it.
@@ -182,37 +191,45 @@ class Store:
             if self._path is not None and not (self._path.exists() and self._path.stat().st_size):
                 self.hides_counters = False
             db = self._connect(on_failure)
-            tables.add_new_columns(db)
-            writer = tables.author(db)
-            if writer is not None and writer != ledger.author:
+            stamp = facts.stamp(db)
+            if stamp is not None and self._is_anothers(stamp, ledger):
                 ledger = Ledger(ledger.linger, ledger.source)
                 tables.load(db, ledger, self.source.count)
-            elif self._inode != self._inode_now() or writer is None:
+            elif stamp is None or stamp != self._stamp:
                 # The runs that it has settled may be in another file.
-                ledger.forgotten_until = max(ledger.forgotten_until, ledger.saved_until)
+                saved_until = min(ledger.saved_until, ledger.polled_at or 0)
+                ledger.forgotten_until = max(ledger.forgotten_until, saved_until)
             on_failure.pop_all()
         self._disconnect()
-        self._connection, self._inode = db, self._inode_now()
-        self._is_attached, self.hides_counters = True, False
+        self._connection, self._inode, self._stamp = db, self._inode_now(), stamp
+        self._is_attached, self._may_have_copy, self.hides_counters = True, True, False
         return ledger
 
+    def _is_anothers(self, stamp: facts.Stamp, ledger: Ledger) -> bool:
+        """An older copy is not, even from before a restart: its counters would be a step back."""
+        if stamp.author == ledger.author:
+            return False
+        return self._stamp is None or not (stamp == self._stamp or stamp.precedes(self._stamp))
+
     def _connect(self, on_failure: contextlib.ExitStack) -> sqlite3.Connection:
-        db = connect(self._path)
+        db = database.connect(self._path)
         on_failure.callback(db.close)
-        version = _pragma(db, "user_version")
+        version = database.pragma(db, "user_version")
         if version > tables.VERSION:
             self.hides_counters = False
             message = f"{self._path} has format {version}, and this release reads {tables.VERSION}"
             raise SourceError(Reason.NEWER_FORMAT, f"{message}; it is left as it is")
         if version == 1 and self._path is not None:
             db.close()
-            format_1.migrate(self._path, connect, self.source.count)
+            migration.migrate(self._path, self.source.count)
             return self._connect(on_failure)
+        if version != tables.VERSION and db.execute("SELECT 1 FROM sqlite_master").fetchone():
+            raise database.DamagedError("it is some other program's database")
+        database.prepare_to_write(db)
         if version != tables.VERSION:
-            if db.execute("SELECT 1 FROM sqlite_master").fetchone():
-                raise ValueError("it is some other program's database")
-            with _transaction(db):
+            with database.transaction(db):
                 tables.create(db)
+        tables.add_new_columns(db)
         return db
 
     def _inode_now(self) -> tuple[int, int] | None:
@@ -262,13 +279,11 @@ class Store:
         try:
             try:
                 yield
-            except sqlite3.OperationalError as error:
+            except (sqlite3.Error, database.DamagedError) as error:
+                if database.is_damage(error):
+                    raise self._set_aside(error) from error
                 # A full disk, no permission or a lock: the file itself is sound.
-                if "no such" not in str(error):
-                    raise SourceError(Reason.UNWRITABLE, f"{self._path}: {error}") from error
-                raise self._set_aside(error) from error
-            except (sqlite3.DatabaseError, ValueError, TypeError) as error:
-                raise self._set_aside(error) from error
+                raise SourceError(Reason.UNWRITABLE, f"{self._path}: {error}") from error
         except OSError as error:
             place = self._path and self._path.parent
             raise SourceError(Reason.UNWRITABLE, f"{place}: {error.strerror}") from error
@@ -281,36 +296,6 @@ class Store:
         aside = next(name for name in names if not os.path.lexists(name))
         self._path.rename(aside)
         with contextlib.suppress(FileNotFoundError):
-            os.rename(f"{self._path}-journal", f"{aside}-journal")
+            database.journal_of(self._path).rename(database.journal_of(aside))
         message = f"{self._path} is damaged ({cause}); it is kept as {aside}, and a new one begins"
         return SourceError(Reason.DAMAGED, message, aside)
-
-
-def connect(path: Path | None) -> sqlite3.Connection:
-    db = sqlite3.connect(path or ":memory:", isolation_level=None, check_same_thread=False)
-    try:
-        db.row_factory = sqlite3.Row
-        # Text that is not UTF-8 must cost its row, and not the query.
-        db.text_factory = lambda raw: raw.decode(errors="replace")
-        if not _pragma(db, "page_count"):
-            db.executescript("PRAGMA page_size = 4096; PRAGMA auto_vacuum = INCREMENTAL")
-        db.executescript(
-            f"PRAGMA journal_mode = PERSIST; PRAGMA journal_size_limit = {_KEPT_JOURNAL_BYTES};"
-            # Debian's build overwrites every page that is freed, which doubles the writing.
-            "PRAGMA secure_delete = OFF; PRAGMA cache_size = -8192"
-        )
-    except sqlite3.Error:
-        db.close()
-        raise
-    return db
-
-
-def _pragma(db: sqlite3.Connection, name: str) -> int:
-    return int(db.execute(f"PRAGMA {name}").fetchone()[0])
-
-
-@contextlib.contextmanager
-def _transaction(db: sqlite3.Connection) -> Iterator[None]:
-    db.execute("BEGIN IMMEDIATE")
-    with db:
-        yield

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import sqlite3
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from rusage_exporter.controller import metrics
-from rusage_exporter.controller.history import rows
+from rusage_exporter.controller.history import facts, rows
+from rusage_exporter.controller.history.facts import Note
 from rusage_exporter.controller.totals.groups import Group, GroupKey
 from rusage_exporter.controller.totals.job import Job
 from rusage_exporter.controller.totals.ledger import Ledger
@@ -19,9 +18,7 @@ from rusage_exporter.resources import JobKey
 from rusage_exporter.text import valid_text
 
 VERSION = 2
-# The ledger's attributes that are stored as they are.
-_PLAIN = ("author", "began_at", "forgotten_until", "polled_at", "clock_drift", "accounted_until")
-_KEYS = {"runs": "id", "parts": "run, place"}
+_KEYS = {"runs": "id", "parts": "run, position"}
 _INDEXES = """
 CREATE INDEX runs_by_jobid ON runs (jobid);
 CREATE INDEX runs_by_array_id ON runs (array_id) WHERE array_id IS NOT NULL;
@@ -37,8 +34,6 @@ _COLUMNS = {
     "groups": rows.GROUP_COLUMNS,
 }
 _BATCH = 1000
-
-Note = Callable[[SourceError], None]
 
 
 def create(db: sqlite3.Connection) -> None:
@@ -92,18 +87,21 @@ def add_runs(
 ) -> None:
     kind = "open_" if is_open else ""
     (last,) = db.execute(f"SELECT coalesce(max(id), 0) FROM {prefix}{kind}runs").fetchone()
+    # Parts whose run someone has deleted must not become the next run's.
+    db.execute(f"DELETE FROM {prefix}{kind}parts WHERE run > ?", (last,))
     # In batches, since all the rows together are larger than the runs.
     for start in range(0, len(runs), _BATCH):
         batch = list(enumerate(runs[start : start + _BATCH], last + 1 + start))
         own = [rows.of_run(number, run, is_open=is_open) for number, run in batch]
         _insert(db, f"{prefix}{kind}runs", f"{kind}runs", own)
-        parts = [rows.of_part(number, part) for number, run in batch for part in run.parts]
+        parts = [part for number, run in batch for part in rows.of_parts(number, run)]
         _insert(db, f"{prefix}{kind}parts", f"{kind}parts", parts)
 
 
 def save_settled(db: sqlite3.Connection, ledger: Ledger) -> None:
     for number, jobid in ledger.reopened:
-        if db.execute("DELETE FROM runs WHERE id = ? AND jobid = ?", (number, jobid)).rowcount:
+        row = (number, valid_text(jobid))
+        if db.execute("DELETE FROM runs WHERE id = ? AND jobid = ?", row).rowcount:
             db.execute("DELETE FROM parts WHERE run = ?", (number,))
     settled = [run for runs in ledger.unsaved.values() for run in runs]
     # In the order of their ends, which keeps two indexes dense.
@@ -118,39 +116,18 @@ def save_open(db: sqlite3.Connection, ledger: Ledger) -> None:
     add_runs(db, ledger.runs, is_open=True, prefix="next_")
     groups = [(*key, it.active_at, *it.counters) for key, it in ledger.groups.groups.items()]
     _insert(db, "next_groups", "groups", groups)
-    facts = {
-        **{name: getattr(ledger, name) for name in _PLAIN},
-        "cursors": ledger.cursors,
-        "missed": ledger.missed,
-        "verdicts": [[*key, count] for key, count in ledger.verdicts.items()],
-    }
-    for name, value in facts.items():
-        save_fact(db, name, value)
+    facts.save(db, ledger)
     for table in replaced:
         db.execute(f'DROP TABLE "{table}"')
         db.execute(f'ALTER TABLE next_{table} RENAME TO "{table}"')
 
 
-def save_fact(db: sqlite3.Connection, name: str, value: object) -> None:
-    db.execute("REPLACE INTO ledger VALUES (?, ?)", (name, json.dumps(value)))
-
-
-def author(db: sqlite3.Connection) -> str | None:
-    """None for a file that no ledger has been saved to."""
-    row = db.execute("SELECT value FROM ledger WHERE name = 'author'").fetchone()
-    return None if row is None else str(json.loads(row[0]))
-
-
 def load(db: sqlite3.Connection, ledger: Ledger, note: Note) -> None:
-    """Into a new ledger. A bad row costs that row. Bad facts raise ValueError or TypeError."""
-    facts = {
-        name: json.loads(value) for name, value in db.execute("SELECT name, value FROM ledger")
-    }
-    # It keeps its own `author`, so that the exporter before it cannot take the file for its own.
-    for name in _PLAIN[1:]:
-        setattr(ledger, name, facts.get(name, getattr(ledger, name)))
-    ledger.cursors, ledger.missed = dict(facts.get("cursors", {})), Counter(facts.get("missed"))
-    ledger.verdicts = Counter({tuple(key): n for *key, n in facts.get("verdicts", ())})
+    """Into a new ledger. A bad row costs that row. The settled runs are not read."""
+    facts.load(db, ledger, note)
+    # Text sorts after every number.
+    (last,) = db.execute("SELECT max(end_time) FROM runs WHERE end_time < 1e99").fetchone()
+    ledger.saved_until = last or 0.0
     for row in db.execute('SELECT * FROM "groups"'):
         try:
             found = rows.checked(row)
@@ -162,7 +139,7 @@ def load(db: sqlite3.Connection, ledger: Ledger, note: Note) -> None:
             note(SourceError(Reason.MALFORMED, f"a group's stored counters are lost: {error}"))
     for row, run in _open_runs(db, note):
         if run is None:
-            ledger.unreadable.add(JobKey(row["scheduler"], row["jobid"], row["schedd"]))
+            ledger.unreadable.add(JobKey(*(str(row[name]) for name in JobKey._fields)))
         else:
             ledger.jobs.setdefault(run.key, Job(run.key)).runs.append(run)
 
@@ -183,10 +160,9 @@ def settled(
     db: sqlite3.Connection, condition: str, values: Sequence[object], note: Note
 ) -> list[Run]:
     found = db.execute(f"SELECT * FROM runs WHERE {condition}", values).fetchall()
-    parts = defaultdict(list)
-    for row in found:
-        parts[row["id"]] = db.execute("SELECT * FROM parts WHERE run = ?", (row["id"],)).fetchall()
-    return list(filter(None, (_readable(row, parts[row["id"]], note) for row in found)))
+    query = "SELECT * FROM parts WHERE run = ? ORDER BY position"
+    runs = (_readable(row, db.execute(query, (row["id"],)).fetchall(), note) for row in found)
+    return list(filter(None, runs))
 
 
 def _readable(row: Any, parts: Iterable[Any], note: Note) -> Run | None:
