@@ -72,6 +72,7 @@ def _write(path: Path, new: Path, kept: Path, note: facts.Note) -> int:
             tables.create(db)
             bad_rows = format_1.copy(lambda query: _read(old, query), db, note)
             facts.put(db, _SPARE_COPY, None if bad_rows else kept.name)
+    database.journal_of(new).unlink(missing_ok=True)
     _sync(new)
     return bad_rows
 

@@ -158,17 +158,18 @@ def _more(run: Run) -> str | None:
     audit, nodes, parts = run.audit, run.nodes, run.parts
     if any(seldom := _seldom_of(run.allocation)):
         more.update({name: value for name, value in zip(_SELDOM, seldom) if value})
-    is_plain = len(nodes) == len(parts) == 1 and nodes[0] == parts[0].node
-    if run.listed and not is_plain and sorted(nodes) != sorted({part.node for part in parts}):
-        more["nodes"] = nodes
+    if run.listed:
+        is_plain = len(nodes) == len(parts) == 1 and nodes[0] == parts[0].node
+        if not is_plain and sorted(nodes) != sorted({part.node for part in parts}):
+            more["nodes"] = nodes
+        if run.listed.start_time is None:
+            more["lacks_listed_start"] = True
     if run.credited != run.counters:
         more["credited"] = run.credited and dict(zip(metrics.GROUP_COUNTERS, run.credited))
     if run.unheard:
         more["unheard"] = run.unheard
     if audit.lines or audit.earlier_lines:
         more["lines"], more["earlier_lines"] = audit.lines, audit.earlier_lines
-    if run.listed and run.listed.start_time is None:
-        more["lacks_listed_start"] = True
     if audit.closing is not None and audit.accounted is None:
         more["takes_no_record"] = True
     return json.dumps(more, separators=(",", ":")) if more else None
@@ -181,10 +182,15 @@ def of_parts(row_id: int, run: Run) -> list[tuple[object, ...]]:
         end, totals = part.end_time or part.node_alive_at, part.totals
         found.append(
             (
-                *(row_id, position, part.place, part.node),
+                row_id,
+                position,
+                part.place,
+                part.node,
                 None if part.carried is NO_COUNTS else _by_name(part.carried),
                 *_of_part(part),
-                *(part.start_time - part.node_start, end - part.heard_at, end - part.read_at),
+                part.start_time - part.node_start,
+                end - part.heard_at,
+                end - part.read_at,
                 *part.peaks,
                 *(NO_COUNTS if len(run.parts) == 1 and totals == run.counts else totals),
             )

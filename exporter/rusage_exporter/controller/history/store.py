@@ -114,6 +114,7 @@ class Store:
         with self._mutex:
             self._disconnect()
             self._unlock()
+            self._stamp = None
 
     def _runs_of(self, unreadable: set[JobKey], key: JobKey) -> list[Run]:
         def note(error: SourceError) -> None:
@@ -179,6 +180,8 @@ class Store:
             return False
         with self._mutex:
             try:
+                # SQLite trusts its cache if the file has had as many changes as the one before.
+                self._connection.execute("PRAGMA shrink_memory")
                 return facts.stamp(self._connection) == self._stamp
             except sqlite3.Error:
                 return False

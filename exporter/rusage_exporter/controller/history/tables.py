@@ -33,7 +33,8 @@ _COLUMNS = {
     "open_parts": rows.PART_COLUMNS,
     "groups": rows.GROUP_COLUMNS,
 }
-_BATCH = 1000
+# Small enough to stay in the processor's cache while it is turned into columns.
+_BATCH = 250
 
 
 def create(db: sqlite3.Connection) -> None:
@@ -65,13 +66,22 @@ def _create(db: sqlite3.Connection, name: str, like: str) -> None:
 
 
 def _insert(db: sqlite3.Connection, table: str, like: str, batch: list[tuple[Any, ...]]) -> None:
-    names = ", ".join(f'"{column}"' for column in _COLUMNS[like])
-    statement = f'INSERT INTO "{table}" ({names}) VALUES ({", ".join("?" * len(_COLUMNS[like]))})'
+    """Python takes ten times as long to bind None or a bool as a number, so few are left in."""
+    columns: dict[str, Sequence[object]] = {}
+    for name, values in zip(_COLUMNS[like], zip(*batch)):
+        if isinstance(values[0], bool) and set(map(type, values)) == {bool}:
+            columns[f'"{name}"'] = bytes(values)
+        elif values[0] is not None or values.count(None) < len(values):
+            columns[f'"{name}"'] = values
+    if not columns:
+        return
+    marks = ", ".join("?" * len(columns))
+    statement = f'INSERT INTO "{table}" ({", ".join(columns)}) VALUES ({marks})'
     before = db.total_changes
     try:
-        db.executemany(statement, batch)
+        db.executemany(statement, zip(*columns.values()))
     except (OverflowError, UnicodeError):
-        rest = batch[db.total_changes - before :]
+        rest = list(zip(*columns.values()))[db.total_changes - before :]
         db.executemany(statement, [tuple(map(_storable, row)) for row in rest])
 
 
