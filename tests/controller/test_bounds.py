@@ -8,13 +8,13 @@ import weakref
 
 from rusage_exporter.controller import garbage
 from rusage_exporter.controller.collector import JobCollector
-from rusage_exporter.controller.history import documents
-from rusage_exporter.controller.history.store import Store
+from rusage_exporter.controller.history import rows
 from rusage_exporter.health import Source, SourceError
 from rusage_exporter.state import State
 from tests.support.cluster import LISTED, Cluster, part
 from tests.support.exporters import settings
 from tests.support.fake_nodes import FakeNode, http_reply
+from tests.support.realistic import Site, used_bytes, written
 
 
 def objects_held_by(root):
@@ -67,15 +67,36 @@ def test_nodes_of_a_wide_job_are_not_gone_through_once_for_each_of_them():
     assert len(walks) < 10
 
 
-def test_job_at_rest_is_not_stored_again(tmp_path, monkeypatch):
-    cluster, dumped, dump = Cluster(asked=False), [], documents.dump
-    monkeypatch.setattr(documents, "dump", lambda job: dumped.append(job.key.jobid) or dump(job))
-    with contextlib.closing(Store(str(tmp_path), 1e12)) as store:
-        store.restore()
+def test_settled_run_is_not_stored_again(tmp_path, monkeypatch):
+    cluster, stored, of_run = Cluster(asked=False, directory=tmp_path), [], rows.of_run
+    monkeypatch.setattr(
+        rows, "of_run", lambda *run, **how: stored.append(cluster.elapsed) or of_run(*run, **how)
+    )
+    with contextlib.closing(cluster.store):
         for parts in ([part(60, end=30)], [], [], [], [part(61, end=30)]):
             cluster.poll(a=parts)
-            store.save(cluster.ledger.jobs, {})
-        assert (len(dumped), store.find("7", is_prefix=False)[0].run.cpu) == (3, 61)
+        assert stored == [60, 300]
+        assert [run.cpu for run in cluster.store.find("7", is_prefix=False)] == [61]
+
+
+def test_running_job_is_at_most_800_bytes_a_poll_and_a_settled_one_500_on_disk(tmp_path):
+    site = Site(tmp_path)
+    with contextlib.closing(site.store):
+        site.start(2000)
+        site.poll()
+        site.poll()
+        before = written()
+        site.poll()
+        assert 100 < (written() - before) / 2000 <= 800
+        site.end()
+        site.poll()
+        assert not site.ledger.jobs
+        # The first ones bring the groups and the nodes' cursors.
+        before = used_bytes(tmp_path)
+        site.ledger.unsaved = {run.key: [run] for run in site.store.find("", is_prefix=True)}
+        count = len(site.ledger.unsaved)
+        site.save()
+    assert 100 < (used_bytes(tmp_path) - before) / count <= 500
 
 
 def test_causes_of_errors_do_not_pile_up():

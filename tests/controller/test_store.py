@@ -3,22 +3,25 @@
 import contextlib
 import os
 import random
-import resource
 import shutil
-import signal
 import sqlite3
 import time
 
 import psutil
 import pytest
 
-from rusage_exporter.controller.history import documents
+from rusage_exporter.config import values
+from rusage_exporter.controller.history import database as sqlite
+from rusage_exporter.controller.history import rows
 from rusage_exporter.controller.history.store import FILE_NAME, Store
-from rusage_exporter.controller.totals.job import CREDITS, Job
+from rusage_exporter.controller.totals.ledger import Ledger
 from rusage_exporter.demo.children import Children
-from tests.support.cluster import KEY, Cluster, part
+from tests.support import upgrade_story as story
+from tests.support.cluster import LISTED, T0, Cluster, part
 from tests.support.exporters import COMMAND, Controller, eventually, scrape, summary
 from tests.support.machine import FIXTURES, MIB
+from tests.support.realistic import Site, read, used_bytes
+from tests.support.state_files import StoryExporter, answers, execute, from_fixture, room_for
 
 
 @pytest.fixture
@@ -37,16 +40,48 @@ def database(tmp_path):
 JOB = "system.slice/slurmstepd.scope/job_1"
 
 
-def test_restored_job_goes_on_as_if_nothing_had_happened():
-    steady, restarted = Cluster(), Cluster()
+@pytest.fixture
+def cluster(database):
+    found = Cluster(directory=database.parent)
+    yield found
+    found.store.close()
+
+
+@pytest.fixture
+def site(database):
+    found = Site(database.parent)
+    yield found
+    found.store.close()
+
+
+@pytest.fixture
+def exporter(database, monkeypatch):
+    with contextlib.closing(StoryExporter(database.parent, monkeypatch)) as found:
+        yield found
+
+
+def run_jobs(site, count):
+    site.start(count)
+    site.poll()
+    site.end()
+    site.poll()
+
+
+def stored_ids(database):
+    return [int(jobid) - Site.FIRST for (jobid,) in execute(database, "SELECT jobid FROM runs")]
+
+
+def errors(store):
+    return store.source.state().errors
+
+
+def test_restored_job_goes_on_as_if_nothing_had_happened(cluster):
+    steady, restarted = Cluster(), cluster
     for cluster in (steady, restarted):
         for cpu, memory in ((60, 100), (400, 400), (420, 200)):
             cluster.poll(a=part(cpu, memory, kills=1), b=part(60))
         cluster.poll()
-    (job,) = restarted.ledger.jobs
-    counters = restarted.ledger.groups.counters
-    restarted.ledger = type(restarted.ledger)(linger=300)
-    restarted.ledger.restore([documents.load(job.key, documents.dump(job))], counters)
+    restarted.restart()
     for cluster in (steady, restarted):
         cluster.answered_at.clear()
         cluster.poll()
@@ -96,18 +131,27 @@ def test_job_that_ends_while_the_exporter_is_down_stays_in_the_totals(machine, f
 
 @pytest.mark.parametrize(("retention", "kept"), [(1e12, 1), (60, 0)])
 def test_ended_jobs_are_kept_for_the_retention(tmp_path, retention, kept):
-    cluster = Cluster(asked=False)
+    cluster = Cluster(asked=False, directory=tmp_path)
     cluster.poll(a=part(60, end=30))
-    with contextlib.closing(Store(str(tmp_path), retention)) as store:
-        store.restore()
-        store.save(cluster.ledger.jobs, {})
-        store.save([], {})
-    with contextlib.closing(Store(str(tmp_path), retention)) as store:
-        assert store.restore() == ([], {})
+    with contextlib.closing(cluster.store) as store:
+        store.save(cluster.ledger, retention, MIB)
+    with contextlib.closing(Store(str(tmp_path))) as store:
+        ledger = store.attach(Ledger())
+        assert (ledger.jobs, ledger.forgotten_until) == ({}, 0 if kept else T0 + 30)
         assert len(store.find("7", is_prefix=False)) == kept
+    assert execute(tmp_path / FILE_NAME, "SELECT count(*) FROM parts") == [(kept,)]
 
 
-@pytest.mark.parametrize("damage", ["garbage", "truncated", "record", "foreign"])
+def test_ended_job_stays_for_an_hour_whatever_the_retention(site, database):
+    site.retention = 0
+    for ago in (4000, 3000):
+        site.now, site.uptime = time.time() - ago, 9e6 - ago
+        run_jobs(site, 1)
+    site.poll()
+    assert stored_ids(database) == [1]
+
+
+@pytest.mark.parametrize("damage", ["garbage", "truncated", "table", "foreign"])
 def test_damaged_file_is_set_aside(database, flags, caplog, damage):
     with Controller(*flags) as controller:
         controller.poll()
@@ -115,9 +159,7 @@ def test_damaged_file_is_set_aside(database, flags, caplog, damage):
         database.write_bytes(b"junk" * 999 if damage == "garbage" else database.read_bytes()[:5000])
     else:
         with contextlib.closing(sqlite3.connect(database)) as db, db:
-            db.execute(
-                "UPDATE jobs SET record = '{}'" if damage == "record" else "PRAGMA user_version = 0"
-            )
+            db.execute("DROP TABLE ledger" if damage == "table" else "PRAGMA user_version = 0")
     damaged, earlier = database.read_bytes(), database.with_name(f"{FILE_NAME}.damaged-1")
     earlier.write_text("from last time")
     with Controller(*flags) as controller:
@@ -132,8 +174,10 @@ def test_damaged_file_is_set_aside(database, flags, caplog, damage):
     )
 
 
-def test_newer_format_is_left_alone(database, flags):
+@pytest.mark.parametrize("journal", ["DELETE", "WAL"])
+def test_newer_format_is_left_alone(database, flags, journal):
     with contextlib.closing(sqlite3.connect(database)) as db:
+        db.execute(f"PRAGMA journal_mode = {journal}")
         db.execute("PRAGMA user_version = 99")
     before = database.read_bytes()
     with Controller(*flags) as controller:
@@ -161,23 +205,8 @@ def test_file_that_is_removed_is_written_anew(database, flags):
         controller.poll()
         database.unlink()
         assert controller.poll().value("source_up", source="state") == 1
-    with contextlib.closing(Store(str(database.parent), 60)) as store:
-        assert [job.run.cpu for job in store.restore()[0]] == [10]
-
-
-@contextlib.contextmanager
-def no_room():
-    """Writes fail as on a full disk, but for this process alone."""
-    limits, handler = (
-        resource.getrlimit(resource.RLIMIT_FSIZE),
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN),
-    )
-    resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        signal.signal(signal.SIGXFSZ, handler)
+    with contextlib.closing(Store(str(database.parent))) as store:
+        assert [run.cpu for run in store.attach(Ledger()).runs] == [10]
 
 
 @pytest.mark.parametrize("from_the_start", [True, False])
@@ -186,7 +215,7 @@ def test_full_disk_costs_only_persistence(machine, database, flags, from_the_sta
         if not from_the_start:
             controller.poll()
         machine.usage(JOB, cpu=25)
-        with no_room():
+        with room_for(0):
             page = controller.poll()
         assert (page.value("source_up", source="state"), page.value("user_cpu_seconds_total")) == (
             0,
@@ -196,43 +225,24 @@ def test_full_disk_costs_only_persistence(machine, database, flags, from_the_sta
     machine.remove(JOB)
     with Controller(*flags) as controller:
         assert controller.poll().value("user_cpu_seconds_total") == 25
-    assert os.listdir(database.parent) == [FILE_NAME]
-
-
-def test_format_1_opens_whole(database):
-    """The fixture is what format 1 wrote. It is never rewritten."""
-    with contextlib.closing(sqlite3.connect(database)) as db:
-        db.executescript((FIXTURES / "state-format-1.sql").read_text())
-    with contextlib.closing(Store(str(database.parent), 1e12)) as store:
-        (job,), counters = store.restore()
-    assert counters["slurm", "account", "physics", "cpu_seconds_total"] == 460
-    run = job.run
-    assert (job.key, run.cpu, run.oom_kills, run.peak_memory) == (KEY, 460, 1, 500)
-    assert (run.peak_cpus.value, run.peak_cpus.duration) == (340 / 60, 60)
-    assert (run.mean_memory.area, run.mean_memory.seconds) == (350 * 60, 60)
-    credited = dict(zip(CREDITS, job.credited))
-    assert (job.allocated_until, credited["user", "cpu_seconds_total"]) == (1_700_000_120, 460)
-    shown = summary(job)
-    assert (shown["account"], shown["accounted"]) == ("physics", {"cpu_seconds": 455})
-    assert [(n["node"], n["cpu_seconds"]) for n in shown["nodes"]] == [("a", 400), ("b", 60)]
+    assert sorted(os.listdir(database.parent)) == [FILE_NAME, f"{FILE_NAME}-journal"]
 
 
 @pytest.mark.parametrize("host", ["node", "machine", "user"])
-def test_report_line_of_a_host_named_like_a_field_is_restored(host):
-    job = Job(KEY)
-    job.run.audit.lines = {host: [60.0, None]}
-    assert documents.load(KEY, documents.dump(job)).run.audit.lines == {host: [60.0, None]}
-
-
-def test_clock_that_jumps_years_ahead_expires_nothing(tmp_path, monkeypatch):
-    cluster = Cluster(asked=False)
+def test_report_line_of_a_host_named_like_a_field_is_restored(cluster, host):
     cluster.poll(a=part(60))
-    with contextlib.closing(Store(str(tmp_path), 3600)) as store:
-        store.restore()
-        store.save(cluster.ledger.jobs, {})
-        monkeypatch.setattr(time, "time", lambda: 4e9)
-        store.save([], {})
-        assert len(store.find("7", is_prefix=False)) == 1
+    cluster.runs()[0].audit.lines = {host: [60.0, None]}
+    cluster.poll(a=part(60))
+    cluster.restart()
+    assert cluster.runs()[0].audit.lines == {host: [60.0, None]}
+
+
+def test_clock_that_jumps_years_ahead_expires_nothing(site, database, monkeypatch):
+    site.retention = 30 * 86400
+    run_jobs(site, 1)
+    monkeypatch.setattr(time, "time", lambda: 4e9)
+    site.save()
+    assert stored_ids(database) == [0]
 
 
 @pytest.mark.parametrize(
@@ -259,3 +269,255 @@ def test_reload_keeps_every_total_and_counts_none_twice(tmp_path, machine, flags
     if after:
         with Controller(*with_state(after)) as restarted:
             assert figures(restarted) == (25, 900 * MIB)
+
+
+@pytest.mark.parametrize("accounting", [False, True])
+def test_answer_is_the_same_while_open_once_settled_and_after_a_restart(exporter, accounting):
+    held, save = {}, exporter.save
+
+    def remember_and_save():
+        ledger = exporter.ledger
+        for run in (*ledger.runs, *(run for runs in ledger.unsaved.values() for run in runs)):
+            if run.end_time is not None:
+                held[run.key, run.start_time] = summary([run])
+        save()
+
+    exporter.save = remember_and_save
+    for at in (*story.BEFORE[4:], *story.AFTER):
+        exporter.poll(at, accounting=accounting)
+        for _ in range(2):
+            runs = (*exporter.store.find("", is_prefix=True), *exporter.ledger.runs)
+            assert {(r.key, r.start_time): summary([r]) for r in runs if r.end_time} == held
+            if at % 180 == 0:
+                exporter.restart()
+    assert (len(held), exporter.errors) == (12, {})
+
+
+@pytest.mark.parametrize(
+    "last", [[], [part(90, end=70.3)], [part(9, start=70, end=99, cgroup="2", final=True)], None]
+)
+@pytest.mark.parametrize("listed", [None, LISTED._replace(running=False, end_time=T0 + 100)])
+def test_run_whose_end_was_not_seen_whole_keeps_its_answer(cluster, listed, last, monkeypatch):
+    shown, of_run = [], rows.of_run
+    monkeypatch.setattr(time, "time", lambda: T0 + 9999)
+    monkeypatch.setattr(
+        rows, "of_run", lambda n, run, **how: shown.append(summary([run])) or of_run(n, run, **how)
+    )
+    cluster.nodes_ahead = {"a": 12.5}
+    cluster.poll(a=part(60.1, start=12.5), b=part(7, 200, place="/z"))
+    cluster.listed = listed
+    while cluster.ledger.jobs:
+        cluster.poll(b=[], **({} if last is None else {"a": last}))
+        cluster.restart()
+        assert summary(cluster.runs()[-1:]) == shown[-1]
+
+
+def test_what_later_reports_will_ask_for_is_in_columns(cluster, database):
+    facts = {"qos": "long", "time_limit": 7200, "wait": 42, "array_id": "5_2", "het_id": "6+1"}
+    cluster.poll()
+    cluster.listed = LISTED._replace(running=False, end_time=T0 + 70, outcome="TIMEOUT", **facts)
+    for _ in range(2):
+        cluster.poll(a=part(60, end=70), b=part(40, end=70))
+    names = f"{', '.join(facts)}, outcome, user, account, cpu_seconds_total"
+    assert execute(database, f"SELECT {names}, allocated_cpu_seconds_total FROM runs") == [
+        (*facts.values(), "TIMEOUT", "alice", "physics", 100, 560)
+    ]
+    for text, is_prefix in (("7", False), ("5_2", False), ("5_", True), ("6+1", False)):
+        assert len(cluster.store.find(text, is_prefix=is_prefix)) == 1
+
+
+def test_oldest_go_first_and_the_file_stays_within_its_size(site, database):
+    site.max_size = MIB
+    for _ in range(8):
+        run_jobs(site, 300)
+        assert database.stat().st_size <= MIB
+    for size in (MIB, MIB * 3 // 4):
+        site.max_size = size
+        site.poll()
+        kept = stored_ids(database)
+        assert 0.8 * size < used_bytes(database.parent) <= database.stat().st_size <= size
+        # Those of one poll ended in any order.
+        assert 0 < min(kept) < 2100
+        assert set(kept) >= set(range(min(kept) // 300 * 300 + 300, 2400))
+    assert not errors(site.store)
+
+
+def test_running_jobs_are_kept_even_beyond_the_size(site):
+    site.max_size = 2**16
+    site.start(200)
+    site.poll()
+    assert errors(site.store) == {"limit": 1}
+    site.store.close()
+    assert len(site.store.attach(Ledger()).runs) == 200
+
+
+@pytest.mark.parametrize(
+    ("typed", "size"),
+    [("4GiB", 2**32), ("4G", 2**32), ("4g", 2**32), ("4 GB", 4e9), ("1.5GiB", 1.5 * 2**30),
+     ("500MiB", 500 * MIB), ("500mb", 5e8), ("1T", 2**40), ("1048576", MIB)],
+)  # fmt: skip
+def test_size_as_people_type_it(typed, size):
+    assert values.size(typed) == size
+
+
+@pytest.mark.parametrize("typed", ["", "500", "0", "-1G", "G", "4 gigs", "1e9", "1,5G"])
+def test_size_that_cannot_be_meant_is_refused(typed):
+    with pytest.raises(ValueError, match="such as 500MiB"):
+        values.size(typed)
+
+
+def test_t13_rows_expire_on_a_full_disk_and_writing_resumes(site, database):
+    run_jobs(site, 1500)
+    site.now, site.uptime = site.now + 6 * 86400, site.uptime + 6 * 86400
+    site.poll()
+    execute(database, "VACUUM")
+    with room_for(database.stat().st_size):
+        run_jobs(site, 200)
+        assert (site.store.source.up, len(site.ledger.unsaved)) == (False, 200)
+        site.retention = 3 * 86400
+        site.poll()
+    assert site.store.source.up
+    assert sorted(stored_ids(database)) == list(range(1500, 1700))
+
+
+def test_journal_keeps_room_for_deleting(site, database):
+    site.poll()
+    assert sqlite.journal_of(database).stat().st_blocks * 512 >= MIB
+
+
+def test_t12_unknown_columns_keys_and_views_are_ignored(exporter, database):
+    for at in story.BEFORE[4:]:
+        exporter.poll(at)
+    exporter.restart()
+    before = exporter.answers(), exporter.counters()
+    for table in ("runs", "parts", "open_runs", "open_parts", "groups"):
+        execute(database, f"ALTER TABLE \"{table}\" ADD COLUMN novel DEFAULT x'00'")
+    for table in ("runs", "open_runs"):
+        execute(database, f"UPDATE {table} SET more = json_set(coalesce(more, '{{}}'), '$.new', 1)")
+    execute(database, "INSERT INTO ledger VALUES ('novel', '[')")
+    execute(database, "CREATE VIEW mine AS SELECT jobid FROM open_runs")
+    exporter.restart()
+    exporter.save()
+    assert (exporter.answers(), exporter.counters(), exporter.errors) == (*before, {})
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "start_time = 'noon'",
+        "cpu_seconds_total = 1e999",
+        "user = x'ff'",
+        "more = '[1'",
+        "more = '7'",
+        """more = '{"paused": "long"}'""",
+        """more = '{"credited": {"cpu_seconds_total": "all"}}'""",
+        "cpu_verdict = 'fine', memory_verdict = 'fine'",
+    ],
+)
+def test_t12_bad_row_costs_that_row_and_counts_nothing_again(exporter, database, change):
+    for at in story.BEFORE[4:]:
+        exporter.poll(at)
+    before, used = exporter.answers(), exporter.counters()
+    # One runs, and the other's node still shows it.
+    execute(database, f"UPDATE open_runs SET {change} WHERE jobid = '10'")
+    execute(database, f"UPDATE runs SET {change} WHERE jobid = '31'")
+    exporter.restart()
+    assert exporter.answers().keys() == before.keys() - {"10", "31"}
+    assert set(exporter.errors) == {"malformed"}
+    exporter.poll(story.BEFORE[-1])
+    assert exporter.store.source.up
+    assert {key: exporter.counters()[key] for key in used} == used
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "UPDATE ledger SET value = '[' WHERE name = 'author'",
+        "UPDATE ledger SET value = '[1]' WHERE name != 'author'",
+        "DELETE FROM ledger",
+        "UPDATE groups SET active_at = 'x' WHERE dimension = 'account'",
+        "ALTER TABLE runs DROP COLUMN io_read_bytes_total",
+        "DELETE FROM runs",
+    ],
+)
+def test_other_edits_cost_no_more_than_they_touch(site, database, statement):
+    run_jobs(site, 3)
+    users = {k: it.counters for k, it in site.ledger.groups.groups.items() if k.dimension == "user"}
+    site.store.close()
+    execute(database, statement)
+    site.ledger, site.store = Ledger(), Store(str(database.parent))
+    run_jobs(site, 1)
+    assert {key: site.ledger.groups.groups[key].counters for key in users} == users
+    (run,) = site.store.find(str(Site.FIRST + 3), is_prefix=False)
+    assert (len(run.parts), set(errors(site.store)) - {"malformed"}) == (1, set())
+
+
+def test_fault_in_a_save_is_not_taken_for_damage(site, database, monkeypatch):
+    run_jobs(site, 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(rows, "of_parts", lambda *_: int("no number"))
+        run_jobs(site, 1)
+    site.poll()
+    assert (errors(site.store), stored_ids(database)) == ({"internal": 2}, [0, 1])
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("fault", ["removed", "copied over", "renamed over", "out of reach"])
+def test_file_that_goes_or_goes_back_moves_no_counter(
+    exporter, database, tmp_path, monkeypatch, fault, restarts
+):
+    older, away = tmp_path / "older", tmp_path / "away"
+    with contextlib.closing(StoryExporter(tmp_path / "steady", monkeypatch)) as steady:
+        for at in (*story.BEFORE[4:], *story.AFTER):
+            steady.poll(at, accounting=True)
+    monkeypatch.setattr(time, "time", lambda: story.T0 + exporter.at)
+    for at in (*story.BEFORE[4:], *story.AFTER):
+        exporter.poll(at, accounting=True)
+        if at == 180:
+            shutil.copy(database, older)
+        if restarts and at in (720, 780):
+            exporter.restart()
+        if at == 720:
+            if fault == "removed":
+                database.unlink()
+            elif fault == "out of reach":
+                database.parent.rename(away)
+                database.parent.touch()
+                exporter.poll(at)
+                assert exporter.errors == {"unwritable": 1}
+                database.parent.unlink()
+                away.rename(database.parent)
+            else:
+                (shutil.copy if fault == "copied over" else os.rename)(older, database)
+            before = exporter.counters()
+            exporter.attach()
+            assert exporter.counters() == before
+    expected = {k: it for k, it in steady.counters().items() if k[3].endswith("cpu_seconds_total")}
+    assert {key: exporter.counters()[key] for key in expected} == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("replace", [shutil.copy, os.rename])
+def test_another_exporters_file_takes_the_place_of_the_totals(cluster, database, tmp_path, replace):
+    other = Cluster(directory=tmp_path / "other")
+    other.elapsed = 60
+    other.poll(a=part(500))
+    other.store.close()
+    cluster.poll(a=part(60))
+    replace(tmp_path / "other" / FILE_NAME, database)
+    ledger = cluster.store.attach(cluster.ledger)
+    assert ledger.groups.groups["slurm", "user", "alice"].counters[0] == 500
+
+
+def test_start_up_and_look_ups_do_not_read_the_settled_rows(site, database):
+    run_jobs(site, 1)
+    site.store.close()
+    columns = "scheduler, schedd, end_time, noticed_at"
+    execute(
+        database,
+        "WITH RECURSIVE n(i) AS (SELECT 1 UNION SELECT i + 1 FROM n WHERE i < 50000) "
+        f"INSERT INTO runs (jobid, {columns}) SELECT i, {columns} FROM n, runs",
+    )
+    site.ledger, before = Ledger(), read()
+    run_jobs(site, 1)
+    assert len(site.store.find("4321", is_prefix=False)) == 1
+    assert read() - before < database.stat().st_size / 20
