@@ -7,6 +7,7 @@ from rusage_exporter.cli.main import main
 from rusage_exporter.controller.totals import ledger
 from rusage_exporter.demo.children import free_address
 from rusage_exporter.job_summary.advice import advise
+from rusage_exporter.job_summary.display import describe
 from tests.support.cluster import part
 from tests.support.commands import booked, job, node
 from tests.support.exporters import Controller, serving
@@ -36,7 +37,7 @@ def test_ended_job_on_two_nodes(tmp_path, commands, served_node, ask, monkeypatc
     machines = {name: Machine.empty(tmp_path / name) for name in ("n1", "n2")}
     paths = [m.slurm_job(9, cpu=100, anon=300 * MIB, limit=2 * GIB) for m in machines.values()]
     fields = {"ArrayJobID": 4, "ArrayTaskID": 1, "NodeList": "n[1-2]", "tres_alloc": "cpu=8,mem=4G"}
-    commands.slurm([job(9, **fields)], [node("n1"), node("n2")])
+    commands.slurm([job(9, TimeUsed="1:30", **fields)], [node("n1"), node("n2")])
     commands.sacct([])
     targets = [f"--node.target={name}={served_node(m)}" for name, m in machines.items()]
     controller = Controller("--scheduler=slurm", "--audit.interval=1ms", *targets)
@@ -45,6 +46,7 @@ def test_ended_job_on_two_nodes(tmp_path, commands, served_node, ask, monkeypatc
     machines["n2"].remove(paths[1])
     commands.slurm([job(9, State="FAILED", EndTime=START + 100, **fields)])
     ending = {"State": "FAILED", "ExitCode": "3:0", "TotalCPU": "03:19.500"}
+    ending.update(AllocTRES=fields["tres_alloc"], NodeList=fields["NodeList"])
     commands.sacct([booked(9, **ending), booked("9.batch", MaxRSS="290M", **ending)])
     controller.poll()
     run = ask(controller)
@@ -142,6 +144,85 @@ def test_user_is_shown_unless_the_controller_hides_users(machine, served_node, a
     controller.poll()
     output = ask(controller)("5", *form)
     assert ("slurm" in output, "alice" in output) == (True, not hidden)
+
+
+def lines_of(output):
+    return {line[2:21].strip(): line[21:] for line in output.splitlines()[1:]}
+
+
+@pytest.fixture
+def slurm(machine, commands, served_node):
+    """A controller exporter that asks Slurm, and polls one node."""
+    commands.slurm([], [node("n1")])
+    commands.sacct([])
+    target = f"--node.target=n1={served_node(machine)}"
+    return Controller("--scheduler=slurm", "--audit.interval=1ms", target)
+
+
+def test_suspended_job_with_io(machine, commands, slurm, ask):
+    path = machine.slurm_job(9, cpu=3600)
+    machine.cgroup(path, {"io.stat": f"8:0 rbytes={3 * GIB} wbytes={5 * MIB} rios=1 wios=1\n"})
+    commands.slurm([job(9, State="SUSPENDED", TimeUsed="1:00:00")], [node("n1")])
+    slurm.poll()
+    lines = lines_of(ask(slurm)("9"))
+    assert lines["State"] == "suspended"
+    assert lines["Elapsed"] == "1:00:00, without the time suspended"
+    assert lines["CPU efficiency"] == "100%"
+    assert lines["I/O"] == "3.00 GiB read, 5.0 MiB written"
+
+
+def test_requeued_job_that_no_node_measured(commands, slurm, ask):
+    slurm.poll()
+    now = int(time.time())
+    for start in (now - 600, now - 400, now - 200):
+        commands.slurm([job(9, StartTime=start, TimeUsed="1:40")], [node("n1")])
+        slurm.poll()
+    commands.slurm([job(9, State="COMPLETED", StartTime=start, EndTime=now)], [node("n1")])
+    times = {"Start": start, "End": now, "TotalCPU": "03:00.000"}
+    commands.sacct([booked(9, **times), booked("9.batch", MaxRSS="290M", **times)])
+    slurm.poll()
+    lines = lines_of(ask(slurm)("9"))
+    assert lines["Earlier runs"] == "2, not counted here; see --json"
+    assert lines["Incomplete"] == "no node measured this run's CPU time"
+    assert lines["CPU efficiency"] == "unknown"
+    assert lines["Recorded CPU"] == "Slurm recorded 0:03:00, with no whole measurement to compare"
+    assert lines["Request next time"] == "too little is known"
+
+
+def summary(**more):
+    """With only the keys that every release of the controller exporter gives."""
+    totals = {
+        "start_time_seconds": START,
+        "end_time_seconds": START + 7200,
+        "cpu_seconds_total": 7200,
+        "allocated_cpus": 8,
+        "cpu_efficiency_ratio": 0.125,
+        "allocated_memory_bytes": 4 * GIB,
+    }
+    nodes = [{"node": "n1", "memory_peak_bytes": 400 * MIB, "unseen_seconds": 200}]
+    found = {"scheduler": "slurm", "jobid": "9", "state": "ended", "totals": totals, "nodes": nodes}
+    found.update(more)
+    return lines_of("\n".join(describe({**found, "advice": advise(found)})))
+
+
+def test_controller_of_the_last_release():
+    lines = summary()
+    assert lines["Elapsed"] == "2:00:00"
+    assert lines["Request next time"] == "480.0 MiB per node (--mem=480M) and 1 CPU in all"
+    assert lines.keys().isdisjoint({"Earlier runs", "Incomplete", "I/O"})
+
+
+def test_incomplete_figures_say_so_and_never_advise_less():
+    lines = summary(incomplete=True)
+    assert lines["Incomplete"] == "part of this run was not measured, so it may have used more"
+    assert lines["Request next time"] == "too little is known"
+    killed = summary(incomplete=True, outcome="OUT_OF_MEMORY")
+    assert killed["Request next time"] == "6.00 GiB per node (--mem=6144M)"
+
+
+def test_time_suspended_does_not_make_an_unseen_stretch_look_small():
+    lines = summary(elapsed_seconds=600)
+    assert (lines["Elapsed"], lines["Request next time"]) == ("0:10:00", "too little is known")
 
 
 def test_no_controller(capsys, ask):

@@ -30,8 +30,9 @@ def run(arguments: argparse.Namespace) -> None:
     jobs = _ask(url, query, credentials)
     if not jobs:
         raise CommandError(
-            f"{url} knows no job {arguments.jobid!r}. It may not have started, or have ended too "
-            "long ago: an hour, unless the controller exporter has a --state.dir"
+            f"{url} knows no job {arguments.jobid!r}. It may not have started, not have been seen "
+            "yet, or have ended too long ago. Ended jobs are kept for an hour or, with a "
+            "--state.dir, as --state.retention and --state.max-size allow"
         )
     if len(jobs) > 1:
         names = ", ".join(map(display.title, jobs[:_MAX_LISTED]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Mapping
 from typing import Any
 
 from rusage_exporter.resources import highest
@@ -26,11 +27,23 @@ def was_oom_killed(job: dict[str, Any]) -> bool:
     return bool(job["totals"].get("oom_kills_total")) or "OUT_OF_MEMORY" in job.get("outcome", "")
 
 
+def elapsed_seconds(job: Mapping[str, Any]) -> float | None:
+    """Without time suspended, unless the controller exporter gives only a start and an end."""
+    totals = job["totals"]
+    if "elapsed_seconds" in job:
+        return float(job["elapsed_seconds"])
+    if "start_time_seconds" not in totals:
+        return None
+    return max(
+        0.0, float(totals.get("end_time_seconds", time.time()) - totals["start_time_seconds"])
+    )
+
+
 def _has_blind_spot(job: dict[str, Any]) -> bool:
     """Whether the job may have used far more than the nodes saw, so that less is bad advice."""
-    totals, nodes = job["totals"], job["nodes"]
-    now = time.time()
-    elapsed = totals.get("end_time_seconds", now) - totals.get("start_time_seconds", now)
+    if job.get("incomplete"):
+        return True
+    nodes, elapsed = job["nodes"], elapsed_seconds(job) or 0
     unseen = max((node.get("unseen_seconds", 0) for node in nodes), default=0)
     peaks = [highest(node.get("memory_peak_bytes"), _needed(node)) or 0 for node in nodes]
     recorded = job.get("accounted", {}).get("memory_bytes", 0)

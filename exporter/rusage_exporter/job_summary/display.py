@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import re
-import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from rusage_exporter import schedulers
-from rusage_exporter.job_summary.advice import was_oom_killed
+from rusage_exporter.job_summary.advice import elapsed_seconds, was_oom_killed
 from rusage_exporter.text import duration, local_time, size
 
 _UNKNOWN = "unknown"
@@ -54,9 +53,16 @@ def _facts(job: dict[str, Any]) -> Iterator[tuple[str, str]]:
     state += f": {job['outcome']}" if "outcome" in job else ""
     yield "State", state + (", after running out of memory" if was_oom_killed(job) else "")
     yield "Started", _show(totals, "start_time_seconds", local_time)
-    if "start_time_seconds" in totals:
-        elapsed = totals.get("end_time_seconds", time.time()) - totals["start_time_seconds"]
-        yield "Elapsed", duration(max(0, elapsed))
+    if (elapsed := elapsed_seconds(job)) is not None:
+        is_net = job["state"] == "suspended" and "elapsed_seconds" in job
+        yield "Elapsed", duration(elapsed) + (", without the time suspended" if is_net else "")
+    if earlier := job.get("earlier_runs"):
+        yield "Earlier runs", f"{len(earlier)}, not counted here; see --json"
+    if job.get("incomplete"):
+        if "cpu_seconds_total" in totals:
+            yield "Incomplete", "part of this run was not measured, so it may have used more"
+        else:
+            yield "Incomplete", "no node measured this run's CPU time"
     if totals.get("coverage_ratio", 1) < 1:
         yield "Coverage", f"{_percent(totals['coverage_ratio'])} of its nodes report"
 
@@ -86,6 +92,10 @@ def _totals(job: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "Memory at polls", most if most == _UNKNOWN else f"{most} at most, {mean} on average"
     yield "Memory efficiency", show("memory_efficiency_ratio", "{:.0%} at polls".format)
     yield "OOM kills", show("oom_kills_total", _count)
+    # Under Slurm most sites have neither figure.
+    read, written = show("io_read_bytes_total", size), show("io_written_bytes_total", size)
+    if (read, written) != (_UNKNOWN, _UNKNOWN):
+        yield "I/O", f"{read} read, {written} written"
 
 
 def _energy(joules: float) -> str:
@@ -120,7 +130,10 @@ def _accounting(job: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for name, key, form in (("CPU", "cpu_seconds", duration), ("memory", "memory_bytes", size)):
         figure = form(job["accounted"][key]) if key in job["accounted"] else "nothing"
         verdict = job["verdicts"][name.lower()]
-        yield f"Recorded {name}", f"{who} recorded {figure}, {_VERDICTS.get(verdict, verdict)}"
+        meaning = _VERDICTS.get(verdict, verdict)
+        if job.get("incomplete") and verdict == "pending":
+            meaning = "with no whole measurement to compare"
+        yield f"Recorded {name}", f"{who} recorded {figure}, {meaning}"
 
 
 def _advice(job: dict[str, Any]) -> Iterator[tuple[str, str]]:
