@@ -126,7 +126,8 @@ groups:
       # If --jobs.limit leaves a scheduler with no per-job series, its per-user totals are checked
       # instead. The alert is suppressed at sites that load optional/totals.rules.yml, which do not
       # need the controller exporter's totals. It is also suppressed when no node answers the poll,
-      # because that is reported as a stale source.
+      # because that is reported as a stale source. So is a state directory that cannot be read,
+      # which withholds the per-user counters.
       - alert: RusageCpuTotalsAlwaysZero
         expr: |
           count by (cluster, scheduler) (job:rusage_running_cpu_seconds:sum > 0)
@@ -134,6 +135,10 @@ groups:
           unless on (cluster, scheduler) (
             rusage_user_cpu_seconds_total > 0
             and on (cluster, scheduler) rusage_cluster_jobs_omitted > 0
+          )
+          unless on (cluster, scheduler) (
+            rusage_cluster_jobs_omitted > 0
+            and on (cluster, instance) rusage_source_up{source="state"} == 0
           )
           unless on (cluster) cluster:rusage_totalled_nodes:count
           unless on (cluster) rusage_source_up{source="nodes"} == 0

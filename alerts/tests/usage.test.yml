@@ -325,6 +325,24 @@ tests:
       - {alertname: RusageCpuTotalsAlwaysZero, eval_time: 25m, exp_alerts: []}
       - {alertname: RusageMemoryTotalsAlwaysZero, eval_time: 25m, exp_alerts: []}
 
+  - name: counters that an unreadable state directory withholds are not zero totals
+    interval: 1m
+    input_series:
+      - series: rusage_job_cpu_seconds_total{instance="n1", scheduler="slurm", jobid="1", mode="user"}
+        values: 0+60x50
+      - series: rusage_cluster_jobs_omitted{instance="ctl", scheduler="slurm"}
+        values: 1x50
+      - series: rusage_source_up{instance="ctl", source="state"}
+        values: 0x25 1x24
+    alert_rule_test:
+      - {alertname: RusageCpuTotalsAlwaysZero, eval_time: 25m, exp_alerts: []}
+    promql_expr_test:
+      # With the directory back, counters that are still absent are a fault of their own.
+      - expr: count(ALERTS{alertname="RusageCpuTotalsAlwaysZero", alertstate="firing"})
+        eval_time: 45m
+        exp_samples:
+          - {labels: "{}", value: 1}
+
   - name: drained nodes are quiet
     interval: 1m
     input_series:
