@@ -7,6 +7,7 @@ from grafana_foundation_sdk.builders import dashboard, table, timeseries
 from . import board, links, panels, promql
 from .panels import BYTES, COUNT, NONE_IS_GOOD, NONE_IS_USUAL, RATIO, SECONDS, Label, Line, Value
 from .promql import CLUSTER, INSTANCE, JOB, last, named, of_jobs, once, select
+from .usage import Usage
 
 _VERDICTS = {
     "agrees": "green",
@@ -23,6 +24,7 @@ _UP = f'up{{{_EXPORTERS}, job=~".*rusage.*"}}'
 _AGE = f"clamp_min(time() - rusage_source_last_success_timestamp_seconds{{{_REGULAR}}}, 0)"
 _FAILING = f'1 - rusage_source_up{{{_EXPORTERS}, source!="condor_who"}}'
 _AGE_STEPS = (("text", None), ("green", 0), ("orange", 180), ("red", 600))
+_SHARE_STEPS = (("text", None), ("green", 0), ("orange", 0.01), ("red", 0.1))
 _UP_OR_DOWN = {0: ("Up", "green"), 1: ("Down", "red")}
 _EXPORTER_LABELS = (
     Label("host", "Node", width=130),
@@ -94,7 +96,7 @@ def _audit(title: str, resource: str) -> timeseries.Panel:
         "Running jobs, and jobs that ended in the last hour. Zero or missing: the scheduler "
         "recorded nothing for a job that had usage. Frozen: the recorded value has stopped "
         "changing. Differs: it is too low or too high. Pending: the job is too young or too small "
-        "to compare, or is not recorded yet.",
+        "to compare, is not recorded yet, or was not measured in full.",
         COUNT,
         *(
             Line(verdict, _verdicts(resource, f'verdict="{verdict}"'), colour)
@@ -151,6 +153,33 @@ def _exporters() -> table.Panel:
         ],
         hidden=("cluster", "node"),
     )
+
+
+def _unmeasured(dash: dashboard.Dashboard) -> None:
+    share = panels.headline(
+        Value("Unmeasured allocation", RATIO, Usage("user").unmeasured_share("cpu"), _SHARE_STEPS),
+        "The share of the CPU time allocated in the last 10 minutes whose usage is not known. "
+        "Efficiencies leave it out.",
+    )
+    rise = f"increase({select('rusage_cluster_jobs_missed_total')}[$__range])"
+    missed = panels.headline(
+        Value(
+            "Missed jobs", COUNT, f"round(sum(max by (cluster, scheduler) ({rise})))", NONE_IS_USUAL
+        ),
+        "Runs in the time range that the scheduler knows of and no node measured, such as short "
+        "jobs on cgroup v1. A run waits up to an hour for silent nodes before it counts.",
+    )
+    usage = Usage("user", window="$__rate_interval")
+    history = panels.graph(
+        "Unmeasured allocation over time",
+        "The share of allocated time whose usage was not known then, averaged over at least 20 "
+        "minutes.",
+        RATIO,
+        Line("CPUs", usage.unmeasured_share("cpu")),
+        Line("GPUs", usage.unmeasured_share("gpu")),
+        least_step="5m",
+    )
+    board.lay_out(dash, 6, (4, share), (4, missed), (16, history))
 
 
 def _faults(dash: dashboard.Dashboard) -> None:
@@ -242,5 +271,6 @@ def build() -> dashboard.Dashboard:
         Line("Worst job", f"min({of_jobs('coverage_ratio')})"),
     )
     board.lay_out(dash, 9, (6, age), (6, coverage), (12, _exporters()))
+    _unmeasured(dash)
     _faults(dash)
     return dash

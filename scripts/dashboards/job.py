@@ -69,11 +69,14 @@ def _headlines(dash: dashboard.Dashboard) -> None:
             "The job's state at the end of the time range. Not reported means that it was still "
             "running when its data stopped.",
         ),
-        (Value("Elapsed", SECONDS, elapsed), "From the start of this run until now or its end."),
+        (
+            Value("Elapsed", SECONDS, elapsed),
+            "From the start of this run until now or its end, with any time suspended.",
+        ),
         (
             Value("CPU efficiency", RATIO, _final("cpu_efficiency_ratio"), EFFICIENCY),
-            "CPU time used as a share of elapsed time times allocated CPUs. Unknown while one of "
-            "the job's nodes does not answer.",
+            "CPU time used as a share of the allocated CPU time that was measured. Time suspended "
+            "is not allocated. Unknown while one of the job's nodes does not answer.",
         ),
         (
             Value("Memory efficiency", RATIO, _final("memory_efficiency_ratio"), EFFICIENCY),

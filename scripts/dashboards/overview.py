@@ -6,11 +6,12 @@ from grafana_foundation_sdk.builders import dashboard, table
 
 from . import board, links, panels, promql
 from .panels import BYTES, COUNT, CPUS, EFFICIENCY, RATIO, SECONDS, Label, Line, Value
-from .promql import CLUSTER, JOB, last, of_jobs, once, rate, select
+from .promql import CLUSTER, JOB, last, of_jobs, once, select
+from .usage import Usage
 
 _USER = 'user=~"$user"'
-# Long enough to hold several polls.
-_NOW = "10m"
+# The counters move with each poll. In a short window, one poll more or less is a spike.
+_LEAST_STEP = "5m"
 _JOB_LABELS = (
     Label("jobid", "Job", [links.TO_JOB]),
     Label("schedd", "Schedd"),
@@ -18,42 +19,8 @@ _JOB_LABELS = (
 )
 
 
-class Usage:
-    """By user, account or partition. These series cover every job, whatever --jobs.limit."""
-
-    def __init__(self, group: str, window: str = _NOW) -> None:
-        self._group, self._window = group, window
-        self._matchers = [_USER] if group == "user" else []
-        self.cpus_used = self._cpus("cpu_seconds_total")
-        self.cpus_allocated = self._cpus("allocated_cpu_seconds_total")
-        self.memory_used = self._memory("memory_used_bytes")
-        self.memory_allocated = self._memory("allocated_memory_bytes")
-
-    def _cpus(self, suffix: str) -> str:
-        # Without a state directory, a restart makes these counters jump.
-        started = f"rusage_exporter_start_time_seconds{{{CLUSTER}}}"
-        counter = select(f"rusage_{self._group}_{suffix}", *self._matchers)
-        return (
-            f"max by (cluster, scheduler, {self._group}) ({rate(counter, self._window)} "
-            f"unless on (cluster, instance) changes({started}[{self._window}]) > 0)"
-        )
-
-    def _memory(self, suffix: str) -> str:
-        return once(f"rusage_{self._group}_{suffix}", self._group, *self._matchers)
-
-
-def _share(used: str, allocated: str, by: str = "") -> str:
-    """Only groups that have both figures count, on both sides."""
-    return f"sum {by}({used} and {allocated}) / (sum {by}({allocated} and {used}) > 0)"
-
-
-def _unused(used: str, allocated: str, by: str = "") -> str:
-    return f"sum {by}(clamp_min({allocated} - {used}, 0))"
-
-
 def _headlines(dash: dashboard.Dashboard) -> None:
-    now = Usage("user")
-    cpus, memory = (now.cpus_used, now.cpus_allocated), (now.memory_used, now.memory_allocated)
+    now = Usage("user", _USER)
     running, pending = (
         once("rusage_scheduler_jobs", "", f'state="{state}"') for state in ("running", "pending")
     )
@@ -64,21 +31,22 @@ def _headlines(dash: dashboard.Dashboard) -> None:
     on_nodes = f"sum by (cluster, scheduler) ({select('rusage_node_jobs')})"
     stats = (
         panels.headline(
-            Value("CPUs in use", RATIO, _share(*cpus), EFFICIENCY),
-            "CPU time used as a share of CPU time allocated, in the last 10 minutes.",
+            Value("CPUs in use", RATIO, now.cpus.share(), EFFICIENCY),
+            "CPU time used as a share of the allocated CPU time that was measured, in the last 10 "
+            "minutes. Unknown while the scheduler does not answer, and for a while after.",
         ),
         panels.headline(
-            Value("Idle CPUs", CPUS, _unused(*cpus)),
-            "CPUs that were allocated and not used, in the last 10 minutes.",
+            Value("Idle CPUs", CPUS, now.cpus.unused()),
+            "CPUs that were allocated, measured and not used, in the last 10 minutes.",
         ),
         panels.headline(
-            Value("Memory in use", RATIO, _share(*memory), EFFICIENCY),
-            "Anonymous and shared memory as a share of allocated memory. Page cache does not "
-            "count. A job with no memory allocation counts as use only.",
+            Value("Memory in use", RATIO, now.memory.share(), EFFICIENCY),
+            "Anonymous and shared memory as a share of allocated memory, in the last 10 minutes. "
+            "Page cache does not count, nor does a job that is unmeasured or has no allocation.",
         ),
         panels.headline(
-            Value("Unused memory", BYTES, _unused(*memory)),
-            "Memory that is allocated and not in use.",
+            Value("Unused memory", BYTES, now.memory.unused()),
+            "Memory that was allocated, measured and not used, in the last 10 minutes.",
         ),
         panels.headline(
             Value("Running, all users", COUNT, f"sum({running} or {totalled} or {on_nodes})"),
@@ -93,31 +61,41 @@ def _headlines(dash: dashboard.Dashboard) -> None:
         panels.headline(
             Value("Coverage", RATIO, promql.COVERAGE, panels.COVERAGE),
             "The share of a running job's nodes that report its usage, averaged over jobs. Below "
-            "100%, the usage on this page is too low.",
+            "100%, the usage on this page is too low, and efficiencies leave that part out.",
             link=links.TO_DATA_QUALITY,
         ),
     )
     board.lay_out(dash, 3, *zip((3, 3, 3, 3, 4, 4, 4), stats))
 
 
+def _lines(allocated: str, measured: str) -> tuple[Line, Line]:
+    return (
+        Line("Allocated", f"sum({allocated})", "blue", dashed=True),
+        Line("Measured", f"sum({measured})", "blue"),
+    )
+
+
 def _history(dash: dashboard.Dashboard) -> None:
-    usage = Usage("user", "$__rate_interval")
+    usage = Usage("user", _USER, window="$__rate_interval")
     cpus = panels.graph(
         "CPUs: allocated and used",
-        "The gap between the lines is CPUs that are allocated but idle, averaged over at least 20 "
-        "minutes. A restart of the controller exporter leaves a break of that length.",
+        "Measured is the part of the allocation whose usage is known. The gap from there to Used "
+        "is idle CPUs, averaged over at least 20 minutes. A restart of the controller exporter "
+        "leaves a break of that length.",
         CPUS,
-        Line("Allocated", f"sum({usage.cpus_allocated})", "blue", dashed=True),
-        Line("Used", f"sum({usage.cpus_used})", "green"),
-        # The counters move with each poll. In a short window, one poll more or less is a spike.
-        least_step="5m",
+        *_lines(usage.mean("allocated_cpu_seconds_total"), usage.cpus.measured),
+        Line("Used", f"sum({usage.cpus.used})", "green"),
+        least_step=_LEAST_STEP,
     )
     memory = panels.graph(
         "Memory: allocated and used",
-        "Used is anonymous and shared memory, without page cache.",
+        "Measured is the part of the allocation whose usage is known. Used is anonymous and shared "
+        "memory, without page cache. Both are averaged over at least 20 minutes.",
         BYTES,
-        Line("Allocated", f"sum({usage.memory_allocated})", "blue", dashed=True),
-        Line("Used", f"sum({usage.memory_used})", "green"),
+        *_lines(usage.now("allocated_memory_bytes"), usage.memory.measured),
+        # Where the scheduler allocates no memory, there is only the gauge.
+        Line("Used", f"sum({usage.memory.used} > 0 or {usage.now('memory_used_bytes')})", "green"),
+        least_step=_LEAST_STEP,
     )
     firing = f'ALERTS{{{CLUSTER}, alertname=~"Rusage.+", alertstate="firing"}}'
     alerts = panels.listing(
@@ -159,40 +137,37 @@ def _wasteful_jobs(
 
 
 def _groups(group: str, title: str, description: str, *to: links.Link) -> table.Panel:
-    usage, by = Usage(group), f"by ({group}) "
-    cpus = (usage.cpus_used, usage.cpus_allocated)
-    memory = (usage.memory_used, usage.memory_allocated)
-    # The counters of a group with no jobs stay, at rest.
-    active = f"and on ({group}) {usage.cpus_allocated} > 0"
+    usage, by = Usage(group, *[_USER] * (group == "user")), f"by ({group}) "
     return panels.listing(
         title,
-        f"{description} CPUs are a 10-minute mean. Every job counts, whatever --jobs.limit.",
+        f"{description} These are 10-minute means of every measured job, whatever --jobs.limit.",
         [Label(group, group.capitalize(), to)],
         [
-            Value("Idle CPUs", CPUS, f"{_unused(*cpus, by)} {active}"),
-            Value("CPU use", RATIO, _share(*cpus, by), EFFICIENCY),
-            Value("Unused memory", BYTES, _unused(*memory, by), width=135),
-            Value("Memory use", RATIO, _share(*memory, by), EFFICIENCY),
+            Value("Idle CPUs", CPUS, usage.cpus.unused(by)),
+            Value("CPU use", RATIO, usage.cpus.share(by), EFFICIENCY),
+            Value("Unused memory", BYTES, usage.memory.unused(by), width=135),
+            Value("Memory use", RATIO, usage.memory.share(by), EFFICIENCY),
         ],
-        empty=f"No running job has a known {group}",
+        empty=f"No measured job has a known {group}",
     )
 
 
 def _gpus(dash: dashboard.Dashboard) -> None:
-    def total(expr: str) -> str:
-        return f"sum({expr} and on ({JOB}) {select('rusage_cluster_job_info', _USER)})"
-
-    held = of_jobs("gpus")
+    in_use = panels.headline(
+        Value("GPUs in use", RATIO, Usage("user", _USER).gpus.share(), EFFICIENCY),
+        "Busy GPU time as a share of the allocated GPU time that was measured, in the last 10 "
+        "minutes.",
+    )
+    usage = Usage("user", _USER, window="$__rate_interval")
     history = panels.graph(
         "GPUs: allocated and busy",
-        "Only jobs within --jobs.limit count. Allocated comes from the scheduler, and Held from "
-        "the nodes. Busy is Held times utilisation, and leaves out jobs whose utilisation is "
-        "unknown, as on shared GPUs.",
+        "Measured is the part of the allocation whose utilisation is known, which it may not be on "
+        "a shared GPU. The gap from there to Busy is idle GPUs, averaged over at least 20 minutes.",
         CPUS,
-        Line("Allocated", total(of_jobs("allocated_gpus")), "blue", dashed=True),
-        Line("Held", total(held), "blue"),
-        Line("Busy", total(f"{held} * {of_jobs('gpu_utilization_ratio')}"), "green"),
-        empty="No job has GPUs",
+        *_lines(usage.mean("allocated_gpu_seconds_total"), usage.gpus.measured),
+        Line("Busy", f"sum({usage.gpus.used})", "green"),
+        empty="No job has been allocated GPUs",
+        least_step=_LEAST_STEP,
     )
     idle = _wasteful_jobs(
         "Jobs with the most idle GPUs",
@@ -202,7 +177,7 @@ def _gpus(dash: dashboard.Dashboard) -> None:
         "gpus",
         "gpu_utilization_mean_ratio",
     )
-    board.fold(dash, "GPUs", (12, 10, history), (12, 10, idle))
+    board.fold(dash, "GPUs", (3, 10, in_use), (10, 10, history), (11, 10, idle))
 
 
 def _every_job() -> table.Panel:

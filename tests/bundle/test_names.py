@@ -6,8 +6,9 @@ import re
 import pytest
 import yaml
 
-from rusage_exporter import bundle
+from rusage_exporter import bundle, resources
 from tests.support import setups
+from tests.support.cluster import LISTED, Cluster, part
 from tests.support.promql import ANY, Query, merge
 
 ROOT = bundle.root()
@@ -35,14 +36,27 @@ def static_labels(rule):
     return {label: {ANY if "{{" in value else value} for label, value in labels.items()}
 
 
+def measured_over_time():
+    """The groups' memory and GPU counters need a job that two polls have measured."""
+    cluster, reading = Cluster(), part(1)
+    cluster.listed = LISTED._replace(nodes=("a",), gpus=1)
+    usage = {**reading.usage, resources.GPUS: 1, resources.GPU_UTILIZATION: 1}
+    for _ in range(2):
+        cluster.poll(a=reading._replace(usage=usage))
+    return cluster.page
+
+
 @pytest.fixture(scope="module")
 def metrics(tmp_path_factory):
     shapes = {"up": merge(*TARGET_LABELS.values())}
+    pages = [(measured_over_time(), "controller")]
     for page in setups.pages(tmp_path_factory.mktemp):
         (build,) = page.find("exporter_build_info")
+        pages.append((page, build.labels["command"]))
+    for page, command in pages:
         for sample in page.samples:
             own = {label: {value} for label, value in sample.labels.items()}
-            target = TARGET_LABELS[build.labels["command"]]
+            target = TARGET_LABELS[command]
             shapes[sample.name] = merge(shapes.get(sample.name, {}), target, own)
     # Any source has these once it has worked or failed, and most are staged only one way.
     for suffix in ("last_success_timestamp_seconds", "errors_total"):

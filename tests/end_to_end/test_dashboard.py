@@ -121,15 +121,15 @@ def test_overview_sets_use_against_allocation_and_a_second_controller_doubles_no
         {
             "CPUs in use": near(8.5 / 20),
             "Idle CPUs": near(11.5),
-            "Memory in use": approx(9 / 27),
-            "Unused memory": 18 * GIB,
+            "Memory in use": approx(9 / 27, rel=0.01),
+            "Unused memory": near(18 * GIB),
             "Running, all users": 6,
             "Pending, all users": 3,
             "Coverage": 1,
         },
     )
     settles(lambda: latest(page, "CPUs: allocated and used").get("Allocated"), near(20))
-    settles(lambda: latest(page, "Memory: allocated and used").get("Used"), 9 * GIB)
+    settles(lambda: latest(page, "Memory: allocated and used").get("Used"), near(9 * GIB))
     settles(
         lambda: columns(page, "Jobs with the most idle CPUs", "jobid", "user", "Idle", "Allocated")[
             :3
@@ -154,7 +154,7 @@ def test_overview_sets_use_against_allocation_and_a_second_controller_doubles_no
 def test_clicks_lead_from_cluster_to_user_to_job_to_node(view, running):
     cluster = view(OVERVIEW)
     user = cluster.click("Users", "user", row_of(cluster, "Users", user="alice"))
-    shows(user, {"CPUs in use": near(0.5), "Unused memory": 13 * GIB})
+    shows(user, {"CPUs in use": near(0.5), "Unused memory": near(13 * GIB)})
     wasteful = "Jobs with the most idle CPUs"
     settles(lambda: columns(user, wasteful, "jobid"), [("101",)])
 
@@ -193,7 +193,7 @@ def test_clicks_lead_from_cluster_to_user_to_job_to_node(view, running):
 def test_user_beyond_the_limit_has_totals_and_jobs_and_an_odd_name_stays_text(view):
     cluster = view(OVERVIEW)
     user = cluster.click("Users", "user", row_of(cluster, "Users", user=ODD_USER))
-    shows(user, {"CPUs in use": near(0.4), "Memory in use": 0.25})
+    shows(user, {"CPUs in use": near(0.4), "Memory in use": approx(0.25)})
     assert user.table("Jobs with the most idle CPUs") == []
     (row,) = eventually(lambda: user.table("Running and ended jobs"))
     job = user.click("Running and ended jobs", "jobid", row)
@@ -205,10 +205,9 @@ def test_user_beyond_the_limit_has_totals_and_jobs_and_an_odd_name_stays_text(vi
 
 def test_idle_gpus_lead_to_the_job_and_its_devices(view):
     page, wasteful = view(OVERVIEW), "Jobs with the most idle GPUs"
-    settles(
-        lambda: latest(page, "GPUs: allocated and busy"),
-        {"Allocated": 2, "Held": 2, "Busy": approx(0.8)},
-    )
+    shows(page, {"GPUs in use": near(0.4)})
+    for line, gpus in {"Allocated": 2, "Measured": 2, "Busy": 0.8}.items():
+        settles(lambda line=line: latest(page, "GPUs: allocated and busy").get(line), near(gpus))
     settles(lambda: columns(page, wasteful, "jobid", "user", "Idle"), [("101", "alice", near(1.2))])
     assert view(OVERVIEW, user="bob").lines("GPUs: allocated and busy") == {}
     job = page.click(wasteful, "jobid", row_of(page, wasteful))
@@ -290,6 +289,8 @@ def test_data_quality_compares_the_accounting_with_the_measurement(view):
             "Exporters down": 1,
             "Failing sources": 0,
             "Unmeasured jobs": 0,
+            "Unmeasured allocation": approx(0, abs=0.02),
+            "Missed jobs": 0,
             "Beyond --jobs.limit": 1,
             "Oldest data": approx(0, abs=30),
         },
@@ -304,7 +305,7 @@ def test_data_quality_compares_the_accounting_with_the_measurement(view):
 def test_all_clusters_are_added_up_and_their_jobs_kept_apart(running):
     page = View(running[1]["labelled"], OVERVIEW)
     assert page.options("cluster") == sorted([CLUSTER, TWIN])
-    shows(page, {"Running, all users": 12, "Unused memory": 36 * GIB})
+    shows(page, {"Running, all users": 12, "Unused memory": near(36 * GIB)})
     job = View(running[1]["labelled"], JOB, jobid="101")
     settles(lambda: job.stat("Peak memory"), [3 * GIB, 3 * GIB])
 

@@ -239,6 +239,7 @@ class BusyCluster:
         minutes, seconds = divmod(round(cpus * (end - self._start)), 60)
         times = {"Start": self._start, "End": end, "NodeList": "n2"}
         times["TotalCPU"] = f"{minutes}:{seconds:02}.000"
+        times["AllocTRES"] = "cpu=2,mem=2G,node=1"
         step = booked("103.batch", MaxRSS=GIB, TRESUsageInTot=f"mem={GIB}", **times)
         self._commands.sacct([booked(103, **times), step])
         self._list(State="COMPLETED", EndTime=end)
