@@ -149,6 +149,7 @@ class Ledger:
             with self.source.contained():
                 self.jobs[key].take_record(record, asked_at, poll, self)
                 self._measure(self.jobs[key], poll)
+                self.jobs[key].forget_settled()
             until = max(until, record.end_time or 0)
         # By the scheduler's own clock, unless this one is behind it.
         if not answer.failures and until:
@@ -295,9 +296,17 @@ class Ledger:
         self, speaker: Hashable, ended: list[tuple[JobKey, ListedJob]]
     ) -> list[tuple[JobKey, ListedJob]]:
         """It only saves look-ups in the store."""
-        hashes, before = list(map(hash, ended)), self._said.get(speaker, ())
-        self._said[speaker] = set(hashes)
-        return [pair for pair, each in zip(ended, hashes) if each not in before]
+        before, said, news = self._said.get(speaker, ()), set(), []
+        for pair in ended:
+            key, it = pair
+            whole = hash((key, it.start_time, it.end_time))
+            # A record that was final comes again as a lower bound, once the window has moved on.
+            is_final = whole in before or (it.accounted is not None and it.accounted.final)
+            said.add(form := whole if is_final else hash(pair))
+            if form not in before:
+                news.append(pair)
+        self._said[speaker] = said
+        return news
 
     def _add_jobs(self, keys: Iterable[JobKey]) -> None:
         self.jobs.update({key: Job(key) for key in keys if key not in self.jobs})
