@@ -38,7 +38,11 @@ def worded(write: Callable[[Callable[[str], str]], str]) -> Private:
 
 
 def shown(text: str, *, hide_users: bool) -> str:
-    return _UID_IN_PATH.sub(r"\1hidden", text) if hide_users else in_full(text)
+    return _UID_IN_PATH.sub(_without_uid, text) if hide_users else in_full(text)
+
+
+def _without_uid(found: re.Match[str]) -> str:
+    return f"{found[1]}hidden"
 
 
 def names_users(keys: Iterable[str]) -> bool:

@@ -255,7 +255,7 @@ class Job:
         run.start_time, run.mentioned_at = start, poll.time
         if earlier := self._all_runs(past):
             run.audit.earlier_lines = earlier[-1].audit.lines
-        self.runs = sorted([*self.runs, run], key=_start_of)
+        self.runs = sorted([*self.runs, run], key=_start_of) if self.runs else [run]
         return run
 
     @staticmethod

@@ -171,7 +171,7 @@ class Ledger:
                 if is_due:
                     self._close(run, job, poll)
                 if is_due or run.measured_at == poll.time:
-                    if self.unreadable and run.key in self.unreadable and run.parts:
+                    if self.unreadable and run.key in self.unreadable and (run.parts or is_due):
                         self.unreadable.remove(run.key)
                         run.credited = None
                     self.groups.credit(run, with_unnamed=unnamed)

@@ -177,11 +177,12 @@ class PartHistory:
         for index, old in enumerate(before):
             if old is not None and ((new := counts[index]) is None or new < old):
                 counts[index] = self._after_fall(index, new, has_ended=reading.end_time is not None)
-        self.counts = counts
-        self.peaks = [
+        peaks = [
             new if (new := read(usage)) is not None and (old is None or new > old) else old
             for read, old in zip(_READ_PEAKS, self.peaks)
         ]
+        # Tuples, which take half the room.
+        self.counts, self.peaks = tuple(counts), tuple(peaks)
         self.cpus = usage.get(resources.CPUS, self.cpus)
         self.memory_limit = usage.get(resources.LIMIT, self.memory_limit)
         # A start that was noted before the node's clock was set needs no new correction.

@@ -272,8 +272,8 @@ class Run:
         else:
             # Coverage owns up to a silent node. Nothing would to a fresh one that cannot measure.
             sums = [sum_of_all([read(record) for record in records]) for read in _SUMMED]
-        self.sums = sums
-        self.highs = [higher(high, sums[at]) for high, at in zip(self.highs, _HIGHEST_AT)]
+        self.sums = tuple(sums)
+        self.highs = tuple([higher(high, sums[at]) for high, at in zip(self.highs, _HIGHEST_AT)])
         self.saw_all_memory |= complete and sums[_MEMORY] is not None
         allocation = self.allocation
         # What a suspended job holds is neither used nor allocated.
