@@ -19,7 +19,7 @@ from tests.support import upgrade_story as story
 from tests.support.cluster import KEY
 from tests.support.exporters import summary
 from tests.support.machine import FIXTURES
-from tests.support.state_files import StoryExporter, execute, from_fixture, room_for
+from tests.support.state_files import StoryExporter, assert_has, execute, from_fixture, room_for
 
 # What the last release said of the file: as it was stored, and as it went on through the story.
 OLD = json.loads((FIXTURES / "state-format-1-busy.json").read_text())
@@ -48,23 +48,6 @@ def valid(value):
     )
 
 
-def flat(value, path=""):
-    if not isinstance(value, (dict, list)):
-        return {path: value}
-    pairs = value.items() if isinstance(value, dict) else enumerate(value)
-    return {at: it for key, item in pairs for at, it in flat(item, f"{path}/{key}").items()}
-
-
-def assert_has(found, expected, but=()):
-    found = flat(found)
-    expected = {
-        path: pytest.approx(it, rel=1e-13, abs=1e-6) if isinstance(it, float) else it
-        for path, it in flat(valid(expected)).items()
-        if not path.endswith(but)
-    }
-    assert {path: found.get(path) for path in expected} == expected
-
-
 def old_counters(name):
     return {tuple(series): value for *series, value in valid(OLD[name])}
 
@@ -79,7 +62,7 @@ def assert_whole(exporter, but=()):
         # Nothing was heard of job 3 for hours, and a run that settles so is given an end.
         changed = ("/state", "/unseen_seconds") if job["jobid"] == "3" else ()
         if job["jobid"] not in but:
-            assert_has(answers[valid(job["jobid"])], job, but=changed)
+            assert_has(answers[valid(job["jobid"])], valid(job), but=changed)
 
 
 def test_every_key_and_counter_survives(exporter, old_file):
@@ -96,6 +79,14 @@ def test_every_key_and_counter_survives(exporter, old_file):
     assert sorted(os.listdir(old_file.parent)) == SETTLED_FILES
 
 
+def test_run_before_a_requeue_keeps_its_usage_and_takes_no_record(exporter):
+    exporter.attach()
+    (earlier,) = exporter.answers()["13"]["earlier_runs"]
+    assert earlier["totals"]["cpu_seconds_total"] == pytest.approx(385 * 3.141593)
+    exporter.poll(story.AFTER[0], accounting=True)
+    assert exporter.answers()["13"]["earlier_runs"] == [earlier]
+
+
 def test_reports_lines_survive(exporter):
     exporter.attach()
     (run,) = (run for run in exporter.ledger.runs if run.key.jobid == "30")
@@ -110,7 +101,7 @@ def test_first_poll_shows_what_the_last_release_would_have(exporter):
     for job in OLD["after_one_poll"]:
         if job["jobid"] in ("19", "30"):
             job = {key: it for key, it in job.items() if key not in ("accounted", "verdicts")}
-        assert_has(answers[valid(job["jobid"])], job, but=sampled)
+        assert_has(answers[valid(job["jobid"])], valid(job), but=sampled)
 
 
 @pytest.mark.parametrize("restarts", [False, True])

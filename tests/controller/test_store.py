@@ -1,6 +1,7 @@
 """Totals outlive the process, and a bad store costs only that."""
 
 import contextlib
+import json
 import os
 import random
 import shutil
@@ -10,6 +11,7 @@ import time
 import psutil
 import pytest
 
+from rusage_exporter import protocol
 from rusage_exporter.config import values
 from rusage_exporter.controller.history import database as sqlite
 from rusage_exporter.controller.history import rows
@@ -18,16 +20,23 @@ from rusage_exporter.controller.totals.ledger import Ledger
 from rusage_exporter.demo.children import Children
 from tests.support import upgrade_story as story
 from tests.support.cluster import LISTED, T0, Cluster, part
-from tests.support.exporters import COMMAND, Controller, eventually, scrape, summary
+from tests.support.exporters import COMMAND, Controller, eventually, scrape, serving, summary
 from tests.support.machine import FIXTURES, MIB
 from tests.support.realistic import Site, read, used_bytes
-from tests.support.state_files import StoryExporter, answers, execute, from_fixture, room_for
+from tests.support.state_files import StoryExporter, assert_has, execute, from_fixture, room_for
 
 
 @pytest.fixture
-def flags(tmp_path, machine, served_node):
+def flags(tmp_path, machine, node, cleanup):
     machine.slurm_job(1, cpu=10, anon=900 * MIB)
-    target = f"--node.target=n1={served_node(machine, '--linger=0s')}"
+    source = node(machine, "--linger=0s")
+
+    def serve(request):
+        # A reading that is no later than the last one is taken for a repeat of it.
+        source.now += 0.01
+        return source.exporter.serve_jobs(request)
+
+    target = f"--node.target=n1={cleanup.enter_context(serving({protocol.ROUTE: serve}))}"
     return ["--scheduler=none", "--collect=jobs", target, f"--state.dir={tmp_path}/state"]
 
 
@@ -310,6 +319,7 @@ def test_run_whose_end_was_not_seen_whole_keeps_its_answer(cluster, listed, last
         cluster.poll(b=[], **({} if last is None else {"a": last}))
         cluster.restart()
         assert summary(cluster.runs()[-1:]) == shown[-1]
+        cluster.elapsed *= 2
 
 
 def test_what_later_reports_will_ask_for_is_in_columns(cluster, database):
@@ -378,6 +388,18 @@ def test_t13_rows_expire_on_a_full_disk_and_writing_resumes(site, database):
         site.poll()
     assert site.store.source.up
     assert sorted(stored_ids(database)) == list(range(1500, 1700))
+
+
+def test_lower_size_frees_a_full_disk(site, database):
+    run_jobs(site, 1000)
+    execute(database, "VACUUM")
+    with room_for(database.stat().st_size):
+        run_jobs(site, 100)
+        assert not site.store.source.up
+        site.max_size = database.stat().st_size // 2
+        site.poll()
+    assert site.store.source.up
+    assert set(stored_ids(database)) > set(range(1000, 1100))
 
 
 def test_journal_keeps_room_for_deleting(site, database):
@@ -521,3 +543,21 @@ def test_start_up_and_look_ups_do_not_read_the_settled_rows(site, database):
     run_jobs(site, 1)
     assert len(site.store.find("4321", is_prefix=False)) == 1
     assert read() - before < database.stat().st_size / 20
+
+
+def test_format_2_opens_whole(exporter, database):
+    """The fixture is what format 2 first wrote. It is never rewritten."""
+    from_fixture("state-format-2.sql", database.parent)
+    expected = json.loads((FIXTURES / "state-format-2.json").read_text())
+    exporter.at = story.AFTER[3]
+    exporter.attach()
+    assert exporter.counters() == {tuple(key): value for *key, value in expected["counters"]}
+    found = exporter.answers()
+    assert found.keys() == {job["jobid"] for job in expected["stored"]}
+    for job in expected["stored"]:
+        assert_has(found[job["jobid"]], job)
+    for at in story.AFTER[4:]:
+        exporter.poll(at, accounting=True)
+    last = {tuple(key): value for *key, value in expected["counters_at_the_end"]}
+    assert {key: exporter.counters()[key] for key in last} == pytest.approx(last)
+    assert not exporter.errors

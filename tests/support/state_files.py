@@ -7,6 +7,8 @@ import sqlite3
 import time
 from collections import defaultdict
 
+import pytest
+
 from rusage_exporter.controller import metrics
 from rusage_exporter.controller.history.store import FILE_NAME, Store
 from rusage_exporter.controller.polling.poll import Poll
@@ -45,12 +47,22 @@ def room_for(size):
         signal.signal(signal.SIGXFSZ, handler)
 
 
-def answers(store, ledger):
-    """What /api/v1/job says of every job, by its id."""
-    jobs = defaultdict(list)
-    for run in (*store.find("", is_prefix=True), *ledger.runs):
-        jobs[run.key.jobid].append(run)
-    return {jobid: summary(runs) for jobid, runs in jobs.items()}
+def _flat(value, path=""):
+    if not isinstance(value, (dict, list)):
+        return {path: value}
+    pairs = value.items() if isinstance(value, dict) else enumerate(value)
+    return {at: it for key, item in pairs for at, it in _flat(item, f"{path}/{key}").items()}
+
+
+def assert_has(found, expected, but=()):
+    """Every value that is expected, at any depth. More may have been added since."""
+    found = _flat(found)
+    expected = {
+        path: pytest.approx(it, rel=1e-13, abs=1e-6) if isinstance(it, float) else it
+        for path, it in _flat(expected).items()
+        if not path.endswith(but)
+    }
+    assert {path: found.get(path) for path in expected} == expected
 
 
 class StoryExporter:
@@ -80,7 +92,11 @@ class StoryExporter:
         self.attach()
 
     def answers(self):
-        return answers(self.store, self.ledger)
+        """What /api/v1/job says of every job, by its id."""
+        jobs = defaultdict(list)
+        for run in (*self.store.find("", is_prefix=True), *self.ledger.runs):
+            jobs[run.key.jobid].append(run)
+        return {jobid: summary(runs) for jobid, runs in jobs.items()}
 
     def counters(self):
         return {
