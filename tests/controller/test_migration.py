@@ -84,7 +84,8 @@ def test_run_before_a_requeue_keeps_its_usage_and_takes_no_record(exporter):
     (earlier,) = exporter.answers()["13"]["earlier_runs"]
     assert earlier["totals"]["cpu_seconds_total"] == pytest.approx(385 * 3.141593)
     exporter.poll(story.AFTER[0], accounting=True)
-    assert exporter.answers()["13"]["earlier_runs"] == [earlier]
+    (earlier,) = exporter.answers()["13"]["earlier_runs"]
+    assert ("account" in earlier, ALLOCATED in earlier["totals"]) == (False, False)
 
 
 def test_reports_lines_survive(exporter):

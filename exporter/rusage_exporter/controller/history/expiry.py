@@ -43,8 +43,8 @@ def by_size(db: sqlite3.Connection, ledger: Ledger, max_size: int, spare: int) -
     return excess() <= 0 or db.execute("SELECT 1 FROM runs").fetchone() is not None
 
 
-def shrink(db: sqlite3.Connection, size: int) -> bool:
-    """Hands free pages back to the file system, down to that size. False if there were none."""
+def shrink(db: sqlite3.Connection, size: int) -> None:
+    """Hands free pages back to the file system, down to that size."""
 
     def release(most: int) -> bool:
         before = file_size(db)
@@ -53,23 +53,21 @@ def shrink(db: sqlite3.Connection, size: int) -> bool:
             db.executescript(f"PRAGMA incremental_vacuum({pages})")
         return file_size(db) < before
 
-    return _in_batches(release)
+    _in_batches(release)
 
 
-def _in_batches(step: Callable[[int], bool]) -> bool:
+def _in_batches(step: Callable[[int], bool]) -> None:
     """Repeats it for as long as it does anything. Why it cannot is for the save to say."""
-    batches, has_done = list(_BATCHES), False
+    batches = list(_BATCHES)
     for _ in range(_MAX_TRANSACTIONS):
         try:
             if not step(batches[0]):
                 break
-            has_done = True
         except sqlite3.OperationalError as error:
             del batches[0]
             # Each try would wait for the lock again.
             if not batches or "locked" in str(error):
                 break
-    return has_done
 
 
 def _delete(db: sqlite3.Connection, ledger: Ledger, condition: str, most: int) -> bool:

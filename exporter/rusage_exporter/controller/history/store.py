@@ -152,9 +152,11 @@ class Store:
         except sqlite3.OperationalError as error:
             if "locked" in str(error):
                 raise
+            before = expiry.file_size(db)
             expiry.by_size(db, ledger, max_size, spare)
             # Free pages are no room for the journal until the file system has them back.
-            if not expiry.shrink(db, 0):
+            expiry.shrink(db, 0)
+            if expiry.file_size(db) == before:
                 raise
             self._write(db, ledger)
         if path is not None:
