@@ -100,8 +100,14 @@ def served_node(node, cleanup):
     """Starts a node exporter, and gives the address of its jobs report."""
 
     def start(machine, *flags):
-        routes = {protocol.ROUTE: node(machine, *flags).exporter.serve_jobs}
-        return cleanup.enter_context(serving(routes))
+        started = node(machine, *flags)
+
+        def serve(request):
+            # Two replies with one time would be one reply, repeated.
+            started.now += 0.001
+            return started.exporter.serve_jobs(request)
+
+        return cleanup.enter_context(serving({protocol.ROUTE: serve}))
 
     return start
 

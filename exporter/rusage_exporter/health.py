@@ -49,7 +49,7 @@ class Reason(str, Enum):
     TOO_LARGE = ("too_large", "A reply, a file or a command's output was over the size limit.")
     LIMIT = (
         "limit",
-        "A job has too many child cgroups or steps, or watches, connections or threads ran out.",
+        "Too many cgroups, steps or unsaved jobs, or no more watches, sockets, threads or room.",
     )
     OVERFLOW = ("overflow", "The inotify queue overflowed, so short jobs may have been missed.")
     TIMEOUT = (

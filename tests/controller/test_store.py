@@ -497,7 +497,7 @@ def test_file_that_goes_or_goes_back_moves_no_counter(
         exporter.poll(at, accounting=True)
         if at == 180:
             shutil.copy(database, older)
-        if restarts and at in (720, 780):
+        if restarts and at in (600, 660, 720, 780):
             exporter.restart()
         if at == 720:
             if fault == "removed":

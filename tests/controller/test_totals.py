@@ -300,3 +300,14 @@ def test_chosen_jobs_do_not_change_with_usage_or_order():
         cluster.poll(a=parts[:: (-1) ** poll])
         chosen.append(cluster.page.jobids())
     assert chosen == [{"10", "11", "12"}] * 4
+
+
+def test_nodes_that_are_containers_on_one_kernel_have_a_part_each():
+    cluster = Cluster()
+    cluster.machine = "{}/boot:/sys/fs/cgroup"
+    cluster.poll(a=part(10), b=part(20, cgroup="2"))
+    cluster.restart()
+    assert cluster.poll(b=part(40, cgroup="2"))["cpu_seconds_total"] == 50
+    for _ in range(2):
+        totals = cluster.poll(a=part(30, end=150), b=part(60, cgroup="2", end=170))
+        assert totals["cpu_seconds_total"] == 90

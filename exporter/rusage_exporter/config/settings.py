@@ -158,7 +158,7 @@ class Settings:
     )
     state_retention: float = flag(
         "state.retention", values.duration, "DURATION",
-        "How long ended jobs stay in the state directory. They always stay for an hour.",
+        "How long ended jobs stay in the state directory. It is an hour at least.",
         of=CONTROLLER, default="400d",
     )
     state_max_size: int = flag(

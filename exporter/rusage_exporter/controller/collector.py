@@ -43,7 +43,10 @@ class _Totals:
             self.close()
             self.store = Store(settings.state_dir)
         with self.lock:
-            self.ledger = self.store.attach(self.ledger)
+            before, self.ledger = self.ledger, self.store.attach(self.ledger)
+            if self.ledger is not before:
+                for run in self.store.lately_ended(time.time() - settings.linger):
+                    self.ledger.let_linger(run)
         self.ledger.linger = settings.linger
         return self.store
 

@@ -18,7 +18,8 @@ Note = Callable[[SourceError], None]
 # How each of the ledger's attributes is read. Its `author` is not among them: a ledger keeps its
 # own, so that the exporter before it cannot take the file for its own.
 _READERS: dict[str, Callable[[Any], object]] = {
-    **dict.fromkeys(("began_at", "forgotten_until", "polled_at", "clock_drift"), number),
+    **dict.fromkeys(("began_at", "forgotten_until", "polled_at"), number),
+    **dict.fromkeys(("clock_drift", "stepped_at"), number),
     "accounted_until": numbers_by_name,
     "cursors": lambda found: {node: text(cursor) for node, cursor in found.items()},
     "missed": lambda found: Counter(numbers_by_name(found)),

@@ -99,6 +99,19 @@ class Store:
             message = f"over {MAX_UNSAVED} ended jobs are unsaved, so the oldest leave the history"
             self.source.count(SourceError(Reason.LIMIT, message))
 
+    def lately_ended(self, since: float) -> Iterator[Run]:
+        """The settled runs whose end was noticed since then, unless that took over an hour."""
+        condition = "id > ? AND noticed_at > ? ORDER BY id LIMIT 1000"
+        with self._mutex, contextlib.suppress(sqlite3.Error):
+            query = "SELECT min(id) - 1 FROM runs INDEXED BY runs_by_end WHERE end_time > ?"
+            db = self._connection
+            last = db.execute(query, (since - 3600,)).fetchone()[0] if db else None
+            while last is not None and (
+                runs := self._settled(condition, (last, since), self.source.count)
+            ):
+                yield from runs
+                last = runs[-1].row
+
     def find(self, text: str, *, is_prefix: bool) -> list[Run]:
         """The settled runs that have this id, or array or heterogeneous id."""
         bounds = (valid_text(text), valid_text(text) + ("\U0010ffff" if is_prefix else ""))
@@ -130,7 +143,7 @@ class Store:
                 self.source.count(SourceError(Reason.UNREADABLE, f"{self._path}: {error}"))
                 return []
 
-    def _settled(self, condition: str, values: Sequence[str], note: facts.Note) -> list[Run]:
+    def _settled(self, condition: str, values: Sequence[object], note: facts.Note) -> list[Run]:
         db = self._connection
         return [] if db is None else tables.settled(db, condition, values, note)
 

@@ -169,6 +169,9 @@ def _open_runs(db: sqlite3.Connection, note: Note) -> Iterator[tuple[Any, Run | 
 def settled(
     db: sqlite3.Connection, condition: str, values: Sequence[object], note: Note
 ) -> list[Run]:
+    # Mostly there is none, and describing all the columns takes far longer than finding that out.
+    if not db.execute(f"SELECT 1 FROM runs WHERE {condition}", values).fetchone():
+        return []
     found = db.execute(f"SELECT * FROM runs WHERE {condition}", values).fetchall()
     query = "SELECT * FROM parts WHERE run = ? ORDER BY position"
     runs = (_readable(row, db.execute(query, (row["id"],)).fetchall(), note) for row in found)

@@ -32,7 +32,7 @@ class Poll(NamedTuple):
     # By how much `time`'s clock was set forward: since the last poll, and in all.
     clock_step: float = 0.0
     clock_drift: float = 0.0
-    # When the clock was last set, if that was since the exporter started.
+    # When the clock was last set.
     stepped_at: float = 0.0
     # When the poll before this one began.
     previous_time: float | None = None

@@ -8,7 +8,13 @@ from operator import attrgetter
 from typing import Protocol
 
 from rusage_exporter.controller.polling.poll import Poll
-from rusage_exporter.controller.totals.part import START_SLACK, PartHistory, Sighting, place_id
+from rusage_exporter.controller.totals.part import (
+    START_SLACK,
+    PartHistory,
+    Sighting,
+    place_id,
+    tell_twins_apart,
+)
 from rusage_exporter.controller.totals.run import Run
 from rusage_exporter.resources import JobKey
 from rusage_exporter.schedulers.client import ListedJob
@@ -90,6 +96,11 @@ class Job:
         known = {part.place: (run, part) for run in self.runs for part in run.parts}
         if len(self.runs) > 1:
             known = self._latest_parts(self.runs)
+        for each in sightings:
+            if each.place not in known or known[each.place][1].incarnation != each.incarnation:
+                latest = self._latest_parts(self._all_runs(past)).values()
+                tell_twins_apart(sightings, [part for _, part in latest])
+                break
         if len(sightings) > 1:
             sightings = _once_each(sightings)
         if any(sighting.reading.forgeable for sighting in sightings):
@@ -213,7 +224,8 @@ class Job:
     ) -> None:
         """A node can show a new run before the scheduler does, or a wide one in several pieces."""
         if not whole:
-            if not source.listed or (_start_of(source) > start and end is None):
+            is_later = _start_of(source) > start
+            if not source.listed or (is_later and (end or math.inf) > _start_of(source)):
                 return
             start -= min(_CLOCK_SLACK, abs(start - _start_of(source)) / 2)
         span, starts = (start, (end or math.inf) + START_SLACK), (_start_of(source), start)

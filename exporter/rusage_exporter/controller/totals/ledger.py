@@ -87,7 +87,8 @@ class Ledger:
         self.began_at: float | None = None
         self.forgotten_until = 0.0
         self.polled_at: float | None = None
-        self.clock_drift = 0.0
+        # By how much the clock has been set in all, and when it last was.
+        self.clock_drift = self.stepped_at = 0.0
 
         # For the store to take: settled runs, and the rows of those that are open again.
         self.unsaved: dict[JobKey, list[Run]] = {}
@@ -104,7 +105,6 @@ class Ledger:
         # By who said it: the hashes of what it last said of ended runs, which it will repeat.
         self._said: dict[Hashable, set[int]] = {}
         self._clock = StepDetector(_MIN_CLOCK_STEP)
-        self._stepped_at = 0.0
 
     @property
     def runs(self) -> list[Run]:
@@ -171,8 +171,10 @@ class Ledger:
                 if is_due:
                     self._close(run, job, poll)
                 if is_due or run.measured_at == poll.time:
-                    if self.unreadable and run.key in self.unreadable and (run.parts or is_due):
-                        self.unreadable.remove(run.key)
+                    if self.unreadable and run.key in self.unreadable:
+                        # Until a node is heard, its usage has yet to be counted out.
+                        if run.parts or is_due:
+                            self.unreadable.remove(run.key)
                         run.credited = None
                     self.groups.credit(run, with_unnamed=unnamed)
                 if is_due:
@@ -221,6 +223,12 @@ class Ledger:
             self.verdicts[_verdicts_of(run)] -= 1
         run.row = None
 
+    def let_linger(self, run: Run) -> None:
+        """Keeps a settled run's series, unless a later run of the job has them."""
+        shown = self._lingering.get(run.key)
+        if shown is None or shown.rank[2] <= (run.start_time or 0):
+            self._lingering[run.key] = Lingering.of(run)
+
     def is_before_history(self, end_time: float) -> bool:
         return end_time <= self.forgotten_until or end_time < (self.began_at or 0) - 1
 
@@ -230,7 +238,7 @@ class Ledger:
     def _complete(self, poll: Poll) -> Poll:
         if step := self._clock.step_at(poll.time, poll.uptime):
             self._follow_clock(step)
-            self._stepped_at = poll.time
+            self.stepped_at = poll.time
         for scheduler, nodes in list(self._nameless.items()):
             nodes.difference_update(poll.replies)
             if not nodes:
@@ -241,7 +249,7 @@ class Ledger:
             with_nameless_jobs=self._nameless,
             clock_step=step,
             clock_drift=self.clock_drift,
-            stepped_at=self._stepped_at,
+            stepped_at=self.stepped_at,
             previous_time=previous,
         )
 
@@ -275,10 +283,14 @@ class Ledger:
                 elif index not in repeated:
                     sighting, key = Sighting(node, reply, reading, skew), reading.key
                     is_forgotten = (sighting.end_time or math.inf) <= self.forgotten_until
-                    if not (may_repeat and is_forgotten) or key in self.jobs:
+                    if not (may_repeat and is_forgotten) or self._is_open(key, sighting):
                         found.setdefault(key, []).append(sighting)
             reply.parts.clear()
         return found
+
+    def _is_open(self, key: JobKey, sighting: Sighting) -> bool:
+        runs = self.jobs[key].runs if key in self.jobs else ()
+        return any(run.began < (sighting.end_time or math.inf) for run in runs)
 
     def _repeated(self, node: str, reply: NodeReply) -> set[int]:
         """The nodes of earlier releases send an ended part for as long as it lingers."""
@@ -376,10 +388,8 @@ class Ledger:
         run.was_settled = True
         self.unsaved.setdefault(run.key, []).append(run)
         self.verdicts[_verdicts_of(run)] += 1
-        shown = self._lingering.get(run.key)
-        is_recent = max(run.noticed_at or 0, run.audit.closed_at or 0) > poll.time - self.linger
-        if is_recent and (shown is None or shown.rank[2] <= (run.start_time or 0)):
-            self._lingering[run.key] = Lingering.of(run)
+        if max(run.noticed_at or 0, run.audit.closed_at or 0) > poll.time - self.linger:
+            self.let_linger(run)
 
     def _forget(self, poll: Poll) -> None:
         since = poll.time - self.linger

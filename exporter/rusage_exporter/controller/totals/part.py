@@ -241,5 +241,25 @@ class PartHistory:
             self.polled_at += step
 
 
+def tell_twins_apart(sightings: Sequence[Sighting], parts: Sequence[PartHistory]) -> None:
+    """Nodes that are containers on one kernel can each have a cgroup at the same path.
+
+    Two cgroups that exist at the same time are two parts, so the second gets a place of its own.
+    """
+    held = {
+        it.place: (it.incarnation, it.node, it.node_start, it.heard_at + it.skew) for it in parts
+    }
+    known = {(part.place, part.incarnation) for part in parts}
+    for it in sorted(sightings, key=lambda it: ((it.place, it.incarnation) not in known, it.node)):
+        start, end = it.reading.start_time, it.reading.end_time or it.node_time
+        incarnation, node, since, until = held.get(it.place, (0, "", 0, 0))
+        is_other = incarnation and it.incarnation not in (0, incarnation) and it.node != node
+        own_place = it.place ^ it.incarnation << 16
+        if own_place in held or (is_other and max(start, since) <= min(end, until)):
+            it.place = own_place
+        elif not incarnation or it.incarnation == incarnation or it.node == node:
+            held[it.place] = it.incarnation, it.node, start, end
+
+
 def add_up(records: Sequence[Figures]) -> Figures:
     return [resources.sum_known(column) for column in zip(*records)]
