@@ -302,8 +302,8 @@ def test_chosen_jobs_do_not_change_with_usage_or_order():
     assert chosen == [{"10", "11", "12"}] * 4
 
 
-def test_nodes_that_are_containers_on_one_kernel_have_a_part_each():
-    cluster = Cluster()
+def test_nodes_that_are_containers_on_one_kernel_have_a_part_each(tmp_path):
+    cluster = Cluster(directory=tmp_path)
     cluster.machine = "{}/boot:/sys/fs/cgroup"
     cluster.poll(a=part(10), b=part(20, cgroup="2"))
     cluster.restart()

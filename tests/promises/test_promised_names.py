@@ -320,7 +320,7 @@ def test_every_declared_metric_is_listed():
         each
         for each in gc.get_objects()
         if str(type(each).__module__).startswith("rusage_exporter")
-        and all(hasattr(each, field) for field in ("name", "help", "labels"))
+        and all(hasattr(each, field) for field in ("name", "help", "labels", "is_counter"))
     ]
     assert len(declared) > 100, "the declarations were not found"
     listed = promised()

@@ -46,6 +46,7 @@ class Cluster:
         self.listed, self.elapsed, self.answered_at = LISTED, 0, {}
         # By how much the controller's clock, and each node's, has been set forward.
         self.ahead, self.nodes_ahead = 0, {}
+        self.machine = "{}"
 
     def restart(self):
         if self.store is not None:
@@ -66,7 +67,7 @@ class Cluster:
         now, ledger = T0 + self.elapsed, self.ledger
         replies = {
             node: NodeReply(
-                node,
+                self.machine.format(node),
                 now + self.nodes_ahead.get(node, 0),
                 self.elapsed,
                 list(found) if isinstance(found, list) else [found],
