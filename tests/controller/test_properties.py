@@ -24,8 +24,15 @@ POLLS = st.lists(st.tuples(WORDS, REPORTS), min_size=2, max_size=7)
 either = pytest.mark.parametrize("asked", [True, False], ids=["scheduler", "nodes alone"])
 
 
-def pages(asked, polls, before_each=lambda cluster: None):
+def late_enough(asked):
+    """Nothing that is said lies in the future."""
     cluster = Cluster(asked=asked)
+    cluster.elapsed = 120
+    return cluster
+
+
+def pages(asked, polls, before_each=lambda cluster: None):
+    cluster = late_enough(asked)
     for cluster.listed, reports in polls:
         before_each(cluster)
         cluster.poll(**reports)
@@ -54,7 +61,7 @@ def test_order_of_reports_does_not_matter(asked, polls, chance):
 @settings(max_examples=60)
 @given(POLLS)
 def test_counters_never_fall_and_means_never_pass_peaks(asked, polls):
-    cluster, before, runs = Cluster(asked=asked), {}, {}
+    cluster, before, runs = late_enough(asked), {}, {}
     for cluster.listed, reports in polls:
         cluster.poll(**reports)
         page, earlier, runs = (

@@ -23,8 +23,8 @@ if "SQUEUE_USERS" in os.environ:
 def time_used(row):
     state, start, end = row.get("State"), str(row.get("StartTime")), str(row.get("EndTime"))
     if state == "RUNNING":
-        clock = os.environ.get("STEPPED_CLOCK")
-        end = str(int(float(open(clock).read()) if clock else time.time()))
+        stepped = os.path.dirname(sys.argv[0]) + "/../clock"
+        end = str(int(float(open(stepped).read()) if os.path.isfile(stepped) else time.time()))
     if state == "SUSPENDED" or not (start.isdigit() and end.isdigit()):
         return "0:00" if state == "PENDING" else "N/A"
     minutes, seconds = divmod(int(end) - int(start), 60)

@@ -96,16 +96,21 @@ def htcondor(directory):
         site.polled(controller, *sources)
         with site.step(60):
             machine.load(recording, "later")
+            queue = json.loads((FIXTURES / recording / "condor_q.json").read_text())
+            later = [{**each, "ServerTime": site.now + 60} for each in queue]
+            commands.condor("condor_q", (["-allusers"], later))
         yield Moment("running", site, controller, site.polled(controller, *sources))
         # The recorded history is of jobs that ended before the tree was read, so lend one's ad.
         ad, _ = json.loads((FIXTURES / recording / "condor_history.json").read_text())
-        queue = json.loads((FIXTURES / recording / "condor_q.json").read_text())
         (first,) = (each for each in queue if "#1.0#" in each["GlobalJobId"])
-        ad.update({key: first[key] for key in ("GlobalJobId", "JobCurrentStartDate")})
+        own = ("GlobalJobId", "JobCurrentStartDate", "RequestMemory", "MemoryProvisioned")
+        ad.update({key: first[key] for key in own if key in first})
+        ad["CompletionDate"] = ad["EnteredCurrentStatus"] = site.now + 50
+        ad["LastRemoteWallClockTime"] = ad["CompletionDate"] - ad["JobCurrentStartDate"]
         with site.step(60):
             _end_jobs(machine, emptied="*/condor.service/htcondor/*.slice")
             commands.condor("condor_q", ([], []))
-            commands.condor("condor_history", ([], [{**ad, "CompletionDate": site.now + 50}]))
+            commands.condor("condor_history", ([], [ad]))
         yield Moment("ended", site, controller, site.polled(controller, *sources))
 
 

@@ -109,7 +109,7 @@ class Job:
         self._note_vanished(poll)
         if left:
             known = self._latest_parts(self._all_runs(past))
-        for sighting in sorted(left, key=lambda each: each.end_time or math.inf):
+        for sighting in sorted(left, key=_in_order):
             if not self._continues(sighting, known, poll, past):
                 self._begin(sighting, known, poll, past)
 
@@ -224,15 +224,12 @@ class Job:
     ) -> None:
         """A node can show a new run before the scheduler does, or a wide one in several pieces."""
         if not whole:
-            is_later = _start_of(source) > start
-            if not source.listed or (is_later and (end or math.inf) > _start_of(source)):
+            # Never from a later run, whose published counters would fall.
+            if not source.listed or _start_of(source) > start:
                 return
-            start -= min(_CLOCK_SLACK, abs(start - _start_of(source)) / 2)
+            start -= min(_CLOCK_SLACK, (start - _start_of(source)) / 2)
         span, starts = (start, (end or math.inf) + START_SLACK), (_start_of(source), start)
         moved = [p for p in source.parts if whole or span[0] <= _began(p, starts) <= span[1]]
-        if not whole and starts[0] > start:
-            # Only the last cgroup at a place can be told from those before it.
-            moved = [part for part in moved if part.carried[0] is None]
         if not moved:
             return
         self._open(source, past)
@@ -289,6 +286,10 @@ class Job:
                 else places == 1 or each.place in known
             )
         ]
+
+
+def _in_order(sighting: Sighting) -> tuple[float, float, int]:
+    return sighting.end_time or math.inf, sighting.start_time, sighting.place
 
 
 def _start_of(run: Run) -> float:
