@@ -39,6 +39,7 @@ bench: $(VENV)/.development servers
 	$(BIN)/python -m tests.benchmarks.node_scrape
 	$(BIN)/python -m tests.benchmarks.controller_scale
 	$(BIN)/python -m tests.benchmarks.controller_churn
+	$(BIN)/python -m tests.benchmarks.controller_start
 	$(BIN)/python -m tests.benchmarks.prometheus_cost
 	$(BIN)/python -m tests.benchmarks.node_churn
 	$(BIN)/python -m tests.benchmarks.idle_connections

@@ -10,26 +10,27 @@ from rusage_exporter.web.exposition import Format
 from tests.benchmarks.simulated_cluster import SimulatedCluster, Turn, Wave
 from tests.support.exporters import Controller
 
-POLL_SECONDS, POLLS_PER_WAVE = 400, 2
+POLLS_PER_WAVE = 2
 
 
 class FastForward:
-    """Every job runs for two polls, and then another takes its place."""
+    """Every job runs for so many polls, and then another takes its place."""
 
-    def __init__(self, cluster, controller):
+    def __init__(self, cluster, controller, poll_seconds, polls_per_wave):
         self._cluster, self._controller = cluster, controller
-        self._start, self._polls = int(time.time()) - POLL_SECONDS // 2, 0
+        self._poll_seconds, self._polls_per_wave = poll_seconds, polls_per_wave
+        self._start, self._polls = int(time.time()) - poll_seconds // 2, 0
         self.ahead = 0
 
     def _wave(self, number):
-        length = POLL_SECONDS * POLLS_PER_WAVE
+        length = self._poll_seconds * self._polls_per_wave
         start = self._start + number * length
         return Wave(number, start, start + length) if number >= 0 else None
 
     def poll(self):
         """The page after the next poll."""
-        number, within = divmod(self._polls, POLLS_PER_WAVE)
-        self.ahead += self._start + (self._polls + 0.5) * POLL_SECONDS - time.time()
+        number, within = divmod(self._polls, self._polls_per_wave)
+        self.ahead += self._start + (self._polls + 0.5) * self._poll_seconds - time.time()
         self._polls += 1
         ended = self._wave(number - 1)
         turn = Turn(self._wave(number), None if within else ended, ended, self.ahead)
@@ -39,13 +40,13 @@ class FastForward:
 
 
 @contextlib.contextmanager
-def fast_forward(directory, nodes, *flags):
+def fast_forward(directory, nodes, *flags, poll_seconds=400, polls_per_wave=POLLS_PER_WAVE):
     cluster, wall, steady = SimulatedCluster(directory, nodes), time.time, time.monotonic
     flags += ("--scheduler=slurm", f"--node.port={cluster.port}", f"--state.dir={directory}/state")
     with Children(directory) as children, mock.patch.dict(os.environ, PATH=cluster.path):
         cluster.start_nodes(children)
         with Controller(*flags) as controller:
-            running = FastForward(cluster, controller)
+            running = FastForward(cluster, controller, poll_seconds, polls_per_wave)
             with mock.patch.multiple(
                 time,
                 time=lambda: wall() + running.ahead,
