@@ -311,3 +311,11 @@ def test_nodes_that_are_containers_on_one_kernel_have_a_part_each(tmp_path):
     for _ in range(2):
         totals = cluster.poll(a=part(30, end=150), b=part(60, cgroup="2", end=170))
         assert totals["cpu_seconds_total"] == 90
+
+
+def test_run_that_opens_again_is_not_shown_as_it_settled():
+    cluster = Cluster(asked=False)
+    cluster.elapsed = 120
+    cluster.poll(a=part(200, start=100, end=150))
+    cluster.poll(a=[])
+    assert cluster.poll(a=[], b=part(300))["cpu_seconds_total"] == 500

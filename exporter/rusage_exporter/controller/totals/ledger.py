@@ -222,6 +222,8 @@ class Ledger:
         if self.verdicts[_verdicts_of(run)] > 0:
             self.verdicts[_verdicts_of(run)] -= 1
         run.row = None
+        if (shown := self._lingering.get(run.key)) and shown.rank[2] == (run.start_time or 0):
+            del self._lingering[run.key]
 
     def let_linger(self, run: Run) -> None:
         """Keeps a settled run's series, unless a later run of the job has them."""
