@@ -319,3 +319,14 @@ def test_run_that_opens_again_is_not_shown_as_it_settled():
     cluster.poll(a=part(200, start=100, end=150))
     cluster.poll(a=[])
     assert cluster.poll(a=[], b=part(300))["cpu_seconds_total"] == 500
+
+
+def test_oldest_ended_runs_settle_when_too_many_wait(monkeypatch):
+    monkeypatch.setattr("rusage_exporter.controller.totals.ledger.MAX_WAITING", 2)
+    cluster = Cluster()
+    # Without a listing, no ended run has had the scheduler's last word.
+    cluster.listed = FAILED
+    for minute in range(6):
+        cluster.poll(a=part(5, jobid=f"1{minute}", start=60 * minute, end=60 * minute + 30))
+    assert sorted(key.jobid for key in cluster.ledger.jobs) == ["14", "15"]
+    assert cluster.page.value("user_cpu_seconds_total", user="alice") == 30

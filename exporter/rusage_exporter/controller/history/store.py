@@ -100,17 +100,12 @@ class Store:
             self.source.count(SourceError(Reason.LIMIT, message))
 
     def lately_ended(self, since: float) -> Iterator[Run]:
-        """The settled runs whose end was noticed since then, unless that took over an hour."""
-        condition = "id > ? AND noticed_at > ? ORDER BY id LIMIT 1000"
-        with self._mutex, contextlib.suppress(sqlite3.Error):
-            query = "SELECT min(id) - 1 FROM runs INDEXED BY runs_by_end WHERE end_time > ?"
+        """The settled runs whose end was noticed since then, unless that took ten minutes."""
+        query = "SELECT id FROM runs INDEXED BY runs_by_end WHERE end_time > ? AND noticed_at > ?"
+        with self.reading(), contextlib.suppress(sqlite3.Error):
             db = self._connection
-            last = db.execute(query, (since - 3600,)).fetchone()[0] if db else None
-            while last is not None and (
-                runs := self._settled(condition, (last, since), self.source.count)
-            ):
-                yield from runs
-                last = runs[-1].row
+            for (row,) in db.execute(query, (since - 600, since)).fetchall() if db else ():
+                yield from self._settled("id = ?", (row,), self.source.count)
 
     def find(self, text: str, *, is_prefix: bool) -> list[Run]:
         """The settled runs that have this id, or array or heterogeneous id."""

@@ -28,8 +28,8 @@ from rusage_exporter.schedulers.client import Accounting, JobListing, ListedJob
 
 # How long an ended run waits for its nodes and its record, and counts in the audit's verdicts.
 RECENT_SECONDS = 3600
-# With more ended runs than this waiting, they wait for less long.
-MAX_WAITING = 150_000
+# With more ended runs than this waiting, the oldest settle. What comes later amends them.
+MAX_WAITING = 100_000
 # How long a run that has not ended stays open while nothing names it.
 SILENCE_SECONDS = 6 * 3600
 # The two clocks are not read at one instant.
@@ -162,8 +162,7 @@ class Ledger:
             is_whole = source not in self.jobs[source.key].runs
             self.groups.move(source, target, is_whole=is_whole, with_unnamed=unnamed)
         self._moves = []
-        waiting = sum([run.end_time is not None for job in self.jobs.values() for run in job.runs])
-        patience = RECENT_SECONDS * min(1, MAX_WAITING / (waiting or 1))
+        patience = self._patience(poll.time)
         for job in self.jobs.values():
             job.forget_settled()
             for run in job.runs[:]:
@@ -236,6 +235,13 @@ class Ledger:
 
     def note_move(self, source: Run, target: Run) -> None:
         self._moves.append((source, target))
+
+    def _patience(self, now: float) -> float:
+        waiting = [run.noticed_at for run in self.runs if run.noticed_at is not None]
+        if len(waiting) <= MAX_WAITING:
+            return RECENT_SECONDS
+        # Those that this poll noticed always get one more.
+        return min(RECENT_SECONDS, max(1.0, now - sorted(waiting)[-MAX_WAITING - 1]))
 
     def _complete(self, poll: Poll) -> Poll:
         if step := self._clock.step_at(poll.time, poll.uptime):
