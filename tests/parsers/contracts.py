@@ -32,9 +32,17 @@ from rusage_exporter.schedulers.htcondor import ads
 from rusage_exporter.schedulers.htcondor import commands as condor
 from rusage_exporter.schedulers.layout import Host, JobLocation
 from rusage_exporter.schedulers.slurm import accounting as claims
-from rusage_exporter.schedulers.slurm import accounting as sacct
 from rusage_exporter.schedulers.slurm import commands as slurm
-from rusage_exporter.schedulers.slurm import diag, ping, records, rest_client, rest_values, values
+from rusage_exporter.schedulers.slurm import (
+    diag,
+    ping,
+    records,
+    rest_client,
+    rest_values,
+    sacct,
+    squeue,
+    values,
+)
 from rusage_exporter.state import State
 from tests.support.exporters import settings
 from tests.support.fake_nodes import encode_reply
@@ -265,7 +273,7 @@ CONTRACTS = {
     ),
     "host lists": Contract(text(hosts), ValueError, [b"gpu1,rack[1-2]n[01-03,07]"]),
     "slurm listings": Contract(
-        lines(slurm.parse_jobs, slurm.parse_nodes, lambda found: sacct.parse_sacct(found, 0)),
+        lines(squeue.parse_jobs, slurm.parse_nodes, lambda found: sacct.parse(found, 0)),
         SourceError,
         [
             b"8|7|1|RUNNING|al|physics|batch|cpu=2,mem=4G|n[1-2]|1700000000|1700000900|"

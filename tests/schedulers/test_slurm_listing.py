@@ -1,10 +1,12 @@
+import itertools
 import tracemalloc
 
 import pytest
 
 from rusage_exporter.health import SourceError
+from rusage_exporter.schedulers.client import ListedJob
 from rusage_exporter.schedulers.slurm import commands as client
-from rusage_exporter.schedulers.slurm import values
+from rusage_exporter.schedulers.slurm import squeue, values
 from tests.support.commands import job, node
 from tests.support.exporters import Controller, settings
 from tests.support.machine import GIB
@@ -176,6 +178,26 @@ def test_long_queue_is_read_in_little_memory(commands):
 def test_short_cut_for_pending_jobs_changes_nothing(task, cells):
     line = f"1|1|{task}|PENDING|{'x|' * cells}"
     quick, slow = (
-        client.parse_jobs(["2|2|N/A|PENDING" + "|" * 14, it]) for it in (line, f" {line}")
+        squeue.parse_jobs(["2|2|N/A|PENDING" + "|" * 14, it]) for it in (line, f" {line}")
     )
     assert (quick.counts, len(quick.skipped)) == (slow.counts, len(slow.skipped))
+
+
+def test_short_cut_for_plain_jobs_changes_nothing():
+    choices = [
+        ["7|7|N/A", "7|5|2"],
+        ["RUNNING", "COMPLETED", "COMPLETING", "SUSPENDED", "SUNNY"],
+        ["alice|(null)|a,b|cpu=2,mem=1G,gres/gpu=1"],
+        ["n1", "n[1-2]", "(null)", "n["],
+        ["100|200", "100|NONE", "100|90", "0|0"],
+        ["0:07", "1-02:03:04", "1-2:03"],
+        ["normal|UNLIMITED", "(null)|5:00"],
+        ["40", "150"],
+    ]
+    for cells in itertools.product(*choices):
+        line = "|".join([*cells, "N/A|N/A|"])
+        quick, slow = (
+            squeue.parse_jobs(["2|2|N/A|PENDING" + "|" * 14, it]) for it in (line, f" {line}")
+        )
+        assert (quick.jobs, quick.counts) == (slow.jobs, slow.counts), line
+        assert all(len(listed) == len(ListedJob._fields) for listed in quick.jobs.values())

@@ -3,7 +3,7 @@
 import pytest
 
 from rusage_exporter.schedulers.client import JobListing, ListedJob
-from rusage_exporter.schedulers.slurm import SLURM, accounting, rest_client
+from rusage_exporter.schedulers.slurm import SLURM, accounting, rest_client, sacct, squeue
 from rusage_exporter.schedulers.slurm import commands as client
 from tests.support.commands import booked, job
 from tests.support.exporters import settings
@@ -14,7 +14,7 @@ ONE = "alice|physics|batch|cpu=1,mem=50M,node=1,billing=1"
 
 
 def listed(state, times, nodes="n1", rest=f"normal|10:00|{START}|N/A|N/A"):
-    listing = client.parse_jobs([f"2|2|N/A|{state}|{ONE}|{nodes}|{times}|{rest}|"])
+    listing = squeue.parse_jobs([f"2|2|N/A|{state}|{ONE}|{nodes}|{times}|{rest}|"])
     [run] = listing.jobs.values()
     return run
 
@@ -84,14 +84,14 @@ def test_unreadable_new_field_of_a_listing_costs_only_itself(bad):
 
 def test_time_spent_printing_a_long_queue_is_not_confirmed(monkeypatch):
     clock = [0.0]
-    monkeypatch.setattr(client.time, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(squeue.time, "monotonic", lambda: clock[0])
 
     def lines():
         for jobid, state in enumerate(("RUNNING", "RUNNING", "SUSPENDED", "COMPLETED")):
             yield f"{jobid}|1|N/A|{state}|{ONE}|n1|{START}|{START + 99}|0:30|normal||||N/A|"
             clock[0] += 4
 
-    assert [run.elapsed for run in client.parse_jobs(lines()).jobs.values()] == [30, 26, 30, 30]
+    assert [run.elapsed for run in squeue.parse_jobs(lines()).jobs.values()] == [30, 26, 30, 30]
 
 
 def test_commands_are_asked_for_the_new_fields(commands):
@@ -152,7 +152,7 @@ COMPONENT = record(
 
 
 def runs(lines, since=0, **options):
-    books = accounting.parse_sacct(lines, since, **options)
+    books = sacct.parse(lines, since, **options)
     assert books.skipped == []
     return [run for _, run in books.runs]
 

@@ -1,16 +1,14 @@
-"""Reads sacct's lines, and adds a job's steps up, whether sacct or slurmrestd listed them."""
+"""Makes runs of the accounting's records and steps, whether sacct or slurmrestd listed them."""
 
 from __future__ import annotations
 
-import re
-import sys
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 
 from rusage_exporter.resources import JobKey, sum_known, sum_of_all
 from rusage_exporter.schedulers.client import AccountedUsage, Accounting, ListedJob
 from rusage_exporter.schedulers.slurm import MAX_JOBIDS, records, values
-from rusage_exporter.schedulers.slurm.layout import SlurmLayout
+from rusage_exporter.schedulers.slurm.records import SCHEDULER, made
 
 # The states in which the accounting leaves a run that is over.
 ENDED_STATES = (
@@ -74,7 +72,11 @@ class Steps:
             if self.largest is None or largest_task > self.largest:
                 self.largest = largest_task
             # Steps may have run side by side, and 22.05 totals only one node's tasks.
-            self.ceiling = (self.ceiling or 0) + max(all_tasks or 0, largest_task * nodes)
+            most = largest_task if nodes == 1 else largest_task * nodes
+            if all_tasks and all_tasks > most:
+                most = all_tasks
+            if most or self.ceiling is None:
+                self.ceiling = self.ceiling + most if self.ceiling else most
 
     def include(self, other: Steps) -> None:
         self.count += other.count
@@ -153,7 +155,8 @@ class Runs:
             elif not self._lacks_beginning(sizes[0]):
                 self._close(_joined(sizes) if len(sizes) > 1 else record)
         runs = [run for run in self._runs if run[0].jobid not in without] if without else self._runs
-        runs.sort(key=lambda run: (run[1].start_time, run[0].jobid))
+        runs.sort(key=lambda run: run[0].jobid)
+        runs.sort(key=lambda run: run[1].start_time or 0)
         return Accounting(runs=runs)
 
     def _lacks_beginning(self, first: JobRecord) -> bool:
@@ -172,17 +175,20 @@ class Runs:
         # slurmdbd leaves out the steps that ended before the window, even from the job's own
         # total, and gives no sign of it. What it says of an older job is only a lower bound.
         final = steps.ended and (facts.start_time or 0) >= self._window
-        cpu, outcome = (
+        usage = (
             steps.cpu if steps.count else record.cpu,
+            steps.largest,
+            steps.ceiling,
+            facts.start_time,
+            final,
             _in_full(record.state, record.exit_code),
-        )
-        accounted = AccountedUsage(
-            cpu, steps.largest, steps.ceiling, facts.start_time, final, outcome, steps.has_zero
+            steps.has_zero,
+            False,  # is_sample
         )
         # Several times as fast as `_replace`.
         fields: list[object] = [*facts]
-        fields[_ACCOUNTED] = accounted
-        self._runs.append((JobKey(SlurmLayout.scheduler, record.jobid), ListedJob._make(fields)))
+        fields[_ACCOUNTED] = made(AccountedUsage, usage)
+        self._runs.append((made(JobKey, (SCHEDULER, record.jobid, "")), made(ListedJob, fields)))
 
 
 def _may_continue(record: JobRecord) -> bool:
@@ -231,99 +237,6 @@ def _in_full(state: str, exit_code: str) -> str:
     return f"{state}, exit code {code}" if state in ("COMPLETED", "FAILED") and code else state
 
 
-# No free text: sacct escapes neither the delimiter nor newlines. JobID says `123_4` or `123+1`.
-SACCT_FIELDS = (
-    *("JobIDRaw", "State", "ExitCode", "Start", "End", "NNodes", "NodeList", "TotalCPU"),
-    *("MaxRSS", "TRESUsageInTot", "JobID", "User", "UID", "Account", "Partition", "QOS"),
-    *("TimelimitRaw", "Submit", "Eligible", "ElapsedRaw", "AllocTRES"),
-)
-# A heterogeneous step ends in its component's number.
-_STEP = re.compile(r"(\w+)(?:\+[0-9]+)?")
-_PART_OF = re.compile(r"[0-9]{1,10}([_+])[0-9]{1,10}")
-_UserName = Callable[[int], "str | None"]
-
-
-def parse_sacct(
-    lines: Iterable[str], since: float, user_name: _UserName = lambda uid: None
-) -> Accounting:
-    runs, skipped, damaged = Runs(since), records.Skipped("sacct line"), set()
-    spelt = lru_cache(maxsize=None)(lambda user, uid: _spelt(user, uid, user_name))
-    record: JobRecord | None = None
-    number = 0
-    for number, line in enumerate(records.filled(lines), 1):
-        try:
-            row = records.cells(line, len(SACCT_FIELDS))
-            jobid, dot, step = row[0].partition(".")
-            if not dot:
-                following = _record(row, spelt)
-                if record is not None:
-                    runs.add(record)
-                record = following
-            elif record is not None and record.jobid == jobid:
-                record.steps.add(
-                    _step_name(step),
-                    values.duration(row[7]),
-                    values.used_size(row[8]),
-                    values.used_memory(row[9]),
-                    _node_count(row[5]),
-                    _state(row[1]) in ENDED_STATES,
-                )
-            else:
-                raise ValueError("expected a step to follow its job")
-        except ValueError as error:
-            damaged.add(re.split(r"[.|]", line.strip(), maxsplit=1)[0])
-            skipped.add(number, line, error)
-    if record is not None:
-        runs.add(record)
-    # The rest of a damaged job's lines would add up to less than Slurm recorded.
-    accounting = runs.finish(without=damaged)
-    accounting.skipped = skipped.among(number)
-    return accounting
-
-
-def _record(row: Sequence[str], spelt: Callable[[str, str], str | None]) -> JobRecord:
-    jobid, word, exit_code, started, ended, _, hosts, cpu, _, _, shown = row[:11]
-    user, uid, account, partition, qos, minutes, submitted, eligible, elapsed, tres = row[11:]
-    if values.whole(jobid) is None:
-        raise ValueError("expected a job id")
-    state, start = _state(word), None if hosts == NO_NODES else values.epoch(started)
-    cpus, memory, gpus = records.allocation(tres)
-    part_of = None if shown == jobid else _PART_OF.fullmatch(shown)
-    submit_time = values.epoch(submitted)
-    # By position, for speed.
-    facts = ListedJob(
-        False,  # running
-        spelt(user, uid),
-        records.name(account),
-        records.partition_name(partition),
-        shown if part_of and part_of[1] == "_" else None,
-        cpus,
-        memory,
-        nodes_if_any(hosts),
-        start,
-        values.epoch(ended),
-        None,  # accounted
-        state,
-        gpus,
-        False,  # suspended
-        values.whole(elapsed),
-        None,  # resized_at
-        None,  # allocation
-        records.name(qos),
-        time_limit(minutes),
-        wait(submit_time, submit_time if eligible == submitted else values.epoch(eligible), start),
-        shown if part_of and part_of[1] == "+" else None,
-    )
-    return JobRecord(jobid, state, exit_code, submit_time, values.duration(cpu), facts)
-
-
-def _spelt(user: str, uid: str, user_name: _UserName) -> str | None:
-    """slurmdbd keeps names in lower case, while squeue has them from the name service."""
-    number = values.whole(uid)
-    known = None if number is None else user_name(number)
-    return records.name(known if known and known.lower() == user.lower() else user)
-
-
 def wait(submitted: float | None, eligible: float | None, start: float | None) -> float | None:
     # After a resize and a requeue, the next run's record has the resize as its eligible time.
     return None if (eligible or 0) < (submitted or 0) else records.wait(eligible, start)
@@ -339,25 +252,3 @@ def nodes_if_any(raw: str) -> tuple[str, ...]:
 @lru_cache(maxsize=1024)
 def time_limit(minutes: str) -> float | None:
     return (values.whole(minutes) or 0) * 60 or None
-
-
-@lru_cache(maxsize=256)
-def _state(raw: str) -> str:
-    state = sys.intern(raw.partition(" ")[0])
-    if state not in records.JOB_STATES:
-        raise ValueError("expected a known state")
-    return state
-
-
-@lru_cache(maxsize=256)
-def _step_name(raw: str) -> str:
-    match = _STEP.fullmatch(raw)
-    if match is None:
-        raise ValueError("expected a step's id")
-    return match[1]
-
-
-@lru_cache(maxsize=256)
-def _node_count(raw: str) -> int:
-    """It can be printed as `1K`, like a size."""
-    return int(values.used_size(raw) or 1)

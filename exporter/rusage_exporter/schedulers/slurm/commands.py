@@ -2,46 +2,19 @@
 
 from __future__ import annotations
 
-import re
-import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 
 from rusage_exporter.config.settings import Settings
 from rusage_exporter.kernel.users import Users
 from rusage_exporter.schedulers import command
-from rusage_exporter.schedulers.client import PENDING, Accounting, JobListing, NodeListing
-from rusage_exporter.schedulers.slurm import accounting, records
+from rusage_exporter.schedulers.client import Accounting, JobListing, NodeListing
+from rusage_exporter.schedulers.slurm import accounting, records, sacct, squeue
 from rusage_exporter.schedulers.slurm.records import JOB_FIELDS
 
-# Most of a long queue, and only counted.
-_ONE_PENDING_JOB = re.compile(r"[0-9]+\|[0-9]+\|(?:N/A|[0-9]{1,10})\|PENDING\|")
 KEPT_VARIABLES = ("SLURM_CONF", "SLURM_JWT", "SLURM_SACK_")
 NODE_FIELDS = ("NodeList", "NodeAddr", "StateLong")
 _Lines = AbstractContextManager[Iterator[str]]
-
-
-def parse_jobs(lines: Iterable[str]) -> JobListing:
-    listing, skipped = JobListing(queues={""}), records.Skipped("squeue line")
-    is_pending, width = _ONE_PENDING_JOB.match, len(JOB_FIELDS)
-    number, pending, began = 0, 0, 0.0
-    for number, line in enumerate(records.filled(lines), 1):
-        if number == 1:
-            began = time.monotonic()
-        if is_pending(line) and line.count("|") == width and line[-1] == "|":
-            pending += 1
-            continue
-        try:
-            # squeue reads the clock for each line's TimeUsed, and a long queue takes seconds to
-            # print, in which the job may have ended.
-            late = int(time.monotonic() - began)
-            records.add_job(listing, records.cells(line, width), late=late)
-        except ValueError as error:
-            skipped.add(number, line, error)
-    if pending:
-        listing.counts[PENDING] += pending
-    listing.skipped = skipped.among(number)
-    return listing
 
 
 def parse_nodes(lines: Iterable[str]) -> NodeListing:
@@ -63,7 +36,7 @@ class SlurmClient:
 
     def list_jobs(self) -> JobListing:
         with self._list(["squeue", "--states=all", "--noconvert"], JOB_FIELDS) as lines:
-            return parse_jobs(lines)
+            return squeue.parse_jobs(lines)
 
     def list_nodes(self) -> NodeListing:
         with self._list(["sinfo", "--Node"], NODE_FIELDS) as lines:
@@ -80,9 +53,9 @@ class SlurmClient:
         ]
         if listed := accounting.job_filter(jobids):
             window.append(f"--jobs={','.join(listed)}")
-        form = ["--noheader", "--parsable", "--noconvert", "-o", ",".join(accounting.SACCT_FIELDS)]
+        form = ["--noheader", "--parsable", "--noconvert", "-o", ",".join(sacct.FIELDS)]
         with self._stream(["sacct", "--allusers", "--duplicates", *window, *form]) as lines:
-            return accounting.parse_sacct(lines, since, self._users.known_name)
+            return sacct.parse(lines, since, self._users.known_name)
 
     def _list(self, arguments: list[str], fields: Sequence[str]) -> _Lines:
         # `Field:|` is the whole value and then the bar. A bare field is cut at 20 characters.

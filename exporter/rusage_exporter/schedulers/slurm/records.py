@@ -27,6 +27,9 @@ _Record = TypeVar("_Record")
 # Past this the answer is no listing with some bad lines, but a flood of something else.
 MAX_SKIPPED = 100_000
 _MAX_EXPLAINED = 100
+SCHEDULER = SlurmLayout.scheduler
+# Makes a named tuple of all its fields in order, in a third of its constructor's time.
+made = tuple.__new__
 
 
 class Skipped:
@@ -142,7 +145,7 @@ def add_job(
     is_task = task != "N/A" and values.text(task) is not None
     count = values.array_size(task) if is_task and values.whole(task) is None else 1
     if state != PENDING:
-        cpus, memory, gpus, queue, service, time_limit = _request(tres, partition, qos, limit)
+        cpus, memory, gpus = allocation(tres)
         nodes, suspended = host_names(hosts), word == "SUSPENDED"
         start, end, elapsed = values.epoch(started), None, values.duration_if_any(used)
         if state == FINISHED:
@@ -152,12 +155,11 @@ def add_job(
             start = elapsed = None
         elif late and elapsed and not suspended:
             elapsed = max(elapsed - late, 0)
-        # By position, since naming so many arguments takes a fifth of a long listing's time.
-        listing.jobs[JobKey(SlurmLayout.scheduler, jobid)] = ListedJob(
+        listing.jobs[JobKey(SCHEDULER, jobid)] = ListedJob(
             state == RUNNING,
             name(user),
             name(account),
-            queue,
+            partition_name(partition),
             f"{array}_{task}" if is_task else None,
             cpus,
             memory,
@@ -172,20 +174,12 @@ def add_job(
             # A requeue does not clear it.
             resized_at if resized_at and start and resized_at >= start else None,
             None,  # allocation
-            service,
-            time_limit,
+            name(qos),
+            values.duration_if_any(limit) or None,
             wait(values.epoch(eligible), start),
             None if offset == "N/A" else het_id(leader, offset),
         )
     listing.counts[state] += count
-
-
-@lru_cache(maxsize=4096)
-def _request(
-    tres: str, partition: str, qos: str, limit: str
-) -> tuple[float | None, float | None, float | None, str | None, str | None, float | None]:
-    time_limit = values.duration_if_any(limit) or None
-    return (*allocation(tres), partition_name(partition), name(qos), time_limit)
 
 
 @lru_cache(maxsize=256)
@@ -233,7 +227,7 @@ def partition_name(raw: str) -> str | None:
 
 def host_names(raw: str) -> tuple[str, ...]:
     # A range can stand for any number of names, which are too many to keep.
-    return _several_hosts(raw) if "[" in raw or "," in raw else _one_host(raw)
+    return _several_hosts(raw) if "[" in raw or "," in raw else one_host(raw)
 
 
 def _several_hosts(raw: str) -> tuple[str, ...]:
@@ -241,7 +235,7 @@ def _several_hosts(raw: str) -> tuple[str, ...]:
 
 
 @lru_cache(maxsize=2**15)
-def _one_host(raw: str) -> tuple[str, ...]:
+def one_host(raw: str) -> tuple[str, ...]:
     """One copy for all the jobs on a node."""
     return () if values.text(raw) is None else _several_hosts(raw)
 

@@ -14,7 +14,7 @@ _NO_VALUE = {"", "N/A", "NONE", "None", "Unknown", "UNLIMITED", "NOT_SET", "INVA
 _SIZE = re.compile(r"([0-9]{1,20}(?:\.[0-9]+)?)([KMGTP]?)")
 _UP_TO_MINUTES = re.compile(r"(?:(?:([0-9]{1,20})-)?([0-9]{1,20}):)?([0-9]{1,20})")
 _SECONDS = re.compile(r"[0-9]{2}(?:\.[0-9]+)?")
-_WHOLE_SECONDS = {f"{number:02}": number for number in range(60)}
+WHOLE_SECONDS = {f"{number:02}": number for number in range(60)}
 # A million CPUs for three years. Slurm's "no value", printed as a duration, is far above it.
 MAX_CPU_SECONDS = 1e14
 _SPAN = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10})(?::([1-9][0-9]{0,9}))?)?")
@@ -63,20 +63,20 @@ def _bytes(number: str, unit: str) -> float:
 def duration(raw: str) -> float | None:
     """Seconds, from `MM:SS`, `MM:SS.mmm`, `HH:MM:SS` or `D-HH:MM:SS`."""
     head, _, tail = raw.rpartition(":")
-    seconds: float | None = _WHOLE_SECONDS.get(tail)
+    seconds: float | None = WHOLE_SECONDS.get(tail)
     if seconds is None:
         if raw in _NO_VALUE:
             return None
         if not _SECONDS.fullmatch(tail):
             raise ValueError("expected a duration")
         seconds = float(tail)
-    total = _whole_minutes(head) + seconds
+    total = whole_minutes(head) + seconds
     return total if total < MAX_CPU_SECONDS else None
 
 
 # Over a week's worth.
 @lru_cache(maxsize=2**14)
-def _whole_minutes(raw: str) -> int:
+def whole_minutes(raw: str) -> int:
     """In seconds."""
     match = _UP_TO_MINUTES.fullmatch(raw)
     if match is None:
