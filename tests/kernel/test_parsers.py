@@ -67,3 +67,13 @@ def test_any_content_gives_sane_values_or_a_value_error(raw):
     for file in (*cgroup_files.V1_FILES, *cgroup_files.V2_FILES):
         with contextlib.suppress(ValueError):
             assert all(value >= 0 for value in file.parse(raw).values())
+
+
+def test_p24_huge_pages_are_memory_in_use():
+    raw = b"anon %d\nfile 0\nshmem 0\nhugetlb %d\n" % (2**30, 60 * 2**30)
+    assert cgroup_files.parse_v2_memory_stat(raw)[resources.RSS] == 61 * 2**30
+
+
+def test_p25_device_without_a_name_leaves_the_others_counted():
+    raw = b"8:0 rbytes=5 wbytes=7\n(unknown) rbytes=5 wbytes=7\n8:16 rbytes=1 wbytes=2\n"
+    assert cgroup_files.parse_io_stat(raw) == {resources.IO_READ: 6, resources.IO_WRITTEN: 9}

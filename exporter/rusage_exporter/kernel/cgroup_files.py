@@ -175,7 +175,8 @@ def parse_v2_cpu_stat(raw: bytes) -> Usage:
 
 
 def parse_v2_memory_stat(raw: bytes) -> Usage:
-    values = {resources.RSS: field(raw, b"anon ")}
+    """`hugetlb` is there only if such pages count against the limit. `anon` leaves them out."""
+    values = {resources.RSS: field(raw, b"anon ") + (optional_field(raw, b"hugetlb ") or 0)}
     shmem, cache = optional_field(raw, b"shmem "), optional_field(raw, b"file ")
     if shmem is not None:
         values[resources.SHMEM] = shmem
@@ -205,6 +206,10 @@ def parse_io_stat(raw: bytes) -> Usage:
     """A device gets its line with its first I/O, so an empty file is a true zero."""
     read = written = 0
     for line in raw.splitlines():
+        # The kernel's name for a device that is not registered, such as one path to an NVMe
+        # namespace. The device that the job opened has the same bytes on a line of its own.
+        if line.startswith(b"(unknown)"):
+            continue
         words = line.split()
         if not words or not words[0].replace(b":", b"", 1).isdigit():
             raise ValueError(f"expected a device's line, found {line[:40]!r}")
