@@ -6,7 +6,7 @@ import json
 import math
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
@@ -65,6 +65,8 @@ class NodeReply(NamedTuple):
     cursor: str | None = None
     # Whether more ended parts are waiting. A job that has any of those may be missing from `parts`.
     more: bool = False
+    # Cgroups with no process. Each is a part only while its job runs on another node.
+    held: Sequence[PartReading] = ()
 
 
 def query(after: str | None, within: float, limit: int) -> str:
@@ -97,6 +99,8 @@ def document(reply: NodeReply) -> dict[str, object]:
     body = {"version": _VERSION, **reply._asdict(), "parts": list(map(_part_document, reply.parts))}
     if reply.cursor is None:
         del body["cursor"], body["more"]
+    if body.pop("held"):
+        body["held"] = list(map(_part_document, reply.held))
     return body
 
 
@@ -123,6 +127,7 @@ def decode(raw: bytes) -> NodeReply:
             [_decode_part(part) for part in body["parts"]],
             cursor=None if body.get("cursor") is None else _text(body["cursor"]),
             more=body.get("more") is True,
+            held=tuple(map(_decode_part, body.get("held", ()))),
         )
     except (KeyError, TypeError, AttributeError, RecursionError) as error:
         raise ValueError(f"not a node's reply ({error!r})") from error

@@ -44,11 +44,26 @@ def cpu_weight(directories: Directories) -> int | None:
     return shares or _setting(directories, UNIFIED, "cpu.weight", cgroup_files.number)
 
 
+def soft_memory_limit(directories: Directories) -> int | None:
+    return _setting(directories, "memory", "memory.soft_limit_in_bytes", cgroup_files.limit)
+
+
+def memory_limit(directories: Directories) -> int | None:
+    return _setting(directories, *_memory_limit_file(directories), cgroup_files.limit)
+
+
+def parents(directories: Directories) -> Directories:
+    return {name: path.rpartition("/")[0] for name, path in directories.items()}
+
+
+def _memory_limit_file(directories: Directories) -> tuple[str, str]:
+    is_v1 = "memory" in directories
+    return ("memory", "memory.limit_in_bytes") if is_v1 else (UNIFIED, "memory.max")
+
+
 def tightest_memory_limit(hierarchies: Directories, paths: Mapping[str, str]) -> int | None:
     """The lowest limit on a process's cgroup or above it. `paths` is its /proc/PID/cgroup."""
-    controller, name = (
-        ("memory", "memory.limit_in_bytes") if "memory" in hierarchies else (UNIFIED, "memory.max")
-    )
+    controller, name = _memory_limit_file(hierarchies)
     if controller not in hierarchies or controller not in paths:
         return None
     steps = paths[controller].rstrip("/").split("/")

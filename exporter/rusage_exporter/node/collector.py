@@ -119,6 +119,9 @@ class NodeCollector:
                 self._event_thread.wake()
         return jobs
 
+    def held_parts(self) -> list[Part]:
+        return self._cgroups.held(self._clock())
+
     def shed_descriptors(self) -> None:
         self._cgroups.shed_descriptors(self._clock())
 

@@ -101,7 +101,8 @@ class NodeExporter:
             if jobs is None:
                 message = b"This node's jobs are unknown: see rusage_source_errors_total\n"
                 return Reply(message, status=HTTPStatus.SERVICE_UNAVAILABLE)
-            reply = self._reply(jobs, query)
+            held = [part.reading(part.key) for part in self._collector.held_parts()]
+            reply = self._reply(jobs, query)._replace(held=held)
         return json_reply(protocol.document(reply), hide_users=self._settings.hide_users)
 
     def survey(self) -> tuple[list[NodeJob] | None, list[Source], set[str]]:

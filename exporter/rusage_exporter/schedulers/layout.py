@@ -110,6 +110,8 @@ class JobLayout(ABC):
     scheduler: str
     # Whether a cgroup names a slot, which the next job may take over without making it anew.
     reuses_cgroups = False
+    # Whether a job has a cgroup on every node that it holds, even where it starts no process.
+    holds_empty_cgroups = False
     # The name of the process that runs each job, by which jobs without a cgroup are found,
     # and the name that it has between its fork and its exec.
     supervisor: str | None = None
@@ -146,6 +148,10 @@ class JobLayout(ABC):
     def cpus(self, directories: Directories, before: float | None) -> float | None:
         """The CPUs that a job has now, for schedulers that can change them as it runs."""
         return before
+
+    def memory_limit(self, directories: Directories, hard_limit: float) -> float | None:
+        """The job's own limit, for schedulers that may write something else into its cgroup."""
+        return hard_limit
 
     def gpus(self, location: JobLocation, jobid: str | None) -> GpuAssignment | None:
         """The GPUs that a job was given, if that can be told here. Asked only beside a driver."""

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping
 
 from rusage_exporter.config.settings import Settings
-from rusage_exporter.kernel import limits, this_host
+from rusage_exporter.kernel import cgroup_files, limits, this_host
 from rusage_exporter.kernel.files import read_optional
 from rusage_exporter.schedulers import layout
 from rusage_exporter.schedulers.layout import (
@@ -30,6 +31,14 @@ _ALLOWED_GPU = re.compile(r"^c 195:(?!25[45] )([0-9]+) rw", re.MULTILINE)
 # What CUDA_VISIBLE_DEVICES was, before LSF numbered the job's GPUs from 0.
 _GIVEN = "CUDA_VISIBLE_DEVICES_ORIG"
 
+_HOSTS, _REQUEST, _BOUND = "LSB_MCPU_HOSTS", "LSB_EFFECTIVE_RSRCREQ", "LSB_BIND_CPU_LIST"
+# Any of these shows that a slot may be more than one CPU.
+_OF_AFFINITY = (_BOUND, "LSB_AFFINITY_HOSTFILE", "RM_CPUTASK1")
+_AFFINITY = re.compile(r"affinity\s*\[([^\]]*)\]")
+_ONE_CPU_A_TASK = re.compile(r"\s*(core|thread)\(1[,)][^*:]*(\*\s*1\s*)?(:.*)?")
+# It binds each task to all of the unit that holds its CPUs, which other jobs share.
+_BINDS_WIDER = re.compile(r"(core|thread)\(.*cpubind\s*=\s*(socket|numa)")
+
 
 class LsfLayout(JobLayout):
     scheduler = "lsf"
@@ -49,17 +58,37 @@ class LsfLayout(JobLayout):
 
     def identify(self, location: JobLocation) -> Identity:
         match = _JOB.search(location.path)
-        allocations = self._host.environment_values(location.processes, "LSB_MCPU_HOSTS")
-        slots = (_slots_here(allocation, self._rootfs) for allocation in allocations)
+        names = (_HOSTS, _REQUEST, *_OF_AFFINITY)
+        environments = (self._host.procfs.environment(p.pid, *names) for p in location.processes)
+        variables = next((each for each in environments if _HOSTS in each), {})
         return self._host.identity(
             "".join(match.groups("")) if match else None,
             # Root's processes prove nothing: sbatchd's child is root's until it starts the job.
             self._host.first_ordinary_uid(location.processes),
-            self.cpus(location.directories, None) or next(filter(None, slots), None),
+            self._given_cpus(location.directories, variables),
         )
 
     def cpus(self, directories: limits.Directories, before: float | None) -> float | None:
-        return limits.cpuset_size(directories) or before
+        """Where they were unknown, the cpuset is missing or wider than the allocation."""
+        return before and (_own_cpuset(directories) or before)
+
+    def _given_cpus(
+        self, directories: limits.Directories, variables: Mapping[str, str]
+    ) -> float | None:
+        sections = _AFFINITY.findall(variables.get(_REQUEST, ""))
+        if any(map(_BINDS_WIDER.search, sections)):
+            return None
+        if size := _own_cpuset(directories):
+            return size
+        hosts = variables.get(_HOSTS, "")
+        # On several hosts, a task may have inherited the first host's list.
+        if len(set(hosts.split()[::2])) == 1 and (size := _list_size(variables.get(_BOUND, ""))):
+            return size
+        if sections:
+            is_slot_a_cpu = all(map(_ONE_CPU_A_TASK.fullmatch, sections))
+        else:
+            is_slot_a_cpu = variables.keys().isdisjoint(_OF_AFFINITY)
+        return _slots_here(hosts, self._rootfs) if is_slot_a_cpu else None
 
     def gpus(self, location: JobLocation, jobid: str | None) -> GpuAssignment:
         """bjobs knows too, but it would call the controller from every node."""
@@ -83,6 +112,19 @@ class LsfLayout(JobLayout):
         """With LSB_RESOURCE_ENFORCE="gpu" on cgroup v1."""
         listing = read_optional(f"{self._devices}{path}/devices.list") or b""
         return frozenset(_ALLOWED_GPU.findall(listing.decode(errors="replace")))
+
+
+def _own_cpuset(directories: limits.Directories) -> int | None:
+    """On v1 a cpuset cannot be empty, so that of a job which is not bound is its parent's."""
+    size = limits.cpuset_size(directories)
+    return None if size == limits.cpuset_size(limits.parents(directories)) else size
+
+
+def _list_size(cpus: str) -> int | None:
+    try:
+        return whole_number(str(cgroup_files.cpu_list_size(cpus.encode())))
+    except ValueError:
+        return None
 
 
 def _slots_here(allocation: str, rootfs: str) -> int | None:

@@ -37,6 +37,7 @@ _MAX_ENV_BYTES = 2**16
 
 class PbsLayout(JobLayout):
     scheduler = "pbs"
+    holds_empty_cgroups = True
     remedy = "enable the cpuacct and memory subsystems in the pbs_cgroups hook's configuration"
 
     def __init__(self, host: Host, settings: Settings) -> None:
@@ -54,18 +55,23 @@ class PbsLayout(JobLayout):
         return not path.endswith(_ORPHAN)
 
     def identify(self, location: JobLocation) -> Identity:
-        asked = map(whole_number, self._host.environment_values(location.processes, "NCPUS"))
         return self._host.identity(
             _jobid(location.path),
             # Root's processes prove nothing: the MoM's children and prologues run in any job.
             self._host.first_ordinary_uid(location.processes),
-            self.cpus(location.directories, None) or next(filter(None, asked), None),
+            # Not NCPUS, which is the threads of one MPI rank.
+            self.cpus(location.directories, None),
         )
 
     def cpus(self, directories: limits.Directories, before: float | None) -> float | None:
         shares = limits.cpu_weight(directories) if "cpu" in directories else None
         by_shares, remainder = divmod(shares or 0, _SHARES_PER_CPU)
         return limits.cpuset_size(directories) or (0 if remainder else by_shares) or before
+
+    def memory_limit(self, directories: limits.Directories, hard_limit: float) -> float | None:
+        """The hook may make the request a soft limit, and give all to a job without one."""
+        limit = min(hard_limit, limits.soft_memory_limit(directories) or hard_limit)
+        return None if limit == limits.memory_limit(limits.parents(directories)) else limit
 
     def gpus(self, location: JobLocation, jobid: str | None) -> GpuAssignment:
         recorded = self._hooks_record(jobid)

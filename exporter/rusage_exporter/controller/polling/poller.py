@@ -10,6 +10,7 @@ from rusage_exporter import protocol
 from rusage_exporter.config.settings import Settings
 from rusage_exporter.config.values import Address
 from rusage_exporter.controller.polling.exchange import NodeRequest
+from rusage_exporter.controller.polling.held_shares import HeldShares
 from rusage_exporter.controller.polling.poll_round import PollRound
 from rusage_exporter.controller.polling.resolver import Resolver
 from rusage_exporter.health import Reason, SourceError
@@ -49,6 +50,7 @@ class NodePoller:
         self._connections = max(1, min(_MAX_CONNECTIONS, descriptors // 3))
         self._resolver = state.keep(Resolver, max(1, min(_MAX_LOOKUPS, descriptors // 6)))
         self._answering = state.keep(_Answering)
+        self._held = state.keep(HeldShares)
         # For how many polls in a row each address has shown no sign of life. A reload forgets
         # this on purpose, since the new settings may be the cure.
         self._dead_for: dict[Address, int] = {}
@@ -89,7 +91,9 @@ class NodePoller:
             for address, answer in answers.items()
             if isinstance(answer, SourceError)
         ]
-        return {name: answer.reply for name, answer in good.items()}, errors
+        replies = {name: answer.reply for name, answer in good.items()}
+        self._held.admit(replies, self.fresh())
+        return replies, errors
 
     def fresh(self) -> set[str]:
         return {

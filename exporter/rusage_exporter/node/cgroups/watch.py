@@ -112,6 +112,11 @@ class Occupant:
     def _own_usage(self) -> dict[str, float]:
         usage = self._cgroup.usage()
         self._fallback.correct(usage)
+        hard_limit = usage.pop(resources.LIMIT, None)
+        if hard_limit is not None:
+            limit = self.part.layout.memory_limit(self._cgroup.directories, hard_limit)
+            if limit is not None:
+                usage[resources.LIMIT] = limit
         if self.final.io and self.phase is Phase.TASKS_ENDED:
             usage.update(self.final.io)
         if self.slot is not None:
@@ -193,6 +198,17 @@ class CgroupWatch:
         job = self._occupant = Occupant(self.cgroup, self._layout, now, {})
         job.name()
         job.end(reading_is_final=True)
+        return job.part
+
+    def held_part(self, now: float) -> Part | None:
+        """The share of a job that has no process here, or else what an old job left."""
+        if not self._layout.holds_empty_cgroups or self.running_part is not None:
+            return None
+        job = Occupant(self.cgroup, self._layout, now, {})
+        job.name()
+        if self._occupant is not None:
+            job.part.start_time = self._occupant.part.start_time
+        job.record()
         return job.part
 
     def reopen(self, stamp: Stamp) -> None:

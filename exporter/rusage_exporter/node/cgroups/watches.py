@@ -87,6 +87,15 @@ class CgroupWatches:
         """As last seen. Nothing is read."""
         return list(filter(None, (watch.running_part for watch in self._watches.values())))
 
+    def held(self, now: float) -> list[Part]:
+        """After `sample`: those that a job may hold without a process."""
+        parts = []
+        for watch in self._watches.values():
+            with self._context.source.contained():
+                if (part := watch.held_part(now)) is not None:
+                    parts.append(part)
+        return parts
+
     def take_missed(self) -> list[Part]:
         missed, self._missed = self._missed, []
         return missed
