@@ -54,7 +54,7 @@ def anonymous(value: Any, key: str = "") -> Any:
     if key in _USER_KEYS:
         return None
     if isinstance(value, list):
-        return [anonymous(item) for item in value]
+        return [anonymous(item, key) for item in value]
     if isinstance(value, dict):
         return {
             name: item if isinstance(item, float) else anonymous(item, name)

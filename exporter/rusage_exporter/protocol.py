@@ -1,24 +1,26 @@
-"""The body of a node's /api/v1/jobs, which the node writes and the controller reads."""
+"""A node's /api/v1/jobs: its query, and the plain form of its reply, which every release has."""
 
 from __future__ import annotations
 
 import json
 import math
 import re
-import sys
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
-from urllib.parse import urlencode
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import quote
 
-from rusage_exporter.resources import TOTALLED, JobKey, Usage
+from rusage_exporter.resources import CPU_SYSTEM, CPU_USER, FIGURES, SHMEM, JobKey, Usage
 from rusage_exporter.text import valid_text
 
 ROUTE = "/api/v1/jobs"
-_VERSION = 1
+VERSION = 1
 _NUMBERS = (int, float)
-_MAX_NUMBER = 2**64
+MAX_NUMBER = 2**64
 # The kernel's limit for a path.
-_MAX_TEXT = 4096
+MAX_TEXT = 4096
+# The usage that a controller's figures are made of.
+_READ = {*FIGURES, CPU_USER, CPU_SYSTEM, SHMEM}
+_Reply = TypeVar("_Reply")
 
 
 class NewerFormatError(ValueError):
@@ -74,7 +76,7 @@ def query(after: str | None, within: float, limit: int) -> str:
 
     Without a cursor that the node knows, those that ended in the last `within` seconds follow.
     """
-    return urlencode({"after": after or "", "within": math.ceil(within), "limit": limit})
+    return f"after={quote(after or '', safe='')}&within={math.ceil(within)}&limit={limit}"
 
 
 class Query(NamedTuple):
@@ -87,7 +89,7 @@ def parse_query(values: Mapping[str, str]) -> Query | None:
     """None if nothing was asked. A value that is left out sets no bound. Raises ValueError."""
     if values.keys().isdisjoint(Query._fields):
         return None
-    within, limit = (values.get(name, str(_MAX_NUMBER)) for name in ("within", "limit"))
+    within, limit = (values.get(name, str(MAX_NUMBER)) for name in ("within", "limit"))
     if not re.fullmatch(r"[0-9]{1,20}(\.[0-9]{1,20})?", within):
         raise ValueError(f"within: expected seconds, 0 or more, found {within[:40]!r}")
     if not re.fullmatch("[0-9]{1,20}", limit):
@@ -96,7 +98,7 @@ def parse_query(values: Mapping[str, str]) -> Query | None:
 
 
 def document(reply: NodeReply) -> dict[str, object]:
-    body = {"version": _VERSION, **reply._asdict(), "parts": list(map(_part_document, reply.parts))}
+    body = {"version": VERSION, **reply._asdict(), "parts": list(map(_part_document, reply.parts))}
     if reply.cursor is None:
         del body["cursor"], body["more"]
     if body.pop("held"):
@@ -115,71 +117,65 @@ def _part_document(part: PartReading) -> dict[str, object]:
 
 def decode(raw: bytes) -> NodeReply:
     """Raises ValueError. Unknown keys are ignored, so that a newer node can add some."""
+    return parsed(raw, from_document)
+
+
+def parsed(raw: bytes, read: Callable[[Any], _Reply]) -> _Reply:
+    """What `read` makes of a reply of this version. Raises ValueError."""
     try:
         body = json.loads(raw)
-        if (version := _number(body["version"])) != _VERSION:
-            kind = NewerFormatError if version > _VERSION else ValueError
-            raise kind(f"reply version {version:g}; this release reads {_VERSION}")
-        return NodeReply(
-            _text(body["machine"]),
-            _number(body["time"]),
-            _number(body["uptime"]),
-            [_decode_part(part) for part in body["parts"]],
-            cursor=None if body.get("cursor") is None else _text(body["cursor"]),
-            more=body.get("more") is True,
-            held=tuple(map(_decode_part, body.get("held", ()))),
-        )
+        if (version := number(body["version"])) != VERSION:
+            kind = NewerFormatError if version > VERSION else ValueError
+            raise kind(f"reply version {version:g}; this release reads {VERSION}")
+        return read(body)
     except (KeyError, TypeError, AttributeError, RecursionError) as error:
         raise ValueError(f"not a node's reply ({error!r})") from error
+
+
+def from_document(body: Mapping[str, Any]) -> NodeReply:
+    return NodeReply(
+        text(body["machine"]),
+        number(body["time"]),
+        number(body["uptime"]),
+        list(map(_decode_part, body["parts"])),
+        cursor=None if body.get("cursor") is None else text(body["cursor"]),
+        more=body.get("more") is True,
+        held=tuple(map(_decode_part, body.get("held", ()))),
+    )
 
 
 def _decode_part(part: dict[str, Any]) -> PartReading:
     user, end_time = part["user"], part["end_time"]
     end_uptime, read_uptime = part.get("end_uptime"), part.get("read_uptime")
     return PartReading(
-        sys.intern(_text(part["scheduler"])),
-        _text(part["jobid"]),
-        sys.intern(_text(part["schedd"])),
+        text(part["scheduler"]),
+        text(part["jobid"]),
+        text(part["schedd"]),
         part["identified"] is True,
         part["forgeable"] is not False,
-        None if user is None else sys.intern(_text(user)),
-        _text(part["place"]),
-        _text(part["incarnation"]),
-        _number(part["start_time"]),
-        None if end_time is None else _number(end_time),
-        _decode_usage(part["usage"]),
+        None if user is None else text(user),
+        text(part["place"]),
+        text(part["incarnation"]),
+        number(part["start_time"]),
+        None if end_time is None else number(end_time),
+        {key: number(value) for key, value in part["usage"].items() if key in _READ},
         part.get("final") is True,
-        None if end_uptime is None else _number(end_uptime),
-        None if read_uptime is None else _number(read_uptime),
+        None if end_uptime is None else number(end_uptime),
+        None if read_uptime is None else number(read_uptime),
     )
 
 
-class _SharedKeys:
-    """The attribute dicts of one class share their keys (PEP 412), which halves their size."""
-
-
-def _decode_usage(found: dict[str, Any]) -> Usage:
-    """Only what some total is made of, since a controller holds this for every running job."""
-    keys, usage = found.keys(), vars(_SharedKeys())
-    for key in TOTALLED:
-        if key in keys:
-            value = usage[key] = found[key]
-            if type(value) not in _NUMBERS or not 0 <= value <= _MAX_NUMBER:
-                _number(value)
-    return usage
-
-
-def _text(value: object) -> str:
-    if not isinstance(value, str) or len(value) > _MAX_TEXT:
-        raise ValueError(f"expected text of at most {_MAX_TEXT} characters")
+def text(value: object) -> str:
+    if not isinstance(value, str) or len(value) > MAX_TEXT:
+        raise ValueError(f"expected text of at most {MAX_TEXT} characters")
     # As a label has it, so that two names which would print alike cannot be two series.
     return value if value.isascii() else valid_text(value)
 
 
-def _number(value: Any) -> float:
+def number(value: Any) -> float:
     # NaN fails the comparison too.
-    if type(value) not in _NUMBERS or not 0 <= value <= _MAX_NUMBER:
+    if type(value) not in _NUMBERS or not 0 <= value <= MAX_NUMBER:
         found = f"{value!r:.40}" if type(value) in (int, float) else type(value).__name__
         raise ValueError(f"expected a number that is not negative, found {found}")
-    number: float = value
-    return number
+    checked: float = value
+    return checked

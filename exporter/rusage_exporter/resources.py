@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
-from operator import methodcaller
-from typing import NamedTuple
+from typing import NamedTuple, Optional
 
 from rusage_exporter.metric import Column, Metric
 
@@ -147,45 +146,52 @@ class Fold(Enum):
 
 class Total(NamedTuple):
     name: str
-    read: Callable[[Usage], float | None]
+    # Its key in FIGURES.
+    figure: str
     fold: Fold
     help: str
 
 
-def _own(key: str) -> Callable[[Usage], float | None]:
-    return methodcaller("get", key)
-
-
+CPU, USED = "cpu", "memory_used"
 _USED = "Anonymous and shared memory."
 # The ledger, the store, the series and /api/v1/job all follow this. CPU time comes first.
 TOTALS = (
-    Total("cpu_seconds_total", cpu_seconds, Fold.INCREMENTS, "CPU time."),
-    Total("memory_used_bytes", memory_used, Fold.SUM_NOW, _USED),
-    Total("memory_used_peak_bytes", memory_used, Fold.HIGHEST_SUM, _USED),
-    Total("memory_used_mean_bytes", memory_used, Fold.MEAN_SUM, _USED),
+    Total("cpu_seconds_total", CPU, Fold.INCREMENTS, "CPU time."),
+    Total("memory_used_bytes", USED, Fold.SUM_NOW, _USED),
+    Total("memory_used_peak_bytes", USED, Fold.HIGHEST_SUM, _USED),
+    Total("memory_used_mean_bytes", USED, Fold.MEAN_SUM, _USED),
     *(
-        Total(
-            it.name, _own(it.key), Fold.INCREMENTS if it.key in COUNTERS else Fold.SUM_NOW, it.help
-        )
+        Total(it.name, it.key, Fold.INCREMENTS if it.key in COUNTERS else Fold.SUM_NOW, it.help)
         for it in TABLE
         if it.has_total
     ),
-    Total("gpu_energy_joules_total", _own(GPU_ENERGY), Fold.INCREMENTS, "The GPUs' energy."),
-)
-# What the controller keeps of a node's usage: all that has a total, and what is read beside them.
-TOTALLED = (
-    *(CPU_USER, CPU_SYSTEM, CPUS, RSS, SHMEM, CACHE, PEAK, LIMIT),
-    *(it.key for it in TABLE if it.has_total),
-    *(GPUS, GPU_UTILIZATION, GPU_MEMORY, GPU_ENERGY),
+    Total("gpu_energy_joules_total", GPU_ENERGY, Fold.INCREMENTS, "The GPUs' energy."),
 )
 COUNTED = [total for total in TOTALS if total.fold is Fold.INCREMENTS]
 # What is kept for each node of a run: the highest that each of these was at any poll.
 PART_PEAKS = {
-    "memory_used_peak_bytes": memory_used,
-    "memory_peak_bytes": _own(PEAK),
-    "memory_cache_peak_bytes": _own(CACHE),
-    "memory_swap_peak_bytes": _own(SWAP),
+    "memory_used_peak_bytes": USED,
+    "memory_peak_bytes": PEAK,
+    "memory_cache_peak_bytes": CACHE,
+    "memory_swap_peak_bytes": SWAP,
 }
+# What the controller keeps of a node's usage, in this order. The counters come first.
+FIGURES = list(
+    dict.fromkeys(
+        (
+            *(total.figure for total in (*COUNTED, *TOTALS)),
+            *PART_PEAKS.values(),
+            *(CPUS, LIMIT, RSS, GPUS, GPU_UTILIZATION, GPU_MEMORY),
+        )
+    )
+)
+# Several figures in a fixed order. None is unknown.
+Figures = Sequence[Optional[float]]
+
+
+def figures_of(usage: Usage) -> Figures:
+    known = {**usage, CPU: cpu_seconds(usage), USED: memory_used(usage)}
+    return list(map(known.get, FIGURES))
 
 
 def sum_known(values: Iterable[float | None]) -> float | None:

@@ -16,7 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from rusage_exporter import resources
+from rusage_exporter import packed_reply, protocol, resources
 from rusage_exporter.demo.children import free_address
 from tests.support.commands import Commands
 from tests.support.exporters import eventually
@@ -200,7 +200,10 @@ def _reply(directory, node, request):
         ended = [_part(wave, jobid, now, ended=True) for jobid in jobids(wave, node)]
         times = dict.fromkeys(("end_uptime", "read_uptime"), uptime - (now - wave.end))
         parts += [{**part, **times} for part in ended] if after else ended
-    text = json.dumps({**body, "parts": parts})
+    body["parts"] = parts
+    if f"{packed_reply.PARAMETER}={packed_reply.FORM}".encode() in request:
+        body = packed_reply.document(protocol.from_document(body))
+    text = json.dumps(body, separators=(",", ":"))
     return f"HTTP/1.1 200 OK\r\nContent-Length: {len(text)}\r\n\r\n{text}".encode()
 
 

@@ -80,7 +80,7 @@ def test_reply_without_a_query_has_only_what_lingers_and_no_new_keys(machine, no
     (part,) = body["parts"]
     assert (part["jobid"], body.keys()) == ("2", {"version", "machine", "time", "uptime", "parts"})
     assert part.keys() == set(protocol.PartReading._fields) - {"end_uptime", "read_uptime"}
-    assert protocol.decode(raw)[-2:] == (None, False)
+    assert (protocol.decode(raw).cursor, protocol.decode(raw).more) == (None, False)
 
 
 def test_requeued_run_never_overtakes_the_one_before(machine, node):

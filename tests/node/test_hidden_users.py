@@ -1,11 +1,13 @@
 """With --hide-users, neither a name nor a uid leaves the node."""
 
+import json
 import re
 
 import pytest
 
-from rusage_exporter import protocol
+from rusage_exporter import packed_reply, protocol
 from rusage_exporter.node.cgroups.finder import CgroupFinder
+from rusage_exporter.web.server import Request
 from tests.support.machine import MIB
 
 USERS = re.compile("alice|bob|4200[12]")
@@ -38,6 +40,18 @@ def test_page_report_and_log(busy, node, caplog, format_log, dialect, hidden):
     assert page.users() == ({"1": None, "2": None} if hidden else {"1": "alice", "2": "bob"})
     assert page.total("job_cpu_seconds_total") == 20
     assert len({part.place for part in parts}) == 2
+
+
+def test_packed_reply(busy, node):
+    request = Request("", {packed_reply.PARAMETER: packed_reply.FORM})
+    shown, hidden = (
+        node(busy, *flags).exporter.serve_jobs(request).body for flags in ([], ["--hide-users"])
+    )
+    columns = {**json.loads(hidden)["packed"], "rows": None}
+    assert not USERS.search(str(columns))
+    shown, hidden = map(packed_reply.decode, (shown, hidden))
+    assert (sorted(shown.users), hidden.users) == (["alice", "bob"], [None, None])
+    assert shown.places == hidden.places
 
 
 def test_unexpected_exception(busy, node, caplog, format_log, monkeypatch):

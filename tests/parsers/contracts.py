@@ -13,7 +13,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple, Union
 
-from rusage_exporter import protocol
+from rusage_exporter import packed_reply, protocol
 from rusage_exporter.bundle import promql, site_file
 from rusage_exporter.bundle.rules import Catalogue
 from rusage_exporter.bundle.site import Selector
@@ -146,6 +146,11 @@ def node_reply(raw):
     decoded = protocol.decode(raw)
     encode_reply(decoded).decode()
     return decoded
+
+
+def packed_node_reply(raw):
+    decoded = packed_reply.decode(raw)
+    return [decoded.row(index) for index in (*decoded.parts, *decoded.held)], decoded.keys
 
 
 def start_ticks(raw):
@@ -365,6 +370,11 @@ CONTRACTS = {
     ),
     "node replies": Contract(
         [node_reply], ValueError, [encode_reply(protocol.NodeReply("m", 9, 3, [PART]))]
+    ),
+    "packed node replies": Contract(
+        [packed_node_reply],
+        ValueError,
+        [json.dumps(packed_reply.document(protocol.NodeReply("m", 9, 3, [PART]))).encode()],
     ),
     "yaml": Contract(
         [lambda raw: walk(yaml_file.parse(raw, "file"))],

@@ -111,7 +111,10 @@ class ComputeNode(Host):
         """All that the exporter holds is owed, whether or not it was asked for or sent."""
         oldest = self._clock.now - (self._retention or DEFAULT_RETENTION)
         self._known = [p for p in self._known if p.seen_ended is None or p.seen_ended > oldest]
-        sent = {each["place"] for each in reply["parts"]}
+        sent = {
+            *(each["place"] for each in reply["parts"]),
+            *reply.get("packed", {}).get("place", ()),
+        }
         for part in self._known:
             if not reply.get("more") or f"/{part.path}" in sent:
                 part.told = part.held

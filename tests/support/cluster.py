@@ -2,7 +2,7 @@
 
 from unittest import mock
 
-from rusage_exporter import resources
+from rusage_exporter import packed_reply, resources
 from rusage_exporter.controller.history.store import Store
 from rusage_exporter.controller.polling.poll import Poll
 from rusage_exporter.controller.snapshot import Snapshot
@@ -66,11 +66,13 @@ class Cluster:
         self.elapsed += 60
         now, ledger = T0 + self.elapsed, self.ledger
         replies = {
-            node: NodeReply(
-                self.machine.format(node),
-                now + self.nodes_ahead.get(node, 0),
-                self.elapsed,
-                list(found) if isinstance(found, list) else [found],
+            node: packed_reply.of(
+                NodeReply(
+                    self.machine.format(node),
+                    now + self.nodes_ahead.get(node, 0),
+                    self.elapsed,
+                    list(found) if isinstance(found, list) else [found],
+                )
             )
             for node, found in parts.items()
         }

@@ -6,7 +6,7 @@ import sqlite3
 import time
 from pathlib import Path
 
-from rusage_exporter import resources
+from rusage_exporter import packed_reply, resources
 from rusage_exporter.controller.history.store import FILE_NAME, Store
 from rusage_exporter.controller.polling.poll import Poll
 from rusage_exporter.controller.totals.audit_record import AGREES, by_resource
@@ -85,6 +85,7 @@ class Site:
             node = job.nodes[0]
             reply = NodeReply(f"{node}/boot-{node}:/", self.now, self.uptime, [], "0123abcd-1234")
             replies.setdefault(node, reply).parts.append(self._reading(key, job))
+        replies = {node: packed_reply.of(reply) for node, reply in replies.items()}
         listings = {"slurm": JobListing(jobs=dict(self.jobs), queues={""})}
         poll = ledger.update(Poll(self.now, self.uptime, replies, set(replies), listings))
         ended = [pair for pair in self.jobs.items() if not pair[1].running]

@@ -9,6 +9,7 @@ from collections import defaultdict
 
 import pytest
 
+from rusage_exporter import packed_reply
 from rusage_exporter.controller import metrics
 from rusage_exporter.controller.history.store import FILE_NAME, Store
 from rusage_exporter.controller.polling.poll import Poll
@@ -111,7 +112,9 @@ class StoryExporter:
         self.attach()
         now, uptime = story.T0 + at, story.uptime(at)
         replies = {
-            node: NodeReply(story.machine(node), now, uptime, list(map(_reading, parts)))
+            node: packed_reply.of(
+                NodeReply(story.machine(node), now, uptime, list(map(_reading, parts)))
+            )
             for node, parts in story.parts(at).items()
         }
         listings = {"slurm": JobListing(queues={""}), "htcondor": JobListing(queues={story.SCHEDD})}

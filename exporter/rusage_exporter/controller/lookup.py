@@ -71,7 +71,7 @@ def _describe(run: Run) -> dict[str, Any]:
         "elapsed_seconds": round(run.allocation.elapsed, 3) or None,
         "incomplete": run.is_incomplete or None,
         "allocated_nodes": len(listed.nodes) or None,
-        "totals": totals,
+        "totals": _with_integers(totals),
         "nodes": [_on_node(part, run) for part in sorted(run.parts, key=lambda it: it.node)],
         "accounted": {"cpu_seconds": accounted.cpu, "memory_bytes": accounted.memory},
         "verdicts": dict(run.audit.verdicts) if run.audit.accounted is not None else None,
@@ -80,7 +80,7 @@ def _describe(run: Run) -> dict[str, Any]:
 
 def _on_node(part: PartHistory, run: Run) -> dict[str, Any]:
     counts = zip(COUNTED, part.totals)
-    return {
+    figures = {
         "node": part.node,
         **{it.name.removesuffix("_total"): count and round(count, 6) for it, count in counts},
         "cpus": part.cpus,
@@ -88,4 +88,13 @@ def _on_node(part: PartHistory, run: Run) -> dict[str, Any]:
         "memory_limit_bytes": part.memory_limit,
         "usage_final": part.is_final if part.end_time or run.end_time else None,
         "unseen_seconds": round(part.unseen(run.may_have_run_until(time.time())), 3),
+    }
+    return _with_integers(figures)
+
+
+def _with_integers(figures: dict[str, Any]) -> dict[str, Any]:
+    """Nodes send doubles, but a typed client reads bytes and counts as integers."""
+    return {
+        name: int(it) if isinstance(it, float) and it.is_integer() else it
+        for name, it in figures.items()
     }

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from http import HTTPStatus
 from typing import TYPE_CHECKING
 
-from rusage_exporter import protocol
+from rusage_exporter import packed_reply, protocol
 from rusage_exporter.config.flags import Affects
 from rusage_exporter.config.settings import Settings
 from rusage_exporter.health import Source
@@ -93,8 +93,9 @@ class NodeExporter:
             return page_format.page(written, samples)
 
     def serve_jobs(self, request: Request | None = None) -> Reply:
+        asked = request.query if request else {}
         try:
-            query = protocol.parse_query(request.query if request else {})
+            query = protocol.parse_query(asked)
         except ValueError as error:
             return Reply(f"{error}\n".encode(), status=HTTPStatus.BAD_REQUEST)
         with self._collection() as jobs:
@@ -103,7 +104,9 @@ class NodeExporter:
                 return Reply(message, status=HTTPStatus.SERVICE_UNAVAILABLE)
             held = [part.reading(part.key) for part in self._collector.held_parts()]
             reply = self._reply(jobs, query)._replace(held=held)
-        return json_reply(protocol.document(reply), hide_users=self._settings.hide_users)
+        is_packed = asked.get(packed_reply.PARAMETER) == packed_reply.FORM
+        document = packed_reply.document(reply) if is_packed else protocol.document(reply)
+        return json_reply(document, hide_users=self._settings.hide_users)
 
     def survey(self) -> tuple[list[NodeJob] | None, list[Source], set[str]]:
         """For `doctor`: the running jobs, the sources, and the schedulers that were seen."""

@@ -21,6 +21,8 @@ from rusage_exporter.controller.totals.run import Run
 from rusage_exporter.resources import sum_of_all
 from rusage_exporter.schedulers.client import AccountedUsage
 
+_RSS = resources.FIGURES.index(resources.RSS)
+
 
 class Tolerance(NamedTuple):
     # Below this there is too little to judge. It is also the absolute slack on both sides.
@@ -75,7 +77,9 @@ def observe(run: Run, now: float, grace: float) -> bool:
 
 
 def _anonymous_memory(run: Run) -> float | None:
-    return sum_of_all([it.usage.get(resources.RSS) for it in run.parts if it.end_time is None])
+    if len(run.parts) == 1:
+        return run.parts[0].figures[_RSS]
+    return sum_of_all([it.figures[_RSS] for it in run.parts if it.end_time is None])
 
 
 class Review:

@@ -19,11 +19,10 @@ from rusage_exporter.controller.totals.part import (
     NO_COUNTS,
     PartHistory,
     add_up,
-    incarnation_id,
-    place_id,
 )
 from rusage_exporter.controller.totals.run import HIGHEST, MEANS, Run
 from rusage_exporter.health import Reason, SourceError
+from rusage_exporter.packed_reply import boot_of, incarnation_ids, place_ids
 from rusage_exporter.resources import COUNTED, PART_PEAKS, JobKey
 from rusage_exporter.schedulers.client import AccountedUsage, ListedJob
 from rusage_exporter.text import valid_text
@@ -220,8 +219,9 @@ def _part(share: _Document, totals: list[float | None]) -> PartHistory:
     seen, peaks = share["seen"], share["totals"] or {}
     reading = seen["part"]
     machine, place = valid_text(seen["machine"]), valid_text(reading["place"])
-    part = PartHistory(seen["node"], place_id(machine, place))
-    part.incarnation, part.skew = incarnation_id(reading["incarnation"]), share.get("skew", 0)
+    part = PartHistory(seen["node"], place_ids(boot_of(machine), [place])[0])
+    (part.incarnation,) = incarnation_ids([reading["incarnation"]])
+    part.skew = share.get("skew", 0)
     part.node_start, part.node_alive_at = reading["start_time"], share["alive_at"]
     part.start_time = share.get("start_time", reading["start_time"])
     part.uptime, part.heard_at, part.read_at = seen["uptime"], share["heard_at"], share["heard_at"]

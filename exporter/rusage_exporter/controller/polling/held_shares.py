@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
-from rusage_exporter.protocol import NodeReply
+from rusage_exporter.packed_reply import PackedReply
 from rusage_exporter.resources import JobKey
 
 # Prologues run between the making of the cgroups and the first process. A cgroup that is older
@@ -17,23 +17,26 @@ class HeldShares:
         # By node: the start of each job with processes there, of those that hold an empty cgroup.
         self._running: dict[str, dict[JobKey, float]] = {}
 
-    def admit(self, replies: Mapping[str, NodeReply], fresh: Collection[str]) -> None:
+    def admit(self, replies: dict[str, PackedReply], fresh: Collection[str]) -> None:
         """Adds a held cgroup to its reply's parts, if a fresh node has processes of its job."""
-        wanted = {part.key for reply in replies.values() for part in reply.held}
+        wanted = {reply.keys[index] for reply in replies.values() for index in reply.held}
         self._running = {node: jobs for node, jobs in self._running.items() if node in fresh}
         if not wanted and not self._running:
             return
         for node, reply in replies.items():
-            jobs = {p.key: p.start_time for p in reply.parts if p.end_time is None}
+            parts = [it for it in reply.parts if reply.keys[it] in wanted]
+            times = [(reply.keys[it], *reply.lifetime(it)) for it in parts]
             self._running.pop(node, None)
-            if holders := {key: jobs[key] for key in wanted & jobs.keys()}:
+            if holders := {key: start for key, start, end in times if end is None}:
                 self._running[node] = holders
         starts: dict[JobKey, float] = {}
         for jobs in self._running.values():
             starts.update({key: min(start, starts.get(key, start)) for key, start in jobs.items()})
-        for reply in replies.values():
-            reply.parts.extend(
-                part
-                for part in reply.held
-                if part.key in starts and part.start_time > starts[part.key] - _MAX_PROLOGUE_SECONDS
-            )
+        for node, reply in replies.items():
+            if admitted := [
+                it
+                for it in reply.held
+                if reply.keys[it] in starts
+                and reply.lifetime(it)[0] > starts[reply.keys[it]] - _MAX_PROLOGUE_SECONDS
+            ]:
+                replies[node] = reply._replace(parts=[*reply.parts, *admitted])

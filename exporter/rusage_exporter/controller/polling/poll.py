@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from rusage_exporter.protocol import NodeReply
+from rusage_exporter.packed_reply import PackedReply
 from rusage_exporter.schedulers.client import Answer, JobListing
 
 
@@ -14,7 +14,7 @@ class Poll(NamedTuple):
     # On the monotonic clock.
     uptime: float
     # By node name: those that answered this time, and those that have not missed three polls.
-    replies: Mapping[str, NodeReply]
+    replies: Mapping[str, PackedReply]
     fresh: Collection[str]
     # For each scheduler that is asked. None if it did not answer.
     listings: Mapping[str, JobListing | None]

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from rusage_exporter import protocol
+from rusage_exporter import packed_reply, protocol
 from rusage_exporter.config.settings import Settings
 from rusage_exporter.config.values import Address
 from rusage_exporter.controller.polling.exchange import NodeRequest
@@ -15,7 +15,7 @@ from rusage_exporter.controller.polling.poll_round import PollRound
 from rusage_exporter.controller.polling.resolver import Resolver
 from rusage_exporter.health import Reason, SourceError
 from rusage_exporter.kernel.files import raise_descriptor_limit
-from rusage_exporter.protocol import NodeReply
+from rusage_exporter.packed_reply import PackedReply
 from rusage_exporter.state import State
 from rusage_exporter.web.client import Credentials
 
@@ -31,7 +31,7 @@ _SKEW_SECONDS = 10.0
 
 
 class _Answer(NamedTuple):
-    reply: NodeReply
+    reply: PackedReply
     skew: float
 
 
@@ -59,7 +59,7 @@ class NodePoller:
 
     def poll(
         self, targets: Mapping[str, Address], cursors: Mapping[str, str] = {}, within: float = 0
-    ) -> tuple[dict[str, NodeReply], list[SourceError]]:
+    ) -> tuple[dict[str, PackedReply], list[SourceError]]:
         """The replies by node name, and an error for each address that was asked and gave none.
 
         Each node is asked for the ended parts after its cursor, or of the last `within` seconds.
@@ -69,7 +69,8 @@ class NodePoller:
         after = {address: cursors[name] for name, address in targets.items() if name in cursors}
 
         def path(address: Address) -> str:
-            return f"{protocol.ROUTE}?{protocol.query(after.get(address), within, limit)}"
+            query = protocol.query(after.get(address), within, limit)
+            return f"{protocol.ROUTE}?{query}&{packed_reply.PARAMETER}={packed_reply.FORM}"
 
         answers = self._ask(self._due(targets), path)
         self._note_deaths(targets, answers)
@@ -126,7 +127,7 @@ class NodePoller:
     def _read(self, body: bytes, seconds: float) -> _Answer:
         now = time.time()
         try:
-            found = protocol.decode(body)
+            found = packed_reply.decode(body)
         except protocol.NewerFormatError as error:
             raise SourceError(Reason.NEWER_FORMAT, str(error)) from error
         except ValueError as error:

@@ -7,7 +7,11 @@ from collections.abc import Sequence
 from rusage_exporter import resources
 from rusage_exporter.controller import metrics
 from rusage_exporter.controller.totals.folds import TimeWeightedMean, higher, plus
-from rusage_exporter.resources import Usage, sum_known, sum_of_all
+from rusage_exporter.resources import FIGURES, Figures, sum_known, sum_of_all
+
+GPUS, _MEMORY, _UTILIZATION = map(
+    FIGURES.index, (resources.GPUS, resources.GPU_MEMORY, resources.GPU_UTILIZATION)
+)
 
 
 class GpuTotals:
@@ -31,13 +35,13 @@ class GpuTotals:
         self._utilization: float | None = None
 
     def measure(
-        self, records: Sequence[Usage], uptime: float, allocated: float | None, *, is_whole: bool
+        self, records: Sequence[Figures], uptime: float, allocated: float | None, *, is_whole: bool
     ) -> None:
         """`records` are those of the running parts on fresh nodes. Some may have no GPU."""
-        records = [record for record in records if record.get(resources.GPUS)]
-        self._held = sum_known(record[resources.GPUS] for record in records)
-        self._memory = sum_of_all([record.get(resources.GPU_MEMORY) for record in records])
-        ratios = [(it.get(resources.GPU_UTILIZATION), it[resources.GPUS]) for it in records]
+        records = [record for record in records if record[GPUS]]
+        self._held = sum_known(record[GPUS] for record in records)
+        self._memory = sum_of_all([record[_MEMORY] for record in records])
+        ratios = [(it[_UTILIZATION], it[GPUS] or 0) for it in records]
         busy = sum_of_all([ratio and ratio * count for ratio, count in ratios])
         self._utilization = busy / self._held if busy is not None and self._held else None
         self.most_held = higher(self.most_held, self._held)

@@ -7,8 +7,9 @@ from typing import NamedTuple, Optional
 
 from rusage_exporter.controller import metrics
 from rusage_exporter.controller.totals.folds import plus
-from rusage_exporter.controller.totals.part import Figures, add_up
+from rusage_exporter.controller.totals.part import add_up
 from rusage_exporter.controller.totals.run import NO_CREDIT, Labels, Run
+from rusage_exporter.resources import Figures
 from rusage_exporter.web.exposition import Sample
 
 # A group's series go when it has had no job for this long.

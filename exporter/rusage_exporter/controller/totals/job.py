@@ -12,7 +12,6 @@ from rusage_exporter.controller.totals.part import (
     START_SLACK,
     PartHistory,
     Sighting,
-    place_id,
     tell_twins_apart,
 )
 from rusage_exporter.controller.totals.run import Run
@@ -42,12 +41,12 @@ class Past(Protocol):
 class Job:
     __slots__ = ("_settled", "key", "runs")
 
-    def __init__(self, key: JobKey) -> None:
+    def __init__(self, key: JobKey, *, may_have_settled: bool = True) -> None:
         self.key = key
         # The open ones, oldest first.
         self.runs: list[Run] = []
         # Fetched when the open ones do not explain something, and dropped at the end of the poll.
-        self._settled: list[Run] | None = None
+        self._settled: list[Run] | None = None if may_have_settled else []
 
     def forget_settled(self) -> None:
         self._settled = None
@@ -93,6 +92,8 @@ class Job:
 
     def take_sightings(self, sightings: Sequence[Sighting], poll: Poll, past: Past) -> None:
         """Those of known cgroups come first, since they say which runs were still going."""
+        if len(sightings) == 1 and self._takes_only_part(sightings[0], poll, past):
+            return
         known = {part.place: (run, part) for run in self.runs for part in run.parts}
         if len(self.runs) > 1:
             known = self._latest_parts(self.runs)
@@ -103,7 +104,7 @@ class Job:
                 break
         if len(sightings) > 1:
             sightings = _once_each(sightings)
-        if any(sighting.reading.forgeable for sighting in sightings):
+        if any(sighting.is_forgeable for sighting in sightings):
             sightings = self._believable(sightings, len({*known, *(s.place for s in sightings)}))
         left = [each for each in sightings if not self._continues(each, known, poll, past)]
         self._note_vanished(poll)
@@ -112,6 +113,31 @@ class Job:
         for sighting in sorted(left, key=_in_order):
             if not self._continues(sighting, known, poll, past):
                 self._begin(sighting, known, poll, past)
+
+    def _takes_only_part(self, sighting: Sighting, poll: Poll, past: Past) -> bool:
+        """A short cut for most jobs: one run, in one cgroup that is new or as it last was."""
+        if len(self.runs) != 1 or sighting.is_forgeable:
+            return False
+        run = self.runs[0]
+        if not run.parts:
+            is_own = sighting.end_time is None and run.listed and not self._settled_runs(past)
+            if not (is_own and _holds(run, run.began, sighting.start_time, sighting)):
+                return False
+            part = PartHistory(sighting.node, sighting.place)
+            part.begin(sighting)
+            run.add(part)
+        else:
+            part = run.parts[0]
+            if (
+                len(run.parts) > 1
+                or part.place != sighting.place
+                or part.incarnation != sighting.incarnation
+                or part.node_start != sighting.node_start
+                or part.uptime >= sighting.uptime
+            ):
+                return False
+        self._advance(run, part, sighting, poll)
+        return True
 
     def _continues(
         self, sighting: Sighting, known: dict[int, tuple[Run, PartHistory]], poll: Poll, past: Past
@@ -133,7 +159,7 @@ class Job:
     @staticmethod
     def _advance(run: Run, part: PartHistory, sighting: Sighting, poll: Poll) -> None:
         part.advance(sighting, poll.time, poll.previous_time)
-        run.node_user = run.node_user or sighting.reading.user
+        run.node_user = run.node_user or sighting.user
         run.mentioned_at, run.has_news = poll.time, True
 
     def _note_vanished(self, poll: Poll) -> None:
@@ -168,7 +194,7 @@ class Job:
     def _run_for(self, sighting: Sighting, poll: Poll, past: Past) -> Run | None:
         """The run that was going when this cgroup began. Where clocks disagree, by either."""
         runs = self._all_runs(past)
-        starts = {sighting.start_time, sighting.reading.start_time}
+        starts = {sighting.start_time, sighting.node_start}
         fits = [
             (abs(start - began), index)
             for index, run in enumerate(runs)
@@ -186,9 +212,8 @@ class Job:
         if run is fitting or _time_shared(run, sighting) <= _CLOCK_SLACK:
             return fitting
         # A wrong clock could explain its age, but not its being on another machine.
-        place = sighting.reading.place
         replies = [poll.replies.get(node) for node in run.nodes]
-        is_elsewhere = all(it and place_id(it.machine, place) != sighting.place for it in replies)
+        is_elsewhere = all(it and it.boot != sighting.boot for it in replies)
         return fitting if replies and is_elsewhere else run
 
     def _run_of(self, listed: ListedJob, poll: Poll, past: Past) -> Run | None:
@@ -200,9 +225,13 @@ class Job:
             if last is not None and (last.end_time is None or not listed.running):
                 return last
             return self._new_run(None, poll, past) if listed.running else None
-        if run := _listed_from(self.runs, start) or _listed_from(self._all_runs(past), start):
+        if run := _listed_from(self.runs, start):
             return run
         others = self._all_runs(past)
+        if listed.running and not others:
+            return self._new_run(start, poll, past)
+        if run := _listed_from(others, start):
+            return run
         if not listed.running and any(_was_listed_at(run, start) for run in others):
             return None  # another form of a run that is known, such as its half after a resize
         unlisted = [run for run in others if not run.listed and _overlaps(run, start, end)]
@@ -245,12 +274,14 @@ class Job:
         if whole:
             self.runs.remove(source)
 
-    def _all_runs(self, past: Past) -> list[Run]:
+    def _settled_runs(self, past: Past) -> list[Run]:
         if self._settled is None:
             self._settled = past.settled_runs(self.key)
-        return (
-            sorted([*self._settled, *self.runs], key=_start_of) if self._settled else self.runs[:]
-        )
+        return self._settled
+
+    def _all_runs(self, past: Past) -> list[Run]:
+        settled = self._settled_runs(past)
+        return sorted([*settled, *self.runs], key=_start_of) if settled else self.runs[:]
 
     def _open(self, run: Run, past: Past) -> Run:
         if self._settled and run in self._settled:
@@ -279,9 +310,9 @@ class Job:
         return [
             each
             for each in sightings
-            if not each.reading.forgeable
+            if not each.is_forgeable
             or (
-                each.reading.user == last.listed.user
+                each.user == last.listed.user
                 if last and last.listed
                 else places == 1 or each.place in known
             )
@@ -297,8 +328,10 @@ def _start_of(run: Run) -> float:
 
 
 def _listed_from(runs: Sequence[Run], start: float) -> Run | None:
-    listed = ((run, run.listed.start_time or start) for run in runs if run.listed)
-    return next((run for run, its in listed if abs(its - start) <= START_SLACK), None)
+    for run in runs:
+        if run.listed and abs((run.listed.start_time or start) - start) <= START_SLACK:
+            return run
+    return None
 
 
 def _began(part: PartHistory, starts: Sequence[float]) -> float:

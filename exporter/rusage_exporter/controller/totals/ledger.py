@@ -22,7 +22,7 @@ from rusage_exporter.controller.totals.part import Sighting
 from rusage_exporter.controller.totals.run import Run
 from rusage_exporter.health import Source
 from rusage_exporter.kernel.clock import StepDetector
-from rusage_exporter.protocol import NodeReply
+from rusage_exporter.packed_reply import PackedReply
 from rusage_exporter.resources import JobKey
 from rusage_exporter.schedulers.client import Accounting, JobListing, ListedJob
 
@@ -111,10 +111,7 @@ class Ledger:
         return [run for job in self.jobs.values() for run in job.runs]
 
     def update(self, poll: Poll) -> Poll:
-        """Takes the listings and the nodes' replies, and gives the poll with what it adds to it.
-
-        The replies' parts are let go of as they are taken.
-        """
+        """Takes the listings and the nodes' replies, and gives the poll with what it adds to it."""
         poll = self._complete(poll)
         sightings = self._sightings(poll)
         listed: dict[str, tuple[JobListing, float]] = {}
@@ -125,11 +122,16 @@ class Ledger:
                 ended = [pair for pair in listing.jobs.items() if tells_its_end(pair[1], poll)]
                 self._add_jobs([*running, *(key for key, _ in self._news(name, ended))])
         self._add_jobs(sightings)
+        replies, skews = poll.replies, poll.skews
         for key, job in self.jobs.items():
             try:
                 if key.scheduler in listed:
                     self._take_listing(job, *listed[key.scheduler], poll)
-                job.take_sightings(sightings.pop(key, ()), poll, self)
+                seen = [
+                    Sighting(node, replies[node], index, skews.get(node, 0.0))
+                    for node, index in sightings.pop(key, ())
+                ]
+                job.take_sightings(seen, poll, self)
                 self._measure(job, poll)
             except Exception as error:
                 self.source.count_fault(error)
@@ -277,40 +279,33 @@ class Ledger:
         minutes = round(step / 60)
         self.verdicts = Counter({(k[0] + minutes, *k[1:]): n for k, n in self.verdicts.items()})
 
-    def _sightings(self, poll: Poll) -> dict[JobKey, list[Sighting]]:
-        found: dict[JobKey, list[Sighting]] = {}
+    def _sightings(self, poll: Poll) -> dict[JobKey, list[tuple[str, int]]]:
+        """By job: each node, and the index in its reply. Unpacked, they would all be too large."""
+        found: dict[JobKey, list[tuple[str, int]]] = {}
         for node, reply in poll.replies.items():
-            skew = poll.skews.get(node, 0.0)
+            for scheduler in reply.nameless:
+                self._nameless[scheduler].add(node)
             # What follows a cursor comes once. Anything else may have been counted before.
             may_repeat = reply.cursor is None or node not in self.cursors
-            repeated = self._repeated(node, reply) if reply.cursor is None else ()
-            for index, reading in enumerate(reply.parts):
-                if not reading.identified:
-                    if reading.end_time is None:
-                        self._nameless[reading.scheduler].add(node)
-                elif index not in repeated:
-                    sighting, key = Sighting(node, reply, reading, skew), reading.key
-                    is_forgotten = (sighting.end_time or math.inf) <= self.forgotten_until
-                    if not (may_repeat and is_forgotten) or self._is_open(key, sighting):
-                        found.setdefault(key, []).append(sighting)
-            reply.parts.clear()
+            for index in self._uncounted(node, reply, poll) if may_repeat else reply.parts:
+                found.setdefault(reply.keys[index], []).append((node, index))
         return found
 
-    def _is_open(self, key: JobKey, sighting: Sighting) -> bool:
-        runs = self.jobs[key].runs if key in self.jobs else ()
-        return any(run.began < (sighting.end_time or math.inf) for run in runs)
-
-    def _repeated(self, node: str, reply: NodeReply) -> set[int]:
+    def _uncounted(self, node: str, reply: PackedReply, poll: Poll) -> Iterator[int]:
         """The nodes of earlier releases send an ended part for as long as it lingers."""
-        hashes = {
-            index: hash((*reading[:3], reading.place, reading.end_time, *reading.usage.values()))
-            for index, reading in enumerate(reply.parts)
-            if reading.end_time is not None
-        }
-        before = self._said.pop((node, NodeReply), ())
-        if hashes:
-            self._said[node, NodeReply] = set(hashes.values())
-        return {index for index, each in hashes.items() if each in before}
+        before, said = self._said.pop((node, PackedReply), ()), set()
+        for index in reply.parts:
+            if reply.lifetime(index)[1] is not None:
+                it = Sighting(node, reply, index, poll.skews.get(node, 0.0))
+                key, end = reply.keys[index], it.end_time or 0
+                said.add(form := hash((key, it.place, it.node_end, it.figures)))
+                runs = self.jobs[key].runs if key in self.jobs else ()
+                is_open = any(run.began < end for run in runs)
+                if form in before or (end <= self.forgotten_until and not is_open):
+                    continue
+            yield index
+        if said and reply.cursor is None:
+            self._said[node, PackedReply] = said
 
     def _news(
         self, speaker: Hashable, ended: list[tuple[JobKey, ListedJob]]
@@ -412,7 +407,7 @@ class Ledger:
         for node in [n for n, at in self._caught_up_at.items() if poll.time - at > 7 * 86400]:
             del self._caught_up_at[node]
             self.cursors.pop(node, None)
-            self._said.pop((node, NodeReply), None)
+            self._said.pop((node, PackedReply), None)
 
 
 def _is_asked(key: JobKey, poll: Poll) -> bool:

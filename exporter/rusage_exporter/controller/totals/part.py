@@ -3,85 +3,70 @@
 from __future__ import annotations
 
 import copy
-import hashlib
-import zlib
 from collections.abc import Sequence
-from typing import Optional
+from operator import itemgetter
 
-from rusage_exporter import privacy, resources
-from rusage_exporter.protocol import NodeReply, PartReading
-from rusage_exporter.resources import COUNTED, PART_PEAKS, Usage
-
-Figures = Sequence[Optional[float]]
+from rusage_exporter import resources
+from rusage_exporter.packed_reply import PackedReply
+from rusage_exporter.resources import COUNTED, FIGURES, PART_PEAKS, Figures
 
 # Start times are rounded to a second or so.
 START_SLACK = 2.0
-_READ_COUNTS = [total.read for total in COUNTED]
-_READ_PEAKS = list(PART_PEAKS.values())
 NO_COUNTS: Figures = (None,) * len(COUNTED)
 NO_PEAKS: Figures = (None,) * len(PART_PEAKS)
-_NO_USAGE: Usage = {}
+_NO_FIGURES: Figures = (None,) * len(FIGURES)
+_COUNTS, _FIGURES = len(COUNTED), len(FIGURES)
+_CPUS, _LIMIT = map(FIGURES.index, (resources.CPUS, resources.LIMIT))
+_peaks_of = itemgetter(*map(FIGURES.index, PART_PEAKS.values()))
 _KERNEL_PEAK, _SWAP_PEAK = map(
     list(PART_PEAKS).index, ("memory_peak_bytes", "memory_swap_peak_bytes")
 )
 
 
-def place_id(machine: str, place: str) -> int:
-    """The same under any host name, cgroup mount or --hide-users. It is stored, so it is fixed."""
-    boot = machine.partition("/")[2].partition(":")[0] or machine
-    text = f"{boot}\0{privacy.shown(place, hide_users=True)}"
-    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=6).digest(), "big") >> 1
-
-
-def incarnation_id(incarnation: str) -> int:
-    """0 for a part that has no cgroup."""
-    return zlib.crc32(incarnation.encode()) >> 1 or bool(incarnation)
-
-
 class Sighting:
-    """One reading of a part. Times are by the controller's clock, and `uptime` by its node's."""
+    """One reading of a part. Times are by the controller's clock, but for `node_*` and uptimes."""
 
     __slots__ = (
-        *("node", "reading", "skew", "place", "incarnation", "node_time", "reply_uptime"),
-        *("uptime", "is_exact", "end_time", "read_at"),
+        *("node", "boot", "skew", "place", "incarnation", "user", "figures", "is_final"),
+        *("is_forgeable", "node_start", "node_end", "node_time", "reply_uptime", "uptime"),
+        *("is_exact", "start_time", "end_time", "read_at"),
     )
 
-    def __init__(self, node: str, reply: NodeReply, reading: PartReading, skew: float) -> None:
-        self.node, self.reading, self.skew = node, reading, skew
-        self.place = place_id(reply.machine, reading.place)
-        self.incarnation = incarnation_id(reading.incarnation)
-        self.node_time = reply.time
+    def __init__(self, node: str, reply: PackedReply, index: int, skew: float) -> None:
+        row = reply.row(index)
+        start, end, end_uptime, read_uptime, final, forgeable = row[_FIGURES:]
+        self.node, self.boot, self.skew, self.user = node, reply.boot, skew, reply.users[index]
+        self.place, self.incarnation = reply.places[index], reply.incarnations[index]
+        self.figures: Figures = tuple(row[:_FIGURES])
+        self.is_final, self.is_forgeable = final == 1, forgeable != 0
+        self.node_start: float = start
+        self.node_end: float | None = end
+        self.node_time = now = reply.time
         # `uptime` orders the readings of one place: it is when this one was true.
         self.uptime = self.reply_uptime = reply.uptime
-        self.is_exact = True
+        self.is_exact = end is None or end_uptime is not None
+        if skew:
+            now, start = now - skew, start - skew
+        self.start_time: float = start
         self.end_time: float | None = None
-        self.read_at: float | None = reply.time - skew
-        if reading.end_time is not None:
-            self.is_exact = reading.end_uptime is not None
-            ago = reply.time - reading.end_time
-            if reading.end_uptime is not None:
-                ago = reply.uptime - reading.end_uptime
-            self.uptime = reading.end_uptime or reply.uptime - ago
-            self.end_time = reply.time - skew - ago
+        self.read_at: float | None = now
+        if end is not None:
+            ago = reply.time - end if end_uptime is None else reply.uptime - end_uptime
+            self.uptime = end_uptime or reply.uptime - ago
+            self.end_time = now - ago
+            # Its node's clock may have been set since it ended.
+            self.start_time = now - ago - (end - self.node_start)
             # The nodes of earlier releases do not say how old a sample is.
-            self.read_at = self.end_time if reading.final else None
-            if reading.read_uptime is not None and not reading.final:
-                self.read_at = self.end_time - max(0.0, self.uptime - reading.read_uptime)
-
-    @property
-    def start_time(self) -> float:
-        reading = self.reading
-        if self.end_time is None or reading.end_time is None:
-            return reading.start_time - self.skew
-        # Its node's clock may have been set since it ended.
-        return self.end_time - (reading.end_time - reading.start_time)
+            self.read_at = self.end_time if final == 1 else None
+            if read_uptime is not None and final != 1:
+                self.read_at = now - ago - max(0.0, self.uptime - read_uptime)
 
 
 class PartHistory:
     __slots__ = (
         *("node", "place", "incarnation", "node_start", "node_alive_at", "uptime", "skew"),
         *("start_time", "heard_at", "read_at", "end_time", "is_final", "has_vanished", "lost"),
-        *("usage", "counts", "carried", "peaks", "cpus", "memory_limit", "rate", "polled_at"),
+        *("figures", "counts", "carried", "peaks", "cpus", "memory_limit", "rate", "polled_at"),
     )
 
     def __init__(self, node: str, place: int) -> None:
@@ -97,7 +82,8 @@ class PartHistory:
         self.is_final = self.has_vanished = False
         # The seconds that earlier cgroups here ran for after they were last read.
         self.lost = 0.0
-        self.usage = _NO_USAGE
+        # The last reading, while it runs.
+        self.figures = _NO_FIGURES
         # The last cgroup's counters, and what was counted here before they began from zero.
         self.counts = self.carried = NO_COUNTS
         self.peaks = NO_PEAKS
@@ -120,7 +106,9 @@ class PartHistory:
     def unseen(self, until: float) -> float:
         """For how long it may have run, up to then, without that being in its figures."""
         end = self.end_time
-        return self.lost + max(0.0, (until if end is None else min(end, until)) - self.read_at)
+        if end is not None and end < until:
+            until = end
+        return self.lost + (until - self.read_at) if until > self.read_at else self.lost
 
     def is_replaced_by(self, sighting: Sighting) -> bool:
         """Whether this is a new cgroup at the same place, whose counters began at zero.
@@ -128,14 +116,14 @@ class PartHistory:
         An exporter that restarts may give the same cgroup another start time, so that alone
         proves nothing.
         """
-        start = sighting.reading.start_time
+        start = sighting.node_start
         is_same = sighting.incarnation == self.incarnation
         if is_same and start == self.node_start:
             return False
         began_later = start > max(self.node_start + START_SLACK, self.node_alive_at - START_SLACK)
         if not sighting.incarnation:
             return began_later
-        cpu = resources.cpu_seconds(sighting.reading.usage)
+        cpu = sighting.figures[0]
         fell = cpu is not None and cpu < (self.counts[0] or 0)
         # Older kernels give a removed cgroup's inode number to the next.
         return (fell and began_later) if is_same else (fell or start != self.node_start)
@@ -149,8 +137,8 @@ class PartHistory:
         if sighting.end_time is None:
             return True
         if self.is_replaced_by(sighting):
-            return sighting.reading.start_time <= self.node_start
-        cpu = resources.cpu_seconds(sighting.reading.usage)
+            return sighting.node_start <= self.node_start
+        cpu = sighting.figures[0]
         has_ended = self.end_time is not None and not self.has_vanished
         return has_ended and (cpu is None or cpu <= (self.counts[0] or 0))
 
@@ -159,65 +147,69 @@ class PartHistory:
         if self.polled_at is not None or self.counts is not NO_COUNTS:
             self.lost = self.unseen(sighting.start_time)
             self.carried, self.counts = self.totals, NO_COUNTS
-        self.node_start = self.node_alive_at = sighting.reading.start_time
+        self.node_start = self.node_alive_at = sighting.node_start
         self.start_time = self.read_at = sighting.start_time
         self.polled_at = None
 
     def advance(self, sighting: Sighting, now: float, previous_poll: float | None) -> None:
-        reading, usage, before = sighting.reading, sighting.reading.usage, self.counts
-        counts = [read(usage) for read in _READ_COUNTS]
-        has_cpu, seconds = counts[0] is not None, sighting.reply_uptime - self.uptime
-        # After a gap, the rate is an average that must not be added to other nodes' present ones.
-        is_consecutive = self.polled_at == previous_poll is not None and self.end_time is None
+        figures, before, end = sighting.figures, self.counts, sighting.end_time
+        counts, cpu = figures[:_COUNTS], figures[0]
         self.rate = None
-        if is_consecutive and seconds > 0 and resources.CPU_USER in self.usage:
-            self.rate = (
-                None if counts[0] is None else max(0, counts[0] - (before[0] or 0)) / seconds
-            )
-        for index, old in enumerate(before):
-            if old is not None and ((new := counts[index]) is None or new < old):
-                counts[index] = self._after_fall(index, new, has_ended=reading.end_time is not None)
-        peaks = [
-            new if (new := read(usage)) is not None and (old is None or new > old) else old
-            for read, old in zip(_READ_PEAKS, self.peaks)
-        ]
-        # Tuples, which take half the room.
-        self.counts, self.peaks = tuple(counts), tuple(peaks)
-        self.cpus = usage.get(resources.CPUS, self.cpus)
-        self.memory_limit = usage.get(resources.LIMIT, self.memory_limit)
+        # After a gap, the rate is an average that must not be added to other nodes' present ones.
+        if self.polled_at == previous_poll is not None and self.figures[0] is not None:
+            seconds = sighting.reply_uptime - self.uptime
+            if cpu is not None and seconds > 0:
+                gain = cpu - (before[0] or 0)
+                self.rate = gain / seconds if gain > 0 else 0.0
+        for old, new in zip(before, counts):
+            if old is not None and (new is None or new < old):
+                counts = self._after_fall(counts, has_ended=end is not None)
+                break
+        self.counts, peaks = counts, _peaks_of(figures)
+        if self.peaks is not NO_PEAKS:
+            pairs = zip(peaks, self.peaks)
+            peaks = tuple([a if b is None or (a is not None and a > b) else b for a, b in pairs])
+        self.peaks = peaks
+        if figures[_CPUS] is not None:
+            self.cpus = figures[_CPUS]
+        if figures[_LIMIT] is not None:
+            self.memory_limit = figures[_LIMIT]
         # A start that was noted before the node's clock was set needs no new correction.
-        if reading.start_time != self.node_start:
-            self.node_start, self.start_time = reading.start_time, sighting.start_time
+        if sighting.node_start != self.node_start:
+            self.node_start, self.start_time = sighting.node_start, sighting.start_time
         self.node, self.skew, self.incarnation = sighting.node, sighting.skew, sighting.incarnation
         self.uptime, self.polled_at, self.has_vanished = sighting.uptime, now, False
-        self.end_time, self.is_final = sighting.end_time, reading.final
-        if self.end_time is None:
-            self.usage, self.node_alive_at = usage, sighting.node_time
-            self.heard_at = sighting.node_time - sighting.skew
+        self.end_time, self.is_final, read_at = end, sighting.is_final, sighting.read_at
+        if end is None:
+            self.figures, self.node_alive_at = figures, sighting.node_time
+            self.heard_at = read_at or 0.0
         else:
-            self.usage, self.heard_at = _NO_USAGE, self.end_time
+            self.figures, self.heard_at = _NO_FIGURES, end
         # A sample of unknown age that equals the last one may be that very one.
-        if has_cpu and (sighting.read_at is not None or counts[0] != before[0]):
-            self.read_at = self.heard_at if sighting.read_at is None else sighting.read_at
+        if cpu is not None and (read_at is not None or counts[0] != before[0]):
+            self.read_at = self.heard_at if read_at is None else read_at
 
-    def _after_fall(self, index: int, new: float | None, *, has_ended: bool) -> float | None:
+    def _after_fall(self, counts: Figures, *, has_ended: bool) -> Figures:
         """A counter falls when a restarted exporter has lost what it knew of ended processes."""
-        old = self.counts[index]
-        if new is None or old is None or has_ended:
-            return old
-        carried = list(self.carried)
-        carried[index] = (carried[index] or 0) + old - new
-        self.carried = carried
-        return new
+        kept = list(counts)
+        for index, (old, new) in enumerate(zip(self.counts, counts)):
+            if old is None or (new is not None and new >= old):
+                continue
+            if new is None or has_ended:
+                kept[index] = old
+            else:
+                self.carried = carried = list(self.carried)
+                carried[index] = (carried[index] or 0) + old - new
+        return kept
 
     def vanish(self, now: float) -> None:
-        self.end_time, self.has_vanished, self.usage = now, True, _NO_USAGE
+        self.end_time, self.has_vanished, self.figures = now, True, _NO_FIGURES
 
     def split_off(self) -> PartHistory:
         """The last cgroup turns out to be another run's. This keeps what came before it."""
         last = copy.copy(self)
         last.carried, last.peaks, last.lost = NO_COUNTS, NO_PEAKS, 0.0
-        self.counts, self.usage, self.rate, self.uptime = NO_COUNTS, _NO_USAGE, None, 0.0
+        self.counts, self.figures, self.rate, self.uptime = NO_COUNTS, _NO_FIGURES, None, 0.0
         self.end_time = self.heard_at = self.read_at = self.start_time
         self.start_time, self.is_final, self.has_vanished = 0.0, not self.lost, False
         return last
@@ -251,7 +243,7 @@ def tell_twins_apart(sightings: Sequence[Sighting], parts: Sequence[PartHistory]
     }
     known = {(part.place, part.incarnation) for part in parts}
     for it in sorted(sightings, key=lambda it: ((it.place, it.incarnation) not in known, it.node)):
-        start, end = it.reading.start_time, it.reading.end_time or it.node_time
+        start, end = it.node_start, it.node_end or it.node_time
         incarnation, node, since, until = held.get(it.place, (0, "", 0, 0))
         is_other = incarnation and it.incarnation not in (0, incarnation) and it.node != node
         own_place = it.place ^ it.incarnation << 16

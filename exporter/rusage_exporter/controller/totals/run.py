@@ -12,9 +12,18 @@ from rusage_exporter.controller.polling.poll import Poll
 from rusage_exporter.controller.totals.allocation import Allocation
 from rusage_exporter.controller.totals.audit_record import AuditRecord
 from rusage_exporter.controller.totals.folds import Peak, TimeWeightedMean, higher, plus
-from rusage_exporter.controller.totals.gpus import GpuTotals
-from rusage_exporter.controller.totals.part import NO_COUNTS, Figures, PartHistory, add_up
-from rusage_exporter.resources import COUNTED, TOTALS, Fold, JobKey, Usage, sum_known, sum_of_all
+from rusage_exporter.controller.totals.gpus import GPUS, GpuTotals
+from rusage_exporter.controller.totals.part import NO_COUNTS, PartHistory, add_up
+from rusage_exporter.resources import (
+    COUNTED,
+    FIGURES,
+    TOTALS,
+    Figures,
+    Fold,
+    JobKey,
+    sum_known,
+    sum_of_all,
+)
 from rusage_exporter.schedulers.client import ListedJob
 
 # Its partition, account and user.
@@ -27,14 +36,13 @@ NOW, HIGHEST, MEANS = (
     [total for total in TOTALS if total.fold is fold]
     for fold in (Fold.SUM_NOW, Fold.HIGHEST_SUM, Fold.MEAN_SUM)
 )
-# Each figure is summed over the nodes once, however many totals are made of it.
-_SUMMED = list(dict.fromkeys(total.read for total in (*NOW, *HIGHEST, *MEANS)))
 _NOW_AT, _HIGHEST_AT, _MEANS_AT = (
-    [_SUMMED.index(total.read) for total in totals] for totals in (NOW, HIGHEST, MEANS)
+    [FIGURES.index(total.figure) for total in totals] for totals in (NOW, HIGHEST, MEANS)
 )
-_MEMORY = _SUMMED.index(resources.memory_used)
+_SUMMED = {*_NOW_AT, *_HIGHEST_AT, *_MEANS_AT}
+_MEMORY = FIGURES.index(resources.USED)
 _MEMORY_PEAK, _MEMORY_MEAN = _HIGHEST_AT.index(_MEMORY), _MEANS_AT.index(_MEMORY)
-_NO_SUMS: Figures = (None,) * len(_SUMMED)
+_NO_SUMS: Figures = (None,) * len(FIGURES)
 _NO_HIGHS: Figures = (None,) * len(HIGHEST)
 NO_CREDIT: Figures = (None,) * len(metrics.GROUP_COUNTERS)
 _NOBODY: Mapping[str, float] = {}
@@ -183,7 +191,7 @@ class Run:
         """Brings the totals up to date with all that has been said of it."""
         parts, fresh = self.parts, poll.fresh
         running = [part for part in parts if part.end_time is None]
-        records = [part.usage for part in running if part.node in fresh]
+        records = [part.figures for part in running if part.node in fresh]
         self._set_times(poll, is_running=bool(running), is_fresh=bool(records))
         self._cover(poll, running)
         complete = self.coverage == 1 and len(records) == len(running)
@@ -263,16 +271,17 @@ class Run:
             missed = max(0.0, allocation.confirmed_at - part.start_time)
             allocation.cpu_seconds = plus(allocation.cpu_seconds, missed * part.cpus)
 
-    def _sample(self, records: Sequence[Usage], poll: Poll, *, complete: bool) -> None:
+    def _sample(self, records: Sequence[Figures], poll: Poll, *, complete: bool) -> None:
         if self.end_time is not None:
             self.sums = _NO_SUMS
             return
         if len(records) == 1:
-            sums = [read(records[0]) for read in _SUMMED]
+            sums = records[0]
         else:
             # Coverage owns up to a silent node. Nothing would to a fresh one that cannot measure.
-            sums = [sum_of_all([read(record) for record in records]) for read in _SUMMED]
-        self.sums = tuple(sums)
+            columns = enumerate(zip(*records or [_NO_SUMS]))
+            sums = tuple([sum_of_all(it) if at in _SUMMED else None for at, it in columns])
+        self.sums = sums
         self.highs = tuple([higher(high, sums[at]) for high, at in zip(self.highs, _HIGHEST_AT)])
         self.saw_all_memory |= complete and sums[_MEMORY] is not None
         allocation = self.allocation
@@ -284,8 +293,9 @@ class Run:
                 self.used_byte_seconds = (self.used_byte_seconds or 0) + area
                 given = seconds * allocation.memory
                 self.allocated_byte_seconds = (self.allocated_byte_seconds or 0) + given
-        if self.gpus is None and any(resources.GPUS in record for record in records):
-            self.gpus = GpuTotals()
+        for record in records:
+            if record[GPUS] is not None and self.gpus is None:
+                self.gpus = GpuTotals()
         if self.gpus is not None:
             self.gpus.measure(records, poll.uptime, allocation.gpus, is_whole=is_whole)
 
