@@ -110,6 +110,8 @@ class JobListing(Answer):
 class ListedNode(NamedTuple):
     host: str | None
     up: bool
+    # Not up because the scheduler has lost touch with it, and by nobody's choice.
+    lost: bool = False
 
 
 @dataclass
