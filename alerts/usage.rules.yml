@@ -11,6 +11,11 @@ groups:
         expr: |
           sum without (mode) (rusage_job_cpu_seconds_total) unless rusage_job_end_time_seconds
 
+      # Jobs that dockerd or a hypervisor runs are known to have no figures. Nodes of earlier
+      # releases do not count them.
+      - record: instance:rusage_node_measurable_jobs:count
+        expr: rusage_node_jobs - rusage_node_jobs_unmeasurable or rusage_node_jobs
+
       # 1 if no running job on the node has any CPU time, and 0 on other nodes with jobs. It tests
       # the total, not the rate, because even an idle job used some CPU time once.
       #
@@ -19,25 +24,25 @@ groups:
       - record: instance:rusage_node_cpu_blind:bool
         expr: |
           (
-            rusage_node_jobs > 0
+            instance:rusage_node_measurable_jobs:count > 0
             unless count without (jobid, schedd) (job:rusage_running_cpu_seconds:sum > 0)
-            unless rusage_node_jobs == count without (jobid, schedd) (
+            unless instance:rusage_node_measurable_jobs:count == count without (jobid, schedd) (
               job:rusage_running_cpu_seconds:sum and (rusage_job_memory_rss_bytes > 0 < 16 * 2^20)
             )
           ) > bool 0
-          or (rusage_node_jobs > 0) * 0
+          or (instance:rusage_node_measurable_jobs:count > 0) * 0
 
       # The same for memory. Every process has some resident memory, unless all of it is swapped
       # out.
       - record: instance:rusage_node_memory_blind:bool
         expr: |
           (
-            rusage_node_jobs > 0
+            instance:rusage_node_measurable_jobs:count > 0
             unless count without (jobid, schedd) (
               rusage_job_memory_rss_bytes > 0 or rusage_job_memory_swap_bytes > 0
             )
           ) > bool 0
-          or (rusage_node_jobs > 0) * 0
+          or (instance:rusage_node_measurable_jobs:count > 0) * 0
 
       - alert: RusageNodeCpuAlwaysZero
         expr: |

@@ -173,3 +173,10 @@ def test_v1_job_without_a_memory_cgroup_gets_its_schedulers_advice(machine, doct
     machine.remove(f"memory/{path}")
     machine.process(70, "work", uid=42001)
     assert setting in doctor(machine)["jobs.fallback"]["fix"]
+
+
+def test_docker_job_is_named_as_unmeasurable_and_fails_nothing(doctor, machine, commands):
+    machine.process(700, "condor_starter")
+    machine.process(701, "docker", parent=700)
+    commands.shell("condor_config_val", "echo 'BASE_CGROUP = htcondor'")
+    assert doctor(machine).trouble == {"jobs.unmeasurable": "warn", "jobs.ids": "warn"}

@@ -158,6 +158,8 @@ def machine_with_gpus(site):
 def doctor(site):
     machine, _ = machine_with_gpus(site)
     machine.process(90001, "condor_startd")
+    machine.process(90002, "condor_starter")
+    machine.process(90003, "docker", parent=90002)
     commands, file = site.commands, site.directory / "file"
     file.write_text("made-up")
     commands.slurm([job(1)], [node("n1")])

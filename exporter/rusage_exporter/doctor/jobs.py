@@ -26,7 +26,17 @@ def check(survey: Survey) -> Iterator[Finding]:
             yield Finding(name, SKIP, "no job is running")
         return
     parts = [(job, part) for job in survey.jobs for part in job.running]
-    yield from (_cgroups(parts), _fallback(parts), _measured(parts), _ids(parts))
+    # No setting gives the others a cgroup, so the remedies of these checks would mislead.
+    own = [(job, part) for job, part in parts if part.is_measurable]
+    yield from (_cgroups(own), _fallback(own), _measured(own), _ids(parts))
+    if elsewhere := [(job, part) for job, part in parts if not part.is_measurable]:
+        yield Finding(
+            "jobs.unmeasurable",
+            WARN,
+            f"{_counted(elsewhere)} that dockerd or a hypervisor runs, with no usage figures: "
+            f"{_named(elsewhere)}",
+            "nothing is broken; jobs in Apptainer or Singularity containers are measured",
+        )
 
 
 def _named(parts: _Parts) -> str:

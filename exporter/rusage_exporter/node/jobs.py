@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Collection, Iterable
 
 from rusage_exporter.kernel.limits import Directories
-from rusage_exporter.kernel.procfs import Procfs
+from rusage_exporter.kernel.procfs import Process, Procfs
 from rusage_exporter.protocol import PartReading
 from rusage_exporter.resources import (
     COUNTERS,
@@ -57,6 +57,10 @@ class Part:
         self.final = False
         # The resources that its cgroup reads as zero while its processes use them.
         self.misread = NO_RESOURCES
+        # False where another program runs the job, as dockerd does.
+        self.is_measurable = True
+        # Whether it has claimed the id of a job that ran at the same time.
+        self.is_impostor = False
         # Set whenever anything above changes, and cleared by its job.
         self.changed = True
         # When its CPU figure was last read, by the monotonic clock. Infinite for "at its end",
@@ -78,15 +82,24 @@ class Part:
             found = self.identity
         if found.user is None and found.jobid == self.identity.jobid:
             found = found._replace(user=self.identity.user, uid=self.identity.uid)
-        self.identity = found
-        if found.jobid:
-            self.key = JobKey(self.layout.scheduler, valid_text(found.jobid), found.schedd)
+        self._take(found)
         if self._process_start is None and location.processes:
             self._process_start = procfs.start_time(location.processes[0])
         self._directory_time = self._directory_time or directory_time
         observed = self._process_start or self._directory_time or self.start_time
         self.start_time = found.start_time or observed
         self.changed = True
+
+    def recall(self, supervisor: Process) -> None:
+        """At its end, when a look-up may have come back since it was last seen."""
+        if not self.identity.is_complete and (found := self.layout.recall(supervisor)):
+            self._take(found)
+            self.start_time = found.start_time or self.start_time
+
+    def _take(self, identity: Identity) -> None:
+        self.identity = identity
+        if identity.jobid:
+            self.key = JobKey(self.layout.scheduler, valid_text(identity.jobid), identity.schedd)
 
     def resize(self, cpus: float | None) -> None:
         """A running job can be given other CPUs."""
@@ -226,6 +239,7 @@ class JobTable:
 
     def update(self, running: Iterable[Part], now: float) -> None:
         groups = self._group(running)
+        self._rename_ended(groups, now)
         jobs = self.jobs
         for key, parts in groups.items():
             job = jobs.get(key)
@@ -277,9 +291,29 @@ class JobTable:
         # An id that the owner could have written never displaces another job, running or ended.
         for part in doubtful:
             holder = self.jobs.get(part.key)
-            taken = part.key in groups or (holder and holder.parts.get(part.place) is not part)
+            taken = part.key in groups
+            if holder and holder.parts.get(part.place) is not part:
+                part.is_impostor |= any(it.end_time is None for it in holder.running)
+                # An evicted job may come back while its last run is still shown.
+                is_rerun = holder.user is not None and holder.user == part.identity.user
+                taken |= part.is_impostor or not is_rerun
+            part.is_impostor |= part.key in groups
             groups.setdefault(part.unnamed_key if taken else part.key, []).append(part)
         return groups
+
+    def _rename_ended(self, running: Collection[JobKey], now: float) -> None:
+        """Those whose ids became known only as they ended."""
+        ended = [job for job in self.jobs.values() if job.running and job.running[0].end_time]
+        for job in ended:
+            part = job.running[0]
+            if len(job.running) == 1 and part.key != job.key and part.identity.is_complete:
+                del self.jobs[job.key]
+                holder = self.jobs.get(part.key)
+                if part.key in running or (holder and holder.running):
+                    self._report_end(part.key, part, now)
+                else:
+                    self.jobs[part.key] = NodeJob(part.key)
+                    self.jobs[part.key].update([part])
 
     @staticmethod
     def _continues(job: NodeJob, parts: list[Part]) -> bool:

@@ -99,12 +99,13 @@ _Name = tuple[JobLayout, str]
 
 
 class _Family:
-    def __init__(self, part: Part, procfs: Procfs) -> None:
+    def __init__(self, part: Part, supervisor: Process, procfs: Procfs) -> None:
         self.part = part
         self.meter = ProcessMeter(procfs)
         self.io_meter = IoMeter(procfs)
         # By pid and start.
         self.supervisors: set[tuple[int, int]] = set()
+        self.first_supervisor = supervisor
 
 
 class ProcessJobs:
@@ -138,7 +139,8 @@ class ProcessJobs:
                 if not self._has_started(supervisors):
                     continue  # it may still make a cgroup
                 layout, job = name
-                family = _Family(Part(layout, job, f"processes/{job}", ""), self._procfs)
+                part = Part(layout, job, f"processes/{job}", "")
+                family = _Family(part, supervisors[0], self._procfs)
             else:
                 del earlier[name]
             family.supervisors = present
@@ -153,6 +155,7 @@ class ProcessJobs:
         for family in earlier.values():
             # If it has moved into a cgroup, it has not ended, and the job table drops this part.
             if family.supervisors.isdisjoint(self._with_cgroup):
+                family.part.recall(family.first_supervisor)
                 family.part.end()
         return [family.part for family in self._families.values()]
 
@@ -197,6 +200,8 @@ class ProcessJobs:
         if not part.identity.is_complete:
             part.identify(JobLocation("", {}, {"": sorted(pids)}, processes), self._procfs)
         usage: dict[str, float] = {}
-        if part.layout.is_measurable(processes):
+        # Once the client has left, its supervisor is still not the job.
+        part.is_measurable = part.is_measurable and part.layout.is_measurable(processes)
+        if part.is_measurable:
             usage = {**family.meter.measure(pids), **family.io_meter.measure(lambda: pids)}
         part.record(usage, frozenset(n for n, keys in FROM_PROCESSES.items() if keys[0] in usage))

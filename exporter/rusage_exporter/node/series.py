@@ -47,6 +47,11 @@ UNMEASURED = Metric(
     "Running jobs whose cpu or memory cannot be read.",
     ("scheduler", "resource"),
 )
+UNMEASURABLE = Metric(
+    "rusage_node_jobs_unmeasurable",
+    "Running jobs that are unmeasured because dockerd or a hypervisor runs them.",
+    ("scheduler",),
+)
 MISREAD = Metric(
     "rusage_node_jobs_misread",
     "Running jobs whose cgroup reads zero cpu or memory while their processes use it.",
@@ -63,7 +68,7 @@ DROPPED = Metric(
 )
 
 PER_JOB = tuple(dict.fromkeys(column.metric for column in (INFO, *FACTS, *RESOURCES)))
-PER_NODE = (JOBS, UNMEASURED, MISREAD, ENDED, DROPPED)
+PER_NODE = (JOBS, UNMEASURED, UNMEASURABLE, MISREAD, ENDED, DROPPED)
 
 
 _USAGE = SeriesTable(RESOURCES)
@@ -135,6 +140,7 @@ def count_jobs(jobs: Collection[NodeJob], schedulers: Iterable[str]) -> Iterator
         resource: Counter([job.key.scheduler for job in running if key not in job.usage])
         for resource, key in ESSENTIAL.items()
     }
+    elsewhere = Counter([job.key.scheduler for job in running if not job.running[0].is_measurable])
     suspects = {job for job in running for part in job.running if part.misread}
     misread = Counter(
         (job.key.scheduler, resource)
@@ -143,6 +149,7 @@ def count_jobs(jobs: Collection[NodeJob], schedulers: Iterable[str]) -> Iterator
     )
     for scheduler in sorted(schedulers):
         yield JOBS, {"scheduler": scheduler}, counts[scheduler]
+        yield UNMEASURABLE, {"scheduler": scheduler}, elsewhere[scheduler]
         for resource, lacking in unmeasured.items():
             labels = {"scheduler": scheduler, "resource": resource}
             yield UNMEASURED, labels, lacking[scheduler]

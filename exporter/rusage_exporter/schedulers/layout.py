@@ -100,6 +100,8 @@ class Identity(NamedTuple):
     forgeable: bool = False
     # The user's, where the name was found by it.
     uid: int | None = None
+    # The memory that it was given, where the scheduler may let its cgroup have more.
+    memory: float | None = None
 
     @property
     def is_complete(self) -> bool:
@@ -161,8 +163,12 @@ class JobLayout(ABC):
         """For a layout with a `gpu_remedy`: the record that this node has, in words."""
         return None
 
-    def supervisor_of(self, location: JobLocation) -> int | None:
-        """Where cgroups are reused, the pid that tells this job from the one before."""
+    def supervisor_of(self, location: JobLocation) -> Process | None:
+        """Where cgroups are reused, the process that tells this job from the one before."""
+        return None
+
+    def recall(self, supervisor: Process) -> Identity | None:
+        """For a job that has ended: what a look-up has found since `identify` was last asked."""
         return None
 
     def supervised_job(self, process: Process) -> str | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from rusage_exporter import resources
 from rusage_exporter.health import Reason, Source, SourceError
 from rusage_exporter.kernel.cgroup_files import POPULATED, UNIFIED
 from rusage_exporter.kernel.cgroup_reader import CgroupGoneError, CgroupReader
-from rusage_exporter.kernel.cgroup_tree import LegacyOomKills, Subtree
+from rusage_exporter.kernel.cgroup_tree import LegacyOomKills, Subtree, children
 from rusage_exporter.kernel.files import DescriptorBudget
 from rusage_exporter.kernel.procfs import Procfs
 from rusage_exporter.node.cgroups.finder import SEARCHED, CgroupFinder, Stamp
@@ -20,6 +21,7 @@ from rusage_exporter.resources import Usage
 from rusage_exporter.schedulers.layout import JobLocation
 
 _T = TypeVar("_T")
+_SAMPLED_CHILDREN = 4
 
 
 class NodeContext(NamedTuple):
@@ -109,10 +111,24 @@ class JobCgroup:
         return None if members is None else [pid for pids in members.values() for pid in pids]
 
     def location(self) -> JobLocation:
-        # Some of the processes will do, or a job could hide who it is behind its own cgroups.
-        members = self._try("cgroup.procs", lambda: self._subtree.processes(whole=False)) or {}
+        members = self._try("cgroup.procs", self._some_members) or {}
         processes = self.context.procfs.oldest_first(p for pids in members.values() for p in pids)
         return JobLocation(self.path, self.directories, members, processes)
+
+    def _some_members(self) -> dict[str, list[int]]:
+        """Some of the processes will do, or a job could hide who it is behind its own cgroups."""
+        try:
+            return self._subtree.processes()
+        except OSError as error:
+            members = self._subtree.processes(whole=False)
+            if error.errno != errno.E2BIG:
+                return members
+        # With thousands of steps, the walk from the top stops above the tasks.
+        for name in children(self._subtree.root, _SAMPLED_CHILDREN):
+            with contextlib.suppress(OSError):
+                below = Subtree(f"{self._subtree.root}/{name}").processes(whole=False)
+                members.update({f"/{name}{path}": pids for path, pids in below.items()})
+        return members
 
     def count_tasks(self) -> int | None:
         return self._try(self._threads_file, self._count_threads) or None

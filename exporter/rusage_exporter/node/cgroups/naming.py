@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from enum import Enum, auto
+
 from rusage_exporter import resources
+from rusage_exporter.kernel.procfs import Process
 from rusage_exporter.node.cgroups.cgroup import JobCgroup
 from rusage_exporter.node.jobs import REFRESH_SECONDS, Part
 from rusage_exporter.resources import Usage
@@ -45,16 +48,27 @@ class Naming:
         return not self._part.identity.is_complete and now - self.first_seen < REFRESH_SECONDS
 
 
+class Tenant(Enum):
+    """Who is in a slot's cgroup that has processes."""
+
+    SAME = auto()
+    NEXT = auto()
+    # Only what an earlier job left behind.
+    NONE = auto()
+
+
 class SlotUse:
     """One job's stay in a cgroup that names a slot, and is not always made anew for the next."""
 
-    __slots__ = ("_inherited", "_known_pid", "_part", "_supervisor")
+    __slots__ = ("_inherited", "_is_mixed", "_known_pid", "_part", "supervisor")
 
     def __init__(self, part: Part, cgroup: JobCgroup, previous: Usage) -> None:
         """`previous` is the cgroup's last reading before this job."""
         self._part = part
         self._known_pid: int | None = None
-        self._supervisor: int | None = None
+        self.supervisor: Process | None = None
+        # Whether the counters hold an earlier job's usage, of an unknown amount.
+        self._is_mixed = False
         # What the jobs before this one used.
         self._inherited: Usage = {}
         before, current = resources.cpu_seconds(previous), resources.cpu_seconds(cgroup.reading)
@@ -63,20 +77,33 @@ class SlotUse:
             self._inherited = {**previous, **kills}
 
     def note_supervisor(self, location: JobLocation) -> None:
-        self._supervisor = self._supervisor or self._part.layout.supervisor_of(location)
+        if self.supervisor is None and (found := self._part.layout.supervisor_of(location)):
+            self.supervisor = found
+            has_leftovers = location.processes[0].start_ticks < found.start_ticks
+            self._is_mixed = has_leftovers and not self._inherited
 
-    def is_over(self, cgroup: JobCgroup, pids: list[int] | None) -> bool:
+    def tenant(self, cgroup: JobCgroup, pids: list[int] | None) -> Tenant:
         """Each job has a supervisor of its own. Look again only when a known process has gone."""
-        has_ended = self._part.end_time is not None
-        if not has_ended and (not pids or self._known_pid in pids):
-            return False
+        has_ended, own = self._part.end_time is not None, self.supervisor
+        is_supervised = own is None or cgroup.context.procfs.exists(own.pid)
+        if not has_ended and (not pids or (is_supervised and self._known_pid in pids)):
+            return Tenant.SAME
         self._known_pid = pids[0] if pids else None
-        supervisor = self._part.layout.supervisor_of(cgroup.location())
-        if supervisor is None or self._supervisor is None:
-            return has_ended
-        return supervisor != self._supervisor
+        location = cgroup.location()
+        found = self._part.layout.supervisor_of(location)
+        if found is not None and own is not None:
+            is_same = (found.pid, found.start_ticks) == (own.pid, own.start_ticks)
+            return Tenant.SAME if is_same else Tenant.NEXT
+        # A process that cannot be killed stays in the slot's cgroup from job to job.
+        youngest = location.processes[-1] if location.processes else None
+        if own and youngest and youngest.start_ticks < own.start_ticks:
+            return Tenant.NONE
+        return Tenant.NEXT if has_ended else Tenant.SAME
 
     def subtract_inherited(self, usage: dict[str, float]) -> None:
+        if self._is_mixed:
+            for key in (*resources.COUNTERS, resources.PEAK):
+                usage.pop(key, None)
         for key, before in self._inherited.items():
             if key in usage and key in resources.COUNTERS:
                 usage[key] = max(0, round(usage[key] - before, 6))

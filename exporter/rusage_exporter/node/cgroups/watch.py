@@ -12,7 +12,7 @@ from rusage_exporter.node.cgroups import fallback
 from rusage_exporter.node.cgroups.cgroup import JobCgroup
 from rusage_exporter.node.cgroups.fallback import Fallback
 from rusage_exporter.node.cgroups.finder import Stamp
-from rusage_exporter.node.cgroups.naming import Naming, SlotUse
+from rusage_exporter.node.cgroups.naming import Naming, SlotUse, Tenant
 from rusage_exporter.node.jobs import NO_RESOURCES, REFRESH_SECONDS, Part
 from rusage_exporter.resources import Usage
 from rusage_exporter.schedulers.layout import JobLayout
@@ -106,6 +106,8 @@ class Occupant:
 
     def end(self, *, reading_is_final: bool) -> None:
         if self.phase is not Phase.ENDED:
+            if self.slot is not None and self.slot.supervisor is not None:
+                self.part.recall(self.slot.supervisor)
             self.part.end(self._own_usage() if reading_is_final else None, self.final.left_out)
             self.phase = Phase.ENDED
 
@@ -116,7 +118,7 @@ class Occupant:
         if hard_limit is not None:
             limit = self.part.layout.memory_limit(self._cgroup.directories, hard_limit)
             if limit is not None:
-                usage[resources.LIMIT] = limit
+                usage[resources.LIMIT] = min(limit, self.part.identity.memory or limit)
         if self.final.io and self.phase is Phase.TASKS_ENDED:
             usage.update(self.final.io)
         if self.slot is not None:
@@ -244,8 +246,11 @@ class CgroupWatch:
             if job is not None:
                 job.end(reading_is_final=True)
             return None
-        if job is not None and job.slot is not None and job.slot.is_over(cgroup, pids):
-            job.end(reading_is_final=False)
+        tenant = job.slot.tenant(cgroup, pids) if job and job.slot else Tenant.SAME
+        if job is not None and tenant is not Tenant.SAME:
+            job.end(reading_is_final=tenant is Tenant.NONE)
+            if tenant is Tenant.NONE:
+                return None
             job = None
         if job is None:
             job = self._occupant = Occupant(cgroup, self._layout, now, previous)

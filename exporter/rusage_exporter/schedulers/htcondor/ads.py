@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from rusage_exporter.resources import sum_known
 from rusage_exporter.schedulers import command
@@ -15,7 +15,8 @@ _ATTRIBUTE = re.compile(r"^(\w+) *=(.*)$", re.MULTILINE)
 _NUMBER = re.compile(r"[0-9]{1,20}(\.[0-9]+)?")
 _STRING = re.compile(r'"((?:[^"\\]|\\.)*)"')
 _ADDRESS = re.compile(r"<(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+)):\d+")
-_GLOBAL_JOB_ID = re.compile(r"(.{1,255})#([0-9]{1,10}\.[0-9]{1,10})#[0-9]+")
+# GLOBAL_JOB_ID_WITH_TIME=false leaves out the last part.
+_GLOBAL_JOB_ID = re.compile(r"(.{1,255})#([0-9]{1,10}\.[0-9]{1,10})(?:#[0-9]+)?")
 
 
 class Ad:
@@ -23,6 +24,9 @@ class Ad:
 
     def __init__(self, attributes: Mapping[str, object]) -> None:
         self._attributes = {name.lower(): value for name, value in attributes.items()}
+
+    def only(self, names: Iterable[str]) -> Ad:
+        return Ad({name: self._attributes.get(name.lower()) for name in names})
 
     def text(self, name: str) -> str | None:
         value = self._attributes.get(name.lower())

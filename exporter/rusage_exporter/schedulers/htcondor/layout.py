@@ -31,7 +31,13 @@ from rusage_exporter.schedulers.layout import (
 ACCOUNT = "condor"
 # The name is EXECUTE with "_" for "/", then the slot's name. Sites rename BASE_CGROUP or their
 # slots, so either of the two defaults is enough.
-_JOB = re.compile(r"/htcondor/(?:condor)?_[^/]+$|/(?:condor)?_[^/]+_slot\d+(?:_\d+)?@[^/]+$")
+_JOB = re.compile(r"/htcondor/(?:condor)?_[^/]+$|/(?:condor)?_[^/]+_[a-z]+\d+(?:_\d+)?@[^/]+$")
+# A local universe job runs beside its schedd, in no slot, so its starter's pid ends the name.
+_SLOTLESS = re.compile(r"/[^/@]+_\d+(?:\.slice)?$")
+_SLOTLESS_FLAG = "-schedd-addr"
+# What a starter runs where dockerd or libvirtd runs the job itself.
+_CLIENTS = ("docker", "podman", "condor_vm-gahp")
+_CONTAINER_PREFIX = "HTCJob"
 _SLOT_AD = "htcondor/.update.ad"
 # In the scratch directory, which was dir_PID itself before 25.4.
 _OWNERS_ADS = (".update.ad", "scratch/.job.ad", ".job.ad")
@@ -46,8 +52,10 @@ class HTCondorLayout(JobLayout):
     launcher = "condor_startd"
     remedy = "start condor_master as root, and leave BASE_CGROUP set"
     naming_remedy = (
-        "an HTCondor job's ad appears some 10 s after its start; if this lasts, "
-        "put condor_who on PATH or run as root"
+        "an HTCondor job's id is known some 10 s after its start; if this lasts, make "
+        "`condor_who -long` list the job for this account: it needs PATH, CONDOR_CONFIG, a "
+        "readable LOG directory and the startd's READ authorization; it sees only one startd, "
+        "so the jobs of a second one need root"
     )
 
     def __init__(self, host: Host, settings: Settings) -> None:
@@ -64,16 +72,25 @@ class HTCondorLayout(JobLayout):
     def is_job(self, path: str) -> bool:
         return _JOB.search(path) is not None
 
+    def is_wanted(self, path: str) -> bool:
+        return _SLOTLESS.search(path) is None
+
     def supervised_job(self, process: Process) -> str | None:
-        if process.is_bare_fork:  # a starter forks to transfer files
+        # A starter forks to transfer files.
+        if process.is_bare_fork or _SLOTLESS_FLAG in self._host.procfs.arguments(process.pid):
             return None
         trusted = self._host.users.is_trusted(self._host.procfs.uid(process.pid), ACCOUNT)
         return f"starter_{process.pid}" if trusted else None
 
     def is_measurable(self, processes: Sequence[Process]) -> bool:
-        # In the docker universe the starter's child is only the client of dockerd.
         starters = {process.pid for process in processes if process.name == self.supervisor}
-        return not any(p.name == "docker" and p.parent in starters for p in processes)
+        return not any(self._is_client(p) for p in processes if p.parent in starters)
+
+    def _is_client(self, process: Process) -> bool:
+        """DOCKER may be sudo or a site's script, which is still given the container's name."""
+        return process.name in _CLIENTS or any(
+            word.startswith(_CONTAINER_PREFIX) for word in self._host.procfs.arguments(process.pid)
+        )
 
     def finish_lookups(self) -> None:
         self._slots.wait()
@@ -87,46 +104,48 @@ class HTCondorLayout(JobLayout):
     def _slot_ad(self, location: JobLocation) -> tuple[Ad | None, str | None, list[Process]]:
         """Also the job's directory, and its processes less the starter."""
         starter = self.supervisor_of(location)
-        tasks = [process for process in location.processes if process.pid != starter]
-        directory = None if starter is None else self._job_directory(location.name, starter)
-        ad = self._read_ad(directory, _SLOT_AD, tasks) or self._slots.find(starter, location.pids)
+        # What is older than the starter is left over from an earlier job in the slot.
+        since = starter.start_ticks if starter else 0
+        tasks = [p for p in location.processes if p != starter and p.start_ticks >= since]
+        directory = None if starter is None else self._job_directory(location.name, starter.pid)
+        ad = self._read_ad(directory, _SLOT_AD, tasks)
+        if ad is None and (witness := starter or next(iter(tasks), None)):
+            ad = self._slots.find(witness, location.name, location.pids)
         return ad, directory, tasks
 
     def identify(self, location: JobLocation) -> Identity:
         ad, directory, tasks = self._slot_ad(location)
-        forgeable = ad is None
-        if ad is None:
-            ad = next(
-                filter(None, (self._read_ad(directory, name) for name in _OWNERS_ADS)), Ad({})
+        if ad is not None:
+            found = _identity(ad)
+            return found._replace(
+                user=found.user or self._account_of(tasks),
+                cpus=found.cpus or _cpus_from_weight(location),
             )
-        schedd, jobid = ad.job() or ("", None)
+        ad = next(filter(None, (self._read_ad(directory, name) for name in _OWNERS_ADS)), Ad({}))
+        # Processes may run as a slot's account, and an ad in the scratch directory may lie.
+        claimed, actual = _identity(ad), self._account_of(tasks)
         return Identity(
-            jobid=jobid,
-            schedd=schedd,
-            user=self._owner(ad, tasks, forgeable=forgeable),
-            cpus=(None if forgeable else ad.positive("Cpus"))
-            or _cpus_from_weight(location)
-            or ad.positive("CpusProvisioned"),
-            start_time=None if forgeable else ad.positive("JobStart"),
-            forgeable=forgeable and jobid is not None,
+            jobid=claimed.jobid,
+            schedd=claimed.schedd,
+            user=actual if claimed.user in (None, actual) else None,
+            cpus=_cpus_from_weight(location) or ad.positive("CpusProvisioned"),
+            forgeable=claimed.jobid is not None,
         )
 
-    def _owner(self, ad: Ad, tasks: list[Process], *, forgeable: bool) -> str | None:
-        """Processes may run as a slot's account, and an ad in the scratch directory may lie."""
-        claimed = ad.text("RemoteOwner") or ad.text("RemoteUser") or ad.text("Owner")
-        claimed = claimed and claimed.partition("@")[0]
-        if claimed and not forgeable:
-            return claimed
-        actual = self._host.users.known_name(self._host.first_ordinary_uid(tasks))
-        return actual if claimed in (None, actual) else None
+    def recall(self, supervisor: Process) -> Identity | None:
+        ad = self._slots.recall(supervisor)
+        return None if ad is None else _identity(ad)
 
-    def supervisor_of(self, location: JobLocation) -> int | None:
+    def _account_of(self, tasks: list[Process]) -> str | None:
+        return self._host.users.known_name(self._host.first_ordinary_uid(tasks))
+
+    def supervisor_of(self, location: JobLocation) -> Process | None:
         if not location.path:
-            return location.processes[0].pid if location.processes else None
+            return location.processes[0] if location.processes else None
         # A job can take the starter's name, but not for a process outside its cgroup.
         parents = {process.parent for process in location.processes} - location.pids
         candidates = self._host.procfs.oldest_first(parents)
-        return next((p.pid for p in candidates if p.name == self.supervisor), None)
+        return next((p for p in candidates if p.name == self.supervisor), None)
 
     def _job_directory(self, cgroup_name: str, starter: int) -> str | None:
         pieces = cgroup_name.removeprefix("condor").split("_")[1:]
@@ -152,6 +171,16 @@ class HTCondorLayout(JobLayout):
         return ad if ad.job() and not writers & file.owners else None
 
 
+def _identity(ad: Ad) -> Identity:
+    schedd, jobid = ad.job() or ("", None)
+    owner = ad.text("RemoteOwner") or ad.text("RemoteUser") or ad.text("Owner")
+    user = owner and owner.partition("@")[0]
+    found = Identity(jobid, schedd, user, ad.positive("Cpus"), ad.positive("JobStart"))
+    # CGROUP_HARD_MEMORY_LIMIT_EXPR can allow more, and 10.0's soft policy allows the whole machine.
+    memory = ad.positive("Memory")
+    return found._replace(memory=memory and memory * 2**20)
+
+
 def _spellings(parent: str, pieces: list[str]) -> Iterator[str]:
     """The directories whose paths could begin the cgroup's name, where "_" is "/" or itself."""
     for count in range(1, len(pieces) + 1):
@@ -163,4 +192,5 @@ def _spellings(parent: str, pieces: list[str]) -> Iterator[str]:
 
 def _cpus_from_weight(location: JobLocation) -> int | None:
     cpus, remainder = divmod(limits.cpu_weight(location.directories) or 0, _WEIGHT_PER_CPU)
-    return cpus if cpus and not remainder else None
+    # 100 is also cgroup v2's default, which stays where the kernel refuses a weight over 10,000.
+    return cpus if cpus > 1 and not remainder else None
