@@ -2,10 +2,32 @@
 groups:
   - name: rusage-availability
     rules:
+      # An exporter that restarts forgets which daemons it had discovered. Such a daemon is missed
+      # for a day, unless the exporter has since said that it is off on purpose. A numbered one
+      # may only have been a second process that has since taken the first one's label.
+      - record: daemon:rusage_forgotten:up
+        expr: |
+          0 * (max_over_time(rusage_daemon_up{daemon!~".+:[0-9]+"}[1d]) == 1)
+          and on (cluster, job, instance) last_over_time(rusage_daemons_named[3m]) == 0
+          unless last_over_time(rusage_daemon_up[3m])
+
+      # A standby is in order only while the pool has a negotiator somewhere. A schedd that runs
+      # nowhere fails the listing of jobs.
+      - record: daemon:rusage_unreplaced:up
+        expr: |
+          0 * max without (cause) (
+            last_over_time(rusage_daemon_off{daemon="condor_negotiator", cause="standby"}[3m])
+          )
+          unless on (cluster) last_over_time(rusage_daemon_up{daemon="condor_negotiator"}[3m]) == 1
+          unless on (cluster) last_over_time(rusage_scheduler_negotiators[3m]) > 0
+
       # It looks back three minutes, so that a missed scrape does not resolve it and then page
       # again.
       - alert: RusageDaemonDown
-        expr: last_over_time(rusage_daemon_up[3m]) == 0
+        expr: |
+          (last_over_time(rusage_daemon_up[3m]) == 0 or daemon:rusage_forgotten:up)
+            unless ignoring (cause) last_over_time(rusage_daemon_off[3m])
+          or daemon:rusage_unreplaced:up
         for: 5m  # setting: daemon_down_for
         labels:
           severity: critical
@@ -18,10 +40,19 @@ groups:
           runbook_url: runbooks/daemon-down.md
           dashboard_url: /d/rusage-controller?var-cluster={{ $labels.cluster | urlquery }}&var-instance={{ $labels.instance | urlquery }}&var-daemon={{ $labels.daemon | urlquery }}
 
+      # The start time, which a reconfigure leaves as it was. That looks back a day, because an
+      # exporter that restarts cannot tell how the running process came about.
+      - record: daemon:rusage_launch_time_seconds:last
+        expr: |
+          last_over_time(daemon:rusage_launch_time_seconds:last[1h])
+            and last_over_time(rusage_daemon_start_time_seconds[3m])
+              == last_over_time(rusage_daemon_reconfigure_time_seconds[1d])
+          or last_over_time(rusage_daemon_start_time_seconds[3m])
+
       # One restart by cron, or two for an upgrade, stays below the threshold.
       - alert: RusageDaemonRestarting
         expr: |
-          changes(rusage_daemon_start_time_seconds[1h]) >= 3  # setting: restarts_per_hour
+          changes(daemon:rusage_launch_time_seconds:last[1h]) >= 3  # setting: restarts_per_hour
         for: 1m
         labels:
           severity: critical

@@ -32,19 +32,69 @@ groups:
       - record: instance:rusage_controller:standby
         expr: max by (cluster, job, instance) (rusage_controller_active) == 0
 
+      # If the controller exporter's own target has a `node` label, Prometheus renames that of its
+      # series to `exported_node`.
+      - record: node:rusage_scheduler_node_up:max
+        expr: |
+          max by (cluster, scheduler, node) (
+            label_replace(rusage_scheduler_node_up, "node", "$1", "exported_node", "(.+)")
+          )
+
+      - record: node:rusage_cluster_node_lost:max
+        expr: |
+          max by (cluster, node) (
+            label_replace(rusage_cluster_node_lost, "node", "$1", "exported_node", "(.+)")
+          )
+
+      - record: node:rusage_cluster_node_silent:last
+        expr: |
+          max by (cluster, job, instance, node) (
+            label_replace(
+              last_over_time(rusage_cluster_node_silent[3m]), "node", "$1", "exported_node", "(.+)"
+            )
+          )
+
       # While the scheduler or its exporter is down, each node's last known state is kept. Otherwise
       # every node that is off on purpose would appear to fail at the same moment.
       - record: node:rusage_scheduler_node_up:last
         expr: |
-          max by (cluster, scheduler, node) (rusage_scheduler_node_up)
+          node:rusage_scheduler_node_up:max
           or last_over_time(node:rusage_scheduler_node_up:last[1h])
-            unless on (cluster, scheduler) rusage_scheduler_node_up
+            unless on (cluster, scheduler) (rusage_scheduler_nodes or rusage_scheduler_node_up)
 
+      # When a node was last known to be lost. That outlasts the scheduler's memory of it, and the
+      # exporter's, by six hours.
+      - record: node:rusage_lost_seconds:timestamp
+        expr: |
+          timestamp(node:rusage_cluster_node_lost:max == 1)
+          or node:rusage_lost_seconds:timestamp > time() - 3600 * 6
+            unless on (cluster, node) node:rusage_scheduler_node_up:max
+            unless node:rusage_cluster_node_lost:max
+
+      # A node is off on purpose if it is out of service, or has left its scheduler, and is not
+      # lost. The third term is for one that left while the exporter was down. The fourth remembers
+      # one for as long as it is scraped or polled.
       - record: node:rusage_scheduler_node:off
-        expr: max by (cluster, node) (node:rusage_scheduler_node_up:last) == 0
+        expr: |
+          (
+            max by (cluster, node) (node:rusage_scheduler_node_up:last) == 0
+            or node:rusage_cluster_node_lost:max == 0
+            or 0 * max by (cluster, node) (last_over_time(node:rusage_scheduler_node_up:last[5m]))
+              and on (cluster) rusage_scheduler_nodes
+              unless on (cluster, node) node:rusage_scheduler_node_up:last
+            or last_over_time(node:rusage_scheduler_node:off[1h])
+              and on (cluster, node) (instance:rusage_node:up or node:rusage_cluster_node_silent:last)
+              unless on (cluster, node) node:rusage_scheduler_node_up:last
+          )
+          unless node:rusage_lost_seconds:timestamp
 
+      # A lost node counts as down even once /sd has dropped it.
       - record: instance:rusage_node_in_service:up
-        expr: instance:rusage_node:up unless on (cluster, node) node:rusage_scheduler_node:off
+        expr: |
+          instance:rusage_node:up unless on (cluster, node) node:rusage_scheduler_node:off
+          or 0 * last_over_time(instance:rusage_node_in_service:up[1h])
+            and on (cluster, node) node:rusage_lost_seconds:timestamp
+            unless on (cluster, node) instance:rusage_node:up
 
       # A source is stale if it fails, or hangs and gives no result. The rule checks that the
       # timestamp of the last success changes, not how old it is, so a wrong clock does not matter.
@@ -163,6 +213,21 @@ groups:
           runbook_url: runbooks/source-stale.md
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-instance={{ $labels.instance | urlquery }}
 
+      # Sources that the totals can do without, and that have not worked once in a day although the
+      # scheduler lists its jobs. The site has not let the exporter read them, so nothing has
+      # stopped. With --node.target, the totals also do without the listing of nodes.
+      - record: source:rusage_source_unread:bool
+        expr: |
+          source:rusage_source_stale:bool and (
+            max_over_time(
+              rusage_source_up{source=~"sdiag|slurmrestd_diag|condor_statistics"}[1d]
+            ) == 0
+            or max_over_time(rusage_source_up{source=~"sinfo|slurmrestd_nodes|condor_status"}[1d]) == 0
+              and on (cluster, job, instance) max_over_time(rusage_cluster_nodes[1d]) > 0
+          )
+          and on (cluster)
+            max_over_time(rusage_source_up{source=~"squeue|condor_q|slurmrestd_jobs"}[1d]) == 1
+
       # When the scheduler hangs, all its commands fail, each the next time that it runs. Only the
       # job listing should page for that. So the other commands wait three minutes longer, and are
       # suppressed once the listing's alert fires.
@@ -174,6 +239,7 @@ groups:
           or source:rusage_source_stale:bool{source!~"cgroup|procfs"}
             and source:rusage_source_stale:bool offset 3m
             unless on (job, instance, cluster) instance:rusage_node:up
+            unless source:rusage_source_unread:bool
             unless on (cluster) ALERTS{
               alertname="RusageControllerSourceStale", alertstate="firing",
               source=~"squeue|condor_q|slurmrestd_jobs"
@@ -196,6 +262,11 @@ groups:
               ALERTS{alertname=~"RusageClusterNodesStale|RusageNodeReportsStale", alertstate="firing"}
               or cluster:rusage_totalled_nodes:count
               or max by (cluster) (node:rusage_scheduler_node_up:last) == 0
+              or count by (cluster) (node:rusage_cluster_node_silent:last)
+                unless count by (cluster) (
+                  node:rusage_cluster_node_silent:last
+                  unless on (cluster, node) node:rusage_scheduler_node:off
+                )
             )
           )
         for: 10m  # setting: source_stale_for
@@ -212,21 +283,42 @@ groups:
           runbook_url: runbooks/source-stale.md
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}
 
+      - alert: RusageControllerSourceUnread
+        expr: source:rusage_source_unread:bool
+        for: 30m  # setting: source_unread_for
+        labels:
+          severity: warning
+        annotations:
+          summary: The controller exporter has never been able to read {{ $labels.source }}
+          description: >-
+            {{ $labels.instance }} has not read {{ $labels.source }} once in the last day. Its account
+            may be kept out by
+            {{ if match "condor" $labels.source }}ALLOW_READ{{ else }}PrivateData{{ end }}.
+          runbook_url: runbooks/source-stale.md
+          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}
+
       - record: state:rusage_polled_nodes:last
         expr: last_over_time(rusage_cluster_nodes[3m])
 
       # How many polled nodes are out of service. Such nodes are still polled if --node.target names
-      # them or they still have jobs. The count is the polled nodes minus the nodes in service.
+      # them or they still have jobs. They are counted by name. The polled nodes minus the nodes
+      # in service may be more, where --node.target has other names than the scheduler.
+      - record: instance:rusage_polled_nodes:off_by_name
+        expr: |
+          0 * sum without (state) (state:rusage_polled_nodes:last)
+            + on (cluster, job, instance) group_left () count by (cluster, job, instance) (
+              node:rusage_cluster_node_silent:last and on (cluster, node) node:rusage_scheduler_node:off
+            )
+          or 0 * sum without (state) (state:rusage_polled_nodes:last)
+
       - record: instance:rusage_polled_nodes:off
         expr: |
-          clamp_min(
-            sum without (state) (state:rusage_polled_nodes:last)
-              - on (cluster) group_left ()
-              sum by (cluster) (max by (cluster, node) (node:rusage_scheduler_node_up:last))
-            and on (cluster) node:rusage_scheduler_node:off,
-            0
-          )
-          or sum without (state) (state:rusage_polled_nodes:last) * 0
+          sum without (state) (state:rusage_polled_nodes:last)
+            - on (cluster) group_left ()
+            sum by (cluster) (max by (cluster, node) (node:rusage_scheduler_node_up:last))
+            > instance:rusage_polled_nodes:off_by_name
+            and on (cluster) node:rusage_scheduler_node:off
+          or instance:rusage_polled_nodes:off_by_name
 
       # Prometheus may reach nodes that the controller exporter cannot. RusageControllerSourceStale
       # would miss that, because the source `nodes` is up as long as one node answers.

@@ -133,6 +133,67 @@ tests:
               dashboard_url: /d/rusage-data-quality?var-cluster=
       - {alertname: RusageNodeSourceStale, eval_time: 25m, exp_alerts: []}
 
+  - name: a source that was never open to the exporter is a ticket, and one that stops is a page
+    interval: 1m
+    input_series:
+      - series: rusage_source_up{job="rusage-controller", instance="ctl", source="condor_q"}
+        values: 1x60
+      - series: rusage_source_up{job="rusage-controller", instance="ctl", source="condor_statistics"}
+        values: 0x60
+      - series: rusage_source_up{job="rusage-controller", instance="ctl", source="sdiag"}
+        values: 1x39 0x20
+    alert_rule_test:
+      - {alertname: RusageControllerSourceStale, eval_time: 39m, exp_alerts: []}
+      - {alertname: RusageControllerSourceUnread, eval_time: 29m, exp_alerts: []}
+      - alertname: RusageControllerSourceUnread
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {job: rusage-controller, instance: ctl, source: condor_statistics, severity: warning}
+            exp_annotations:
+              summary: The controller exporter has never been able to read condor_statistics
+              description: >-
+                ctl has not read condor_statistics once in the last day. Its account may be kept out
+                by ALLOW_READ.
+              runbook_url: runbooks/source-stale.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=
+    promql_expr_test:
+      - expr: count by (source) (ALERTS{severity="critical", alertstate="firing"})
+        eval_time: 60m
+        exp_samples: [{labels: '{source="sdiag"}', value: 1}]
+
+  - name: a listing of nodes that was never open pages only if the nodes are unknown without it
+    interval: 1m
+    input_series:
+      - series: rusage_source_up{cluster="given", instance="ctl", source="squeue"}
+        values: 1x40
+      - series: rusage_source_up{cluster="given", instance="ctl", source="sinfo"}
+        values: 0x40
+      - series: rusage_cluster_nodes{cluster="given", instance="ctl", state="fresh"}
+        values: 5x40
+      - series: rusage_source_up{cluster="unknown", instance="ctl", source="squeue"}
+        values: 1x40
+      - series: rusage_source_up{cluster="unknown", instance="ctl", source="sinfo"}
+        values: 0x40
+    promql_expr_test:
+      - expr: count by (cluster, severity) (ALERTS{source="sinfo", alertstate="firing"})
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{cluster="given", severity="warning"}', value: 1}
+          - {labels: '{cluster="unknown", severity="critical"}', value: 1}
+
+  - name: a lost node that is no longer a target is missed for six hours
+    interval: 1m
+    input_series:
+      - series: up{job="rusage-node", instance="n1", node="n1"}
+        values: 1 0x9 stale
+      - series: rusage_cluster_node_lost{job="rusage-controller", instance="ctl", node="n1"}
+        values: _ 1x9 stale
+    promql_expr_test:
+      - expr: count(instance:rusage_node_in_service:up == 0)
+        eval_time: 6h
+        exp_samples: [{labels: "{}", value: 1}]
+      - {expr: "instance:rusage_node_in_service:up", eval_time: 6h15m, exp_samples: []}
+
   - name: a source that is stuck while it says that it is up
     interval: 1m
     input_series:

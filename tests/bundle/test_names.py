@@ -61,6 +61,9 @@ def metrics(tmp_path_factory):
     # Any source has these once it has worked or failed, and most are staged only one way.
     for suffix in ("last_success_timestamp_seconds", "errors_total"):
         shapes[f"rusage_source_{suffix}"]["source"] |= shapes["rusage_source_up"]["source"]
+    # What Prometheus makes of these series' own label if the controller's target has a `node`.
+    for name in ("scheduler_node_up", "cluster_node_lost", "cluster_node_silent"):
+        shapes[f"rusage_{name}"]["exported_node"] = shapes[f"rusage_{name}"]["node"]
     # Rules read one another's results, in any order and in circles.
     before = None
     while before != shapes:

@@ -172,6 +172,18 @@ def test_a_named_daemon_that_is_down(head):
     assert head("--daemon=slurmdbd").trouble == {"daemons": "fail"}
 
 
+@pytest.mark.parametrize(("beside", "trouble"), [("had", {}), ("schedd", {"daemons": "fail"})])
+def test_a_listed_negotiator_is_missed_unless_it_stands_by(
+    doctor, machine, commands, beside, trouble
+):
+    commands.shell("condor_config_val", f"echo 'DAEMON_LIST = COLLECTOR NEGOTIATOR {beside}'")
+    for pid, name in enumerate(("master", "collector", beside), 5):
+        machine.process(pid, f"condor_{name}")
+    checks = doctor(machine, "--collect=daemons")
+    assert checks.trouble == trouble
+    assert "condor_negotiator" in checks["daemons"]["message"]
+
+
 def test_state_directory(head, tmp_path, monkeypatch):
     assert head(f"--state.dir={tmp_path}/new/state").trouble == {}
     assert not (tmp_path / "new").exists()

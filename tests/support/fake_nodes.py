@@ -23,10 +23,10 @@ def http_reply(*parts, ahead=0):
 class FakeNode:
     """`reply` gives the bytes to send. While it is None, the node takes requests and hangs."""
 
-    def __init__(self, reply=http_reply, tls=None):
+    def __init__(self, reply=http_reply, tls=None, address=("127.0.0.1", 0)):
         self.reply, self.requests = reply, []
         self._tls, self._hanging = tls, []
-        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._listener = socket.create_server(address)
         self.address = Address(*self._listener.getsockname())
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()

@@ -179,6 +179,28 @@ def slurmrestd_that_is_down(bench):
 
 
 @setup
+def node_that_is_lost(bench):
+    bench.commands.slurm([job(1)], [node("n1")])
+    flags = ("--scheduler=slurm", "--collect=jobs", f"--node.port={free_address().port}")
+    controller = bench.controller(*flags)
+    controller.poll()
+    bench.commands.slurm([job(1)], [])
+    yield controller.poll()
+
+
+@setup
+def daemons_that_reconfigure_and_stand_by(bench):
+    machine = Machine.empty(bench.directory / "machine")
+    machine.process(10, "slurmctld", started=1)
+    machine.process(12, "slurmctld", started=2)
+    machine.process(20, "condor_had")
+    controller = bench.controller("--collect=daemons", *machine.flags)
+    controller.poll()
+    machine.process(11, "slurmscriptd", parent=10, started=500)
+    yield controller.poll()
+
+
+@setup
 def daemon_with_a_version(bench):
     machine = Machine.empty(bench.directory / "machine")
     bench.commands.shell("slurmctld", "echo slurm-wlm 26.05.5")

@@ -177,10 +177,7 @@ class JobCollector:
         samples += ledger.groups.samples(with_unnamed=hide_users, with_counters=with_counters)
         for name in sorted({*poll.listings, *ledger.missed}) if with_counters else ():
             samples.append((metrics.MISSED, {"scheduler": name}, ledger.missed[name]))
-        if targets is not None:
-            fresh = len(targets.keys() & poll.fresh)
-            samples.append((metrics.NODES, {"state": "fresh"}, fresh))
-            samples.append((metrics.NODES, {"state": "silent"}, len(targets) - fresh))
+        samples += self.listings.note_poll(targets, poll.fresh, poll.uptime)
         answering = [name for name, found in poll.listings.items() if found and not found.failures]
         (current, late), limit = ledger.shown(poll.time), self._settings.jobs_limit
         self._totals.snapshot = Snapshot(

@@ -88,7 +88,7 @@ class ControllerExporter:
         for rpcs in current.rpcs:
             current.count_rpcs(rpcs)
         if current.daemons is not None:
-            current.daemons.collect(wait_for_versions=True)
+            current.daemons.collect(wait_for_lookups=True)
 
     def reconfigure(self, settings: Settings) -> None:
         """Waits for the poll that is under way. Scrapes are served all the while."""

@@ -79,6 +79,16 @@ CLUSTER = (
         "Nodes that are polled: fresh, or silent for three polls or from the start.",
         ("state",),
     ),
+    NODE_SILENT := Metric("rusage_cluster_node_silent", "1 for each silent node.", ("node",)),
+    NODE_LOST := Metric(
+        "rusage_cluster_node_lost",
+        "For a node that is out of service or has just left its scheduler: 0 if that was a "
+        "choice, and 1 if it was lost.",
+        ("node",),
+    ),
+    SCHEDULER_NODES := Metric(
+        "rusage_scheduler_nodes", "Nodes that the scheduler lists, in any state.", ("scheduler",)
+    ),
     SCHEDULER_JOBS := Metric(
         "rusage_scheduler_jobs",
         "Jobs that are pending, running, or finished but still in the scheduler's memory.",

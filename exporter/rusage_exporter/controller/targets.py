@@ -11,6 +11,7 @@ from typing import Any
 from rusage_exporter.config.settings import Settings
 from rusage_exporter.config.values import Address
 from rusage_exporter.controller import metrics
+from rusage_exporter.controller.absences import MISSED_FOR_SECONDS, Absences, aliases
 from rusage_exporter.controller.feed import Feed, refresh
 from rusage_exporter.schedulers.client import STATES, Client, JobListing, NodeListing
 from rusage_exporter.state import State
@@ -53,6 +54,7 @@ class Listings:
         self._nodes = {n: Feed(c.nodes_source, c.list_nodes, state) for n, c in clients.items()}
         self.feeds: list[Feed[Any]] = [*self._jobs.values(), *self._nodes.values()]
         self._polled = state.keep(_Polled)
+        self._absences = state.keep(Absences)
         self._written: tuple[list[Callable[[], object]], list[Family]] = ([], [])
 
     def jobs(self) -> dict[str, JobListing | None]:
@@ -87,6 +89,29 @@ class Listings:
         polled.targets.update(worth_polling(polled.listings.values(), busy, self._port))
         return polled.targets if polled.targets or not busy else None
 
+    def note_poll(
+        self, targets: Collection[str] | None, fresh: Collection[str], now: float
+    ) -> list[Sample]:
+        """Gives the samples of who answered, in which a machine in two schedulers counts once."""
+        silent = {name for name in targets or () if name not in fresh}
+        listings = {name: feed.latest for name, feed in self._nodes.items()}
+        self._absences.note(listings, self._busy(), silent, fresh, now)
+        self._written = ([], [])
+        if targets is None:
+            return []
+        doubles = {
+            name for name, short in aliases(self._absences.known).items() if short in targets
+        }
+        polled, silent = {*targets} - doubles, silent - doubles
+        return [
+            (metrics.NODES, {"state": "fresh"}, len(polled) - len(silent)),
+            (metrics.NODES, {"state": "silent"}, len(silent)),
+            *((metrics.NODE_SILENT, {"node": name}, 1) for name in sorted(silent)),
+        ]
+
+    def _busy(self) -> dict[str, set[str]]:
+        return {name: busy_nodes([listing]) for name, listing in self.jobs().items()}
+
     def write(self, page_format: Format) -> list[bytes]:
         """A series for each node is encoded once for each listing, and not at each scrape."""
         answers, (shown, families) = [feed.latest for feed in self.feeds], self._written
@@ -101,14 +126,17 @@ class Listings:
                 for state in STATES:
                     labels = {"scheduler": scheduler, "state": state}
                     yield metrics.SCHEDULER_JOBS, labels, jobs.counts[state]
-        for scheduler, feed in self._nodes.items():
-            for name, node in (feed.latest or NodeListing()).nodes.items():
+        # All from the same listings, or a scrape could take a lost node for one that is off.
+        listings = {name: it for name, feed in self._nodes.items() if (it := feed.latest)}
+        for scheduler, listing in listings.items():
+            yield metrics.SCHEDULER_NODES, {"scheduler": scheduler}, len(listing.nodes)
+            for name, node in listing.nodes.items():
                 yield metrics.NODE_UP, {"scheduler": scheduler, "node": name}, node.up
+        for name, is_lost in self._absences.verdicts(listings, self._busy()).items():
+            yield metrics.NODE_LOST, {"node": name}, is_lost
 
 
 DISCOVERY_ROUTE = "/sd"
-# A collector that has restarted needs five minutes to hear from every machine again.
-_MISSED_FOR_SECONDS = 600
 _UNKNOWN = Reply(
     b"No scheduler has listed its nodes. Check rusage_source_up, or give --node.target.\n",
     status=HTTPStatus.SERVICE_UNAVAILABLE,
@@ -119,6 +147,8 @@ class _Discovered:
     def __init__(self) -> None:
         # By node: its host, and since when the listings have lacked it.
         self.nodes: dict[str, tuple[str, float | None]] = {}
+        # Since when every listing has come, and has been empty.
+        self.empty_since: float | None = None
 
 
 class Discovery:
@@ -129,15 +159,15 @@ class Discovery:
         settings: Settings,
         state: State,
         schedulers: Iterable[str],
-        clock: Callable[[], float] = time.monotonic,
+        clock: Callable[[], float] | None = None,
     ) -> None:
         self._given = dict(settings.node_targets)
         self._port = settings.node_port
-        self._clock = clock
+        self._clock = clock or time.monotonic
         self.needs_listings = not self._given
         wanted = schedulers if self.needs_listings else ()
         self._known = {name: state.keep(_Discovered, per=name) for name in wanted}
-        self._reply = _reply(self._given or self._targets())
+        self._reply = self._answer()
 
     def serve(self, request: Request) -> Reply:
         return self._reply
@@ -150,27 +180,36 @@ class Discovery:
                 nodes: dict[str, tuple[str, float | None]] = {
                     name: (host, now if missed is None else missed)
                     for name, (host, missed) in known.nodes.items()
-                    if missed is None or now - missed < _MISSED_FOR_SECONDS
+                    if missed is None or now - missed < MISSED_FOR_SECONDS
                 }
                 nodes.update({name: (n.host or name, None) for name, n in listing.nodes.items()})
                 known.nodes = nodes
-        self._reply = _reply(self._given or self._targets())
+            if listing is None or listing.nodes:
+                known.empty_since = None
+            elif known.empty_since is None:
+                known.empty_since = now
+        self._reply = self._answer()
+
+    def _answer(self) -> Reply:
+        """A pool that stays empty has no nodes. One that has only just turned empty may have."""
+        groups, now = _groups(self._given or self._targets()), self._clock()
+        times = [known.empty_since for known in self._known.values()]
+        is_empty = times and all(t is not None and now - t >= MISSED_FOR_SECONDS for t in times)
+        return json_reply(groups, hide_users=False) if groups or is_empty else _UNKNOWN
 
     def _targets(self) -> dict[str, Address]:
         targets: dict[str, Address] = {}
+        doubles = aliases({scheduler: known.nodes for scheduler, known in self._known.items()})
         for known in self._known.values():
-            # One machine in two schedulers: Slurm has its short name, and HTCondor its full one.
-            taken = set(targets)
             for name, (host, _) in known.nodes.items():
-                if taken.isdisjoint((name, name.partition(".")[0])):
-                    targets[name] = Address(host, self._port)
+                if name not in doubles:
+                    targets.setdefault(name, Address(host, self._port))
         return targets
 
 
-def _reply(targets: Mapping[str, Address]) -> Reply:
+def _groups(targets: Mapping[str, Address]) -> list[dict[str, object]]:
     """Names that share an address share an exporter, whose series must be scraped only once."""
     names: dict[Address, str] = {}
     for name in sorted(targets):
         names.setdefault(targets[name], name)
-    groups = [{"targets": [str(each)], "labels": {"node": name}} for each, name in names.items()]
-    return json_reply(groups, hide_users=False) if groups else _UNKNOWN
+    return [{"targets": [str(each)], "labels": {"node": name}} for each, name in names.items()]

@@ -39,11 +39,18 @@ class DaemonFinder:
         self.companions = {p.parent: p for p in reversed(processes.values()) if p.name in names}
         found = {}
         for scheduler, name in daemons:
-            named = {pid: p for pid, p in processes.items() if self._has_name(p, name)}
+            spellings = {name, name + schedulers.daemons_of(scheduler).suffix}
+            named = {
+                pid: process
+                for spelling in spellings
+                for pid, process in processes.items()
+                if self._has_name(process, spelling)
+            }
             genuine = [
                 process
-                for process in named.values()
-                if not self._is_worker(process, named.get(process.parent))
+                for pid, process in processes.items()
+                if pid in named
+                and not self._is_worker(process, named.get(process.parent))
                 and self._is_trusted(process, name)
                 and not _prints_version(self._procfs.arguments(process.pid))
             ]

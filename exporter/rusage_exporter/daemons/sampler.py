@@ -15,6 +15,7 @@ from rusage_exporter import schedulers
 from rusage_exporter.background import Task
 from rusage_exporter.config.settings import Settings
 from rusage_exporter.daemons.finder import DaemonFinder
+from rusage_exporter.daemons.intents import Intents, witnesses
 from rusage_exporter.health import Reason, SourceError
 from rusage_exporter.kernel.cgroup_tree import find_hierarchies
 from rusage_exporter.kernel.limits import tightest_memory_limit
@@ -22,12 +23,15 @@ from rusage_exporter.kernel.procfs import PSUTIL_ERRORS, Process
 from rusage_exporter.metric import Metric
 from rusage_exporter.schedulers import command
 from rusage_exporter.schedulers.layout import Host
+from rusage_exporter.schedulers.scheduler import Intent
 from rusage_exporter.state import State
 from rusage_exporter.web.exposition import Sample
 
 _Kind = tuple[str, str]
 _OVERLAP_SAMPLES = 20
 _SAMPLES_BETWEEN_LOOKUPS = 20
+# A master that takes longer to say its intents is heard by a later sample.
+_PATIENCE_SECONDS = 1.0
 # A companion that is younger than its daemon by more than this came with a re-execution.
 _START_UP_TICKS = 30 * os.sysconf("SC_CLK_TCK")
 
@@ -45,11 +49,23 @@ DAEMONS = (
         "memory_limit_bytes", "The tightest cgroup limit above it, or else the machine's memory."
     ),
     DAEMON_START := _daemon("start_time_seconds", "When the process started."),
+    DAEMON_RECONFIGURE := _daemon(
+        "reconfigure_time_seconds", "The same, if that was a reconfigure and not a restart."
+    ),
     DAEMON_CPU := _daemon("cpu_seconds_total", "CPU time of the process, without its children."),
     DAEMON_THREADS := _daemon("threads", "Threads."),
     DAEMON_OPEN_FDS := _daemon("open_fds", "Open file descriptors."),
     DAEMON_MAX_FDS := _daemon("max_fds", "The soft limit on file descriptors."),
     DAEMON_INFO := _daemon("info", "Always 1. Absent if the version is unknown.", "version"),
+    DAEMON_OFF := _daemon(
+        "off",
+        "1, in place of `rusage_daemon_up`, while its master leaves it off: as a `standby`, "
+        "`held` by `condor_off`, or `unlisted` in `DAEMON_LIST`.",
+        "cause",
+    ),
+    DAEMONS_NAMED := Metric(
+        "rusage_daemons_named", "How many daemons --daemon names. At 0, they are discovered.", ()
+    ),
 )
 
 
@@ -64,16 +80,18 @@ class _DaemonLife:
         start_time: float | None,
         *,
         beside_older: bool,
+        by_reconfigure: bool,
     ) -> None:
         self._beside_older = beside_older
-        self.pid = process.pid
+        self.process, self.pid = process, process.pid
         self.key = (process.pid, process.start_ticks)
         self.samples = 0
         self._kind = kind
-        self.begin(origin, start_time)
+        self.begin(origin, start_time, by_reconfigure=by_reconfigure)
 
-    def begin(self, origin: Process, start_time: float | None) -> None:
+    def begin(self, origin: Process, start_time: float | None, *, by_reconfigure: bool) -> None:
         """`origin` is the process whose start marks when the present program began."""
+        self.by_reconfigure = by_reconfigure
         self.origin_ticks = origin.start_ticks
         # Read once: the kernel's boot time moves with the clock, which would look like a restart.
         self.start_time = start_time
@@ -113,13 +131,14 @@ class DaemonSampler:
         self._kinds = self._named or schedulers.known_daemons()
         # Through a reload, a daemon keeps its label and start time, and a dead one stays down.
         self._sampled = state.keep(_Sampled, per=host.procfs)
+        self._intents = state.keep(Intents)
 
     @property
     def samples(self) -> list[Sample]:
         return self._sampled.samples or []
 
-    def collect(self, *, wait_for_versions: bool = False) -> None:
-        samples: list[Sample] = []
+    def collect(self, *, wait_for_lookups: bool = False) -> None:
+        samples: list[Sample] = [(DAEMONS_NAMED, {}, len(self._named))]
         before = self._sampled.lives
         # A daemon that was asked for is down until it is found. A known one is absent until then.
         self._sampled.lives = {
@@ -127,18 +146,33 @@ class DaemonSampler:
             for kind in self._kinds
         }
         with self.source.attempt():
-            for kind, processes in self._finder.find(self._kinds).items():
-                self._assign_labels(kind, processes)
+            found = self._finder.find(list(dict.fromkeys([*self._kinds, *witnesses()])))
+            intents = self._intents.read(found, None if wait_for_lookups else _PATIENCE_SECONDS)
+            for kind in self._kinds:
+                self._assign_labels(kind, found[kind])
+                samples += self._follow_intent(kind, intents.get(kind))
                 for label, life in self._sampled.lives[kind].items():
-                    if life is not None and wait_for_versions:
+                    if life is not None and wait_for_lookups:
                         life.lookup.wait()
                     samples += self._sample({"scheduler": kind[0], "daemon": label}, life)
         self._sampled.samples = samples if self.source.up else []
+
+    def _follow_intent(self, kind: _Kind, intent: Intent | None) -> list[Sample]:
+        """A daemon that should run is missed even if it died before this exporter started."""
+        lives, (scheduler, name) = self._sampled.lives[kind], kind
+        if intent is None or (intent is Intent.UNLISTED and self._named):
+            return []
+        if intent is Intent.RUN:
+            self._sampled.lives[kind] = lives or {name: None}
+            return []
+        lives.pop(name, None)
+        return [(DAEMON_OFF, {"scheduler": scheduler, "daemon": name, "cause": intent.value}, 1)]
 
     def _assign_labels(self, kind: _Kind, processes: Sequence[Process]) -> None:
         """A process keeps its label, and one that replaces it takes that label over."""
         lives, name = self._sampled.lives[kind], kind[1]
         unlabelled = {(process.pid, process.start_ticks): process for process in processes}
+        earlier = [life.process for life in lives.values() if life is not None]
         for label, life in list(lives.items()):
             if life is None:
                 continue
@@ -148,7 +182,7 @@ class DaemonSampler:
                 if label != name and life.samples == 1:
                     del lives[label]
             elif (origin := self._origin(process)).start_ticks > life.origin_ticks:
-                life.begin(origin, self._procfs.start_time(origin))
+                life.begin(origin, self._procfs.start_time(origin), by_reconfigure=True)
         for label, life in list(lives.items()):
             base, _, number = label.rpartition(":")
             if life and life.is_successor and number.isdigit() and lives.get(base, life) is None:
@@ -160,9 +194,15 @@ class DaemonSampler:
             if base != name and lives == {name: None}:
                 del lives[name]  # the one that was asked for turns out to have a longer name
             origin = self._origin(process)
-            beside_older = label not in lives and self._sampled.samples is not None
-            start_time = self._procfs.start_time(origin)
-            lives[label] = _DaemonLife(kind, process, origin, start_time, beside_older=beside_older)
+            is_reexecution = schedulers.daemons_of(kind[0]).is_reexecution
+            lives[label] = _DaemonLife(
+                kind,
+                process,
+                origin,
+                self._procfs.start_time(origin),
+                beside_older=label not in lives and self._sampled.samples is not None,
+                by_reconfigure=any(is_reexecution(self._procfs, old, process) for old in earlier),
+            )
 
     def _origin(self, process: Process) -> Process:
         """`scontrol reconfigure` can keep the pid and its start time, but never slurmscriptd."""
@@ -193,6 +233,7 @@ class DaemonSampler:
         yield DAEMON_SWAP, labels, memory.swap
         yield DAEMON_LIMIT, labels, self._memory_limit(life.pid)
         yield DAEMON_START, labels, life.start_time
+        yield DAEMON_RECONFIGURE, labels, life.start_time if life.by_reconfigure else None
         yield DAEMON_MAX_FDS, labels, self._procfs.max_descriptors(life.pid)
         if life.version is not None:
             yield DAEMON_INFO, {**labels, "version": life.version}, 1

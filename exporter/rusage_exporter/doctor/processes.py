@@ -11,6 +11,7 @@ from rusage_exporter.finding import FAIL, OK, WARN, Finding
 from rusage_exporter.health import SourceError
 from rusage_exporter.kernel.files import read_optional
 from rusage_exporter.kernel.procfs import Procfs
+from rusage_exporter.schedulers.scheduler import Intent
 
 
 def check_access(procfs: Procfs) -> Finding:
@@ -45,10 +46,13 @@ def _mount_options(root: str) -> dict[str, str]:
 def check_daemons(settings: Settings, survey: Survey) -> Finding:
     named = schedulers.named_daemons(settings)
     found = [kind[1] for kind in named or schedulers.known_daemons() if kind in survey.daemons]
-    if missing := [kind[1] for kind in named if kind not in survey.daemons]:
+    wanted = named or [kind for kind, intent in survey.intents.items() if intent is Intent.RUN]
+    off = {k: it for k, it in survey.intents.items() if it in (Intent.STANDBY, Intent.HELD)}
+    if missing := [kind[1] for kind in wanted if kind not in survey.daemons and kind not in off]:
         fix = "start it, correct --daemon, or name the account that it runs as with --daemon.user"
         return Finding("daemons", FAIL, f"not running: {', '.join(missing)}", fix)
     if not found:
         fix = "run beside the daemons, name them with --daemon, or leave daemons out of --collect"
         return Finding("daemons", WARN, "none found, so no daemon's memory is watched", fix)
-    return Finding("daemons", OK, f"found {', '.join(found)}")
+    notes = (f"{name} is off ({intent.value})" for (_, name), intent in off.items())
+    return Finding("daemons", OK, "; ".join([f"found {', '.join(found)}", *notes]))

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from rusage_exporter import schedulers
 from rusage_exporter.config.flags import CONTROLLER, NODE
 from rusage_exporter.config.settings import Settings
 from rusage_exporter.daemons.finder import DaemonFinder
+from rusage_exporter.daemons.intents import Intents, witnesses
 from rusage_exporter.finding import OK, WARN, Finding
 from rusage_exporter.health import Source, SourceError
 from rusage_exporter.kernel.files import DescriptorBudget
+from rusage_exporter.kernel.procfs import Process
 from rusage_exporter.node.exporter import NodeExporter
 from rusage_exporter.node.jobs import NodeJob
 from rusage_exporter.privacy import Private, worded
 from rusage_exporter.schedulers.layout import Host, JobLayout
+from rusage_exporter.schedulers.scheduler import Intent
 from rusage_exporter.state import State
 
 
@@ -26,6 +29,8 @@ class Survey(NamedTuple):
     layouts: Sequence[JobLayout]
     # The scheduler and name of each daemon that runs.
     daemons: Sequence[tuple[str, str]]
+    # What their masters mean to do about the others.
+    intents: Mapping[tuple[str, str], Intent]
     # Those that run. None if the node exporter cannot tell which do.
     jobs: Sequence[NodeJob] | None
     # What the node exporter read, and the schedulers whose jobs or cgroups it saw.
@@ -41,19 +46,19 @@ def take(settings: Settings) -> Survey:
     # The GPUs have checks of their own. Without them or held files, there is nothing to close.
     exporter = NodeExporter(dataclasses.replace(settings, gpu="none"), DescriptorBudget(0))
     jobs, sources, seen = exporter.survey()
-    return Survey(
-        host, schedulers.layouts(host, settings), _daemons(host, settings), jobs, sources, seen
-    )
+    found = _daemons(host, settings)
+    running = [kind for kind, processes in found.items() if processes]
+    intents = Intents().read(found, patience=None)
+    return Survey(host, schedulers.layouts(host, settings), running, intents, jobs, sources, seen)
 
 
-def _daemons(host: Host, settings: Settings) -> list[tuple[str, str]]:
+def _daemons(host: Host, settings: Settings) -> dict[tuple[str, str], list[Process]]:
     on_nodes = [(s.name, s.daemons.on_node) for s in schedulers.SCHEDULERS if s.daemons.on_node]
     kinds = [*schedulers.known_daemons(), *on_nodes, *schedulers.named_daemons(settings)]
     try:
-        found = DaemonFinder(host, settings).find(list(dict.fromkeys(kinds)))
+        return DaemonFinder(host, settings).find(list(dict.fromkeys([*kinds, *witnesses()])))
     except SourceError:
-        return []  # the check of /proc says why
-    return [kind for kind, processes in found.items() if processes]
+        return {}  # the check of /proc says why
 
 
 class MachineRoles(NamedTuple):

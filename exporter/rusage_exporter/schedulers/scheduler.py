@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
+from enum import Enum
 from typing import TYPE_CHECKING, NamedTuple
 
 from rusage_exporter.config.settings import Settings
 from rusage_exporter.finding import Finding
+from rusage_exporter.kernel.procfs import Process, Procfs
 from rusage_exporter.schedulers.layout import Host, JobLayout
 from rusage_exporter.state import State
 
@@ -43,6 +45,17 @@ class Remote(NamedTuple):
     pinger: Callable[[Settings], Pinger | None] | None = None
 
 
+class Intent(Enum):
+    """What a master means to do about a daemon that does not run."""
+
+    RUN = "run"
+    # It runs on another machine of a highly available set, or waits to be told to run here.
+    STANDBY = "standby"
+    # An administrator has stopped it.
+    HELD = "held"
+    UNLISTED = "unlisted"
+
+
 class Daemons(NamedTuple):
     """A scheduler's processes, by their names."""
 
@@ -59,8 +72,16 @@ class Daemons(NamedTuple):
     everywhere: tuple[str, ...] = ()
     # The one that starts the others.
     master: str | None = None
+    # Its intent for each daemon that does not run, given those that do, within a timeout.
+    intents: Callable[[Collection[str], float], Mapping[str, Intent]] | None = None
+    # Those that are not watched, and that `intents` must know of.
+    helpers: tuple[str, ...] = ()
     # A child that a daemon starts anew when it re-executes itself.
     companion: str | None = None
+    # Whether the second process is the first, re-executed under another pid.
+    is_reexecution: Callable[[Procfs, Process, Process], bool] = lambda procfs, old, new: False
+    # What a distribution appends to the name of the file that a daemon's name links to.
+    suffix: str = ""
     # The flag whose value tells several daemons of one kind apart.
     instance_flag: str | None = None
     # The command that prints the version of the named daemon's installation.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from rusage_exporter.config.settings import Settings
@@ -13,6 +13,7 @@ from rusage_exporter.schedulers.scheduler import (
     AccountingPolicy,
     Checkup,
     Daemons,
+    Intent,
     Remote,
     Scheduler,
 )
@@ -34,6 +35,12 @@ def _statistics(settings: Settings) -> StatisticsReader:
     from rusage_exporter.schedulers.htcondor import statistics
 
     return StatisticsReader("condor_statistics", lambda: statistics.read(settings))
+
+
+def _intents(running: Collection[str], timeout: float) -> Mapping[str, Intent]:
+    from rusage_exporter.schedulers.htcondor.master import intents
+
+    return intents(running, timeout)
 
 
 def _checks(checkup: Checkup) -> Iterable[Finding]:
@@ -69,6 +76,8 @@ HTCONDOR = Scheduler(
         holds_jobs="condor_schedd",
         everywhere=("condor_master", "condor_shared_port"),
         master="condor_master",
+        intents=_intents,
+        helpers=("condor_had",),
         instance_flag="-local-name",
         version_command=lambda daemon: ["condor_version"],
         environment=("CONDOR_CONFIG",),

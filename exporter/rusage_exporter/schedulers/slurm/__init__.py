@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from rusage_exporter.config.settings import Settings
 from rusage_exporter.finding import Finding
+from rusage_exporter.kernel.procfs import Process, Procfs
 from rusage_exporter.schedulers.scheduler import (
     AccountingPolicy,
     Checkup,
@@ -76,6 +78,15 @@ def _remedy(settings: Settings) -> str:
     return "check that the daemons run, and this account's PATH and SLURM_CONF"
 
 
+def _is_reexecution(procfs: Procfs, old: Process, new: Process) -> bool:
+    """From 23.11, a reconfigure forks and stays in its session. A start begins a new one.
+
+    In the foreground neither holds: the pid stays, and each start is in its supervisor's session.
+    """
+    in_foreground = any(re.match(r"-[cdiRrsv]*D", word) for word in procfs.arguments(new.pid))
+    return new.pid != new.session == old.session and not in_foreground
+
+
 def _checks(checkup: Checkup) -> Iterable[Finding]:
     from rusage_exporter.schedulers.slurm.checks import check
 
@@ -104,6 +115,9 @@ SLURM = Scheduler(
         on_node="slurmd",
         holds_jobs="slurmctld",
         companion="slurmscriptd",
+        is_reexecution=_is_reexecution,
+        # Debian's. A daemon that was started by its bare name re-executes /proc/self/exe.
+        suffix="-wlm",
         # `slurmdbd -V` reads its private configuration first, and logs a fatal error if it cannot.
         version_command=lambda daemon: ["sacctmgr" if daemon == "slurmdbd" else daemon, "-V"],
         environment=("SLURM_CONF",),
