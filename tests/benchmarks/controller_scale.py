@@ -76,7 +76,8 @@ def measure(directory, release, command, nodes, arguments):
     now = int(time.time())
     first = Wave(0, now - 3600, now + 2 * interval)
     second = Wave(1, first.end, first.end + 3600)
-    turns = (Turn(first), Turn(first), Turn(second, first, first), Turn(second, None, first))
+    booked = None if arguments.late_records else first
+    turns = (Turn(first), Turn(first), Turn(second, first, booked), Turn(second, None, first))
     for number, turn in enumerate(turns):
         cluster.add(turn, now + number * interval + 1)
     node_files, flags = tls_files(directory) if tls else ((), [])
@@ -119,6 +120,7 @@ def main():
     # That of the exporter's default interval. Only the idle time between polls is cut.
     parser.add_argument("--timeout", type=int, default=30, help="seconds for commands and nodes")
     parser.add_argument("--tls", action="store_true", help="with client certificates")
+    parser.add_argument("--late-records", action="store_true", help="a poll after the jobs end")
     parser.add_argument("--alone", action="store_true", help="without the older release")
     arguments = parser.parse_args()
     print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} CPUs")

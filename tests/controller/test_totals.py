@@ -219,6 +219,15 @@ def test_limit_keeps_the_largest_and_groups_keep_all():
     assert cluster.page.value("user_cpu_seconds_total") == 7
 
 
+def test_limit_holds_for_jobs_that_have_settled_together():
+    cluster = Cluster(asked=False, limit=2)
+    for end in (None, 90, 90):
+        cluster.poll(a=[part(n, jobid=str(n), start=n, end=end) for n in (3, 1, 4, 2)])
+    assert not cluster.ledger.runs
+    assert cluster.page.by("jobid", "cluster_job_cpu_seconds_total") == {"1": 1, "2": 2}
+    assert cluster.page.value("cluster_jobs_omitted", scheduler="slurm") == 2
+
+
 def test_parts_without_a_trusted_id_stay_out():
     cluster = Cluster()
     forged = part(500, forgeable=True, user="bob")

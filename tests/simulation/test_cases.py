@@ -1,7 +1,10 @@
 """Days on which totals are known to go wrong, each with figures that can be worked out by hand."""
 
+import sys
+
 import pytest
 
+from rusage_exporter.controller.totals import ledger
 from tests.simulation.htcondor import HTCondor
 from tests.simulation.scenario import HOUR, MINUTE
 from tests.simulation.slurm import Slurm
@@ -449,3 +452,42 @@ def test_t15_series_go_thirty_days_after_the_last_job(make_world):
     world.run_until(world.clock.now + MINUTE)
     assert exporter.totals(USED) == {"bob": exactly(2400)}
     assert exporter.totals(USED, "account") == {"physics": exactly(4800)}
+
+
+@pytest.fixture
+def replaced(make_world, monkeypatch):
+    """The poll at 1560 s finds that all four jobs have made way for others."""
+    monkeypatch.setattr(ledger, "_MANY_REPLACED", 3)
+    world = make_world(nodes=1)
+    for number in range(4):
+        world.add_run(1 + number, 30, 1510)
+        world.add_run(11 + number, 1520, 3040)
+    return world, world.add_exporter("--audit.interval=30s")
+
+
+def test_replaced_jobs_leave_memory_before_the_new_ones_come(replaced, monkeypatch):
+    world, exporter = replaced
+    held, finish = [], ledger.Ledger.finish_poll
+
+    def counting(self, poll):
+        held.append(len(self.runs))
+        finish(self, poll)
+
+    monkeypatch.setattr(ledger.Ledger, "finish_poll", counting)
+    world.run_until(1570)
+    assert exporter.scrape().jobids() == {"1", "2", "3", "4", "11", "12", "13", "14"}
+    world.run_until(3040 + SETTLING)
+    assert max(held) == 4
+    assert_totals(exporter, used=48_000, allocated=48_000)
+
+
+def test_kill_between_the_old_jobs_and_the_new_ones(replaced, monkeypatch):
+    world, exporter = replaced
+    world.run_until(1530)
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(ledger.Ledger, "take_held_back", lambda *arguments: sys.exit())
+        world.run_until(1570)
+    world.kill(exporter)
+    exporter.start()
+    world.run_until(3040 + SETTLING)
+    assert_totals(exporter, used=48_000, allocated=48_000)

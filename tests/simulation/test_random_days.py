@@ -8,6 +8,7 @@ import os
 
 import pytest
 
+from rusage_exporter.controller.totals.ledger import Ledger
 from tests.simulation import scenario
 from tests.simulation.scenario import BUSY, QUIET, Trouble
 from tests.simulation.world import ALLOCATED, DIMENSIONS, MEASURED, ROUNDING, USED
@@ -81,7 +82,10 @@ def test_quiet_day_of_all_kinds_of_job(make_world):
 
 
 @pytest.mark.parametrize("seed", seeds())
-def test_bad_day(make_world, seed):
+def test_bad_day(make_world, seed, monkeypatch):
+    if seed % 2:
+        # As where most of a large cluster's jobs are replaced in one poll.
+        monkeypatch.setattr(Ledger, "_are_mostly_replaced", lambda *counts: True)
     world = make_world(nodes=0)
     scenario.add_nodes(world)
     scenario.add_jobs(world, seed)

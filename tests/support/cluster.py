@@ -53,6 +53,7 @@ class Cluster:
             self.store.close()
         self.store = Store(self.directory)
         self.ledger = self.store.attach(Ledger(linger=300))
+        self.ledger.jobs_limit = self.limit
 
     def runs(self):
         """Of job 7, open and settled."""

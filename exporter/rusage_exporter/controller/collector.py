@@ -47,7 +47,7 @@ class _Totals:
             if self.ledger is not before:
                 for run in self.store.lately_ended(time.time() - settings.linger):
                     self.ledger.let_linger(run)
-        self.ledger.linger = settings.linger
+        self.ledger.linger, self.ledger.jobs_limit = settings.linger, settings.jobs_limit
         return self.store
 
     def close(self) -> None:
@@ -150,11 +150,11 @@ class JobCollector:
         if self._auditor is not None:
             self._auditor.read_accounting(ledger, poll, patience)
         with self._totals.lock:
+            samples = self._conclude(store, poll)
             with store.reading():
-                samples = self._auditor.review(ledger, poll) if self._auditor else []
-            ledger.finish_poll(poll)
-            # Before anything is shown, so that after a kill no counter is below what was scraped.
-            store.save(ledger, settings.state_retention, settings.state_max_size)
+                has_more = ledger.take_held_back(poll)
+            if has_more:
+                samples = self._conclude(store, poll)
         self._publish(poll, samples, targets, with_counters=not store.hides_counters)
         failure = errors.pop() if errors and not replies else None
         for error in (*errors, *_clock_errors(poll)):
@@ -163,6 +163,15 @@ class JobCollector:
             advice = "no scheduler has listed its nodes; check its commands, or give --node.target"
             return SourceError(Reason.NO_TARGETS, advice)
         return failure
+
+    def _conclude(self, store: Store, poll: Poll) -> list[Sample]:
+        settings, ledger = self._settings, self._totals.ledger
+        with store.reading():
+            samples = self._auditor.review(ledger, poll) if self._auditor else []
+        ledger.finish_poll(poll)
+        # Before anything is shown, so that after a kill no counter is below what was scraped.
+        store.save(ledger, settings.state_retention, settings.state_max_size)
+        return samples
 
     def _publish(
         self,

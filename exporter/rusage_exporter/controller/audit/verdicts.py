@@ -14,7 +14,6 @@ from rusage_exporter.controller.totals.audit_record import (
     PENDING,
     UNDECIDED,
     ZERO,
-    Point,
     by_resource,
 )
 from rusage_exporter.controller.totals.run import Run
@@ -73,7 +72,7 @@ def observe(run: Run, now: float, grace: float) -> bool:
     if run.end_time is not None:
         run.audit.forget_history()
         return False
-    return run.audit.observe(Point(now, run.cpu, _anonymous_memory(run)), grace)
+    return run.audit.observe(now, run.cpu, _anonymous_memory(run), grace)
 
 
 def _anonymous_memory(run: Run) -> float | None:

@@ -71,6 +71,7 @@ class Store:
                         raise
                     self.source.count(error)
                     ledger = self._open(ledger)
+        ledger.stored_among = self._stored_among
         ledger.stored_runs = partial(self._runs_of, ledger.unreadable)
         return ledger
 
@@ -101,11 +102,15 @@ class Store:
 
     def lately_ended(self, since: float) -> Iterator[Run]:
         """The settled runs whose end was noticed since then, unless that took ten minutes."""
-        query = "SELECT id FROM runs INDEXED BY runs_by_end WHERE end_time > ? AND noticed_at > ?"
-        with self.reading(), contextlib.suppress(sqlite3.Error):
-            db = self._connection
-            for (row,) in db.execute(query, (since - 600, since)).fetchall() if db else ():
-                yield from self._settled("id = ?", (row,), self.source.count)
+        condition = "end_time > ? AND noticed_at > ?"
+        with self.reading():
+            try:
+                if (db := self._connection) is not None:
+                    yield from tables.settled(
+                        db, condition, (since - 600, since), self.source.count
+                    )
+            except sqlite3.Error as error:
+                self.source.count(SourceError(Reason.UNREADABLE, f"{self._path}: {error}"))
 
     def find(self, text: str, *, is_prefix: bool) -> list[Run]:
         """The settled runs that have this id, or array or heterogeneous id."""
@@ -124,6 +129,14 @@ class Store:
             self._unlock()
             self._stamp = None
 
+    def _stored_among(self, keys: list[JobKey]) -> set[JobKey]:
+        """All of them if the file cannot say, and then each one's look-up gives the reason."""
+        ids = [valid_text(key.jobid) for key in keys]
+        with self._mutex, contextlib.suppress(sqlite3.Error):
+            found = tables.settled_ids(self._connection, ids) if self._connection else set()
+            return {key for key, jobid in zip(keys, ids) if jobid in found}
+        return set(keys)
+
     def _runs_of(self, unreadable: set[JobKey], key: JobKey) -> list[Run]:
         def note(error: SourceError) -> None:
             # Or what nodes repeat of it would count again.
@@ -140,7 +153,7 @@ class Store:
 
     def _settled(self, condition: str, values: Sequence[object], note: facts.Note) -> list[Run]:
         db = self._connection
-        return [] if db is None else tables.settled(db, condition, values, note)
+        return [] if db is None else list(tables.settled(db, condition, values, note))
 
     def _save(
         self, db: sqlite3.Connection, ledger: Ledger, retention: float, max_size: int

@@ -166,16 +166,24 @@ def _open_runs(db: sqlite3.Connection, note: Note) -> Iterator[tuple[Any, Run | 
         yield row, _readable(row, own, note)
 
 
+def settled_ids(db: sqlite3.Connection, jobids: Sequence[str]) -> set[str]:
+    found = set()
+    for start in range(0, len(jobids), _BATCH):
+        batch = jobids[start : start + _BATCH]
+        query = f"SELECT jobid FROM runs WHERE jobid IN ({', '.join('?' * len(batch))})"
+        found.update([row[0] for row in db.execute(query, batch)])
+    return found
+
+
 def settled(
     db: sqlite3.Connection, condition: str, values: Sequence[object], note: Note
-) -> list[Run]:
+) -> Iterator[Run]:
     # Mostly there is none, and describing all the columns takes far longer than finding that out.
-    if not db.execute(f"SELECT 1 FROM runs WHERE {condition}", values).fetchone():
-        return []
-    found = db.execute(f"SELECT * FROM runs WHERE {condition}", values).fetchall()
-    query = "SELECT * FROM parts WHERE run = ? ORDER BY position"
-    runs = (_readable(row, db.execute(query, (row["id"],)).fetchall(), note) for row in found)
-    return list(filter(None, runs))
+    if db.execute(f"SELECT 1 FROM runs WHERE {condition}", values).fetchone():
+        query = "SELECT * FROM parts WHERE run = ? ORDER BY position"
+        for row in db.execute(f"SELECT * FROM runs WHERE {condition}", values):
+            if run := _readable(row, db.execute(query, (row["id"],)).fetchall(), note):
+                yield run
 
 
 def _readable(row: Any, parts: Iterable[Any], note: Note) -> Run | None:

@@ -39,6 +39,7 @@ class PollRound(Generic[_Answer]):
         resolver: Resolver,
         read: Callable[[bytes, float], _Answer],
         max_open: int,
+        poller: select.epoll,
     ) -> None:
         self._request, self._resolver, self._read = request, resolver, read
         self._max_open = max_open
@@ -50,7 +51,7 @@ class PollRound(Generic[_Answer]):
         self._waiting: dict[int, _Call] = {}
         self._open: dict[Address, _Call] = {}
         self._held_bytes = 0
-        self._poller = select.poll()
+        self._poller = poller
 
     def run(
         self, addresses: Sequence[Address], deadline: float
@@ -62,7 +63,7 @@ class PollRound(Generic[_Answer]):
                 self._start_some()
                 more = (self._untried or self._displaced) and len(self._open) < self._max_open
                 looked = time.monotonic()
-                for descriptor, _ in self._poller.poll(0 if more else 1000 * _TICK_SECONDS):
+                for descriptor, _ in self._poller.poll(0 if more else _TICK_SECONDS):
                     if call := self._waiting.get(descriptor):
                         self._advance(call)
                 if now >= tick:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import select
 import time
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -49,6 +50,8 @@ class NodePoller:
         # Half are left for scrapes, commands and the store. A look-up holds a socket too.
         self._connections = max(1, min(_MAX_CONNECTIONS, descriptors // 3))
         self._resolver = state.keep(Resolver, max(1, min(_MAX_LOOKUPS, descriptors // 6)))
+        # poll() would go through every node that hangs at each tick.
+        self._sockets = select.epoll()
         self._answering = state.keep(_Answering)
         self._held = state.keep(HeldShares)
         # For how many polls in a row each address has shown no sign of life. A reload forgets
@@ -121,7 +124,9 @@ class NodePoller:
         credentials = self._credentials
         tls = credentials.ssl_context() if credentials.scheme == "https" else None
         request = NodeRequest(path, credentials.headers(), tls)
-        poll_round = PollRound(request, self._resolver, self._read, self._connections)
+        poll_round = PollRound(
+            request, self._resolver, self._read, self._connections, self._sockets
+        )
         return poll_round.run(addresses, time.monotonic() + self._timeout)
 
     def _read(self, body: bytes, seconds: float) -> _Answer:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
+from array import array
 from collections.abc import Mapping
 from functools import cache
-from typing import NamedTuple
 
 from rusage_exporter.controller.totals.folds import higher
 from rusage_exporter.schedulers.client import AccountedUsage
@@ -32,17 +33,15 @@ UNDECIDED = by_resource(PENDING, PENDING)
 
 # The history keeps about this many points for each length of the grace.
 _POINTS = 4
+# A point is a time, the CPU time then, and the least anonymous memory since the point before.
+_WIDTH = 3
+_NO_POINTS = array("d")
+# The least of any figures that include an unknown one is unknown.
+_UNKNOWN = -math.inf
 _NO_LINES: Lines = {}
 # For each resource: its record, since when, and the measured value at that time.
 _Unchanged = Mapping[str, "tuple[float | None, float, float | None]"]
 _NOTHING_UNCHANGED: _Unchanged = {}
-
-
-class Point(NamedTuple):
-    time: float
-    cpu: float | None
-    # The least anonymous memory since the point before.
-    memory: float | None
 
 
 class AuditRecord:
@@ -73,35 +72,35 @@ class AuditRecord:
         # The last CPU time that has had a whole grace to reach the accounting.
         self.audited_cpu: float | None = None
         self._unchanged = _NOTHING_UNCHANGED
-        self._points: tuple[Point, ...] = ()
-        self._lowest: tuple[float | None, ...] = ()
+        self._points, self._lowest = _NO_POINTS, math.inf
 
     @property
     def is_closed(self) -> bool:
         return self.closing is not None
 
-    def observe(self, now: Point, grace: float) -> bool:
+    def observe(self, now: float, cpu: float | None, memory: float | None, grace: float) -> bool:
         """Whether the history spans a grace, so that `audited_cpu` and `held` are up to date."""
-        points, lowest = self._points, _least([*self._lowest, now.memory])
-        self._lowest = (lowest,)
-        if not points or now.time - points[-1].time >= grace / _POINTS:
-            points, self._lowest = (*points, Point(now.time, now.cpu, lowest)), ()
-        while len(points) > 1 and now.time - points[1].time >= grace:
-            points = points[1:]
-        self._points, self.held = points, None
-        if now.time - points[0].time < grace:
+        points, lowest = self._points, min(self._lowest, _UNKNOWN if memory is None else memory)
+        if not points or now - points[-_WIDTH] >= grace / _POINTS:
+            points = points + array("d", (now, _UNKNOWN if cpu is None else cpu, lowest))
+            lowest = math.inf
+        while len(points) > _WIDTH and now - points[_WIDTH] >= grace:
+            points = points[_WIDTH:]
+        self._points, self._lowest, self.held = points, lowest, None
+        if now - points[0] < grace:
             return False
-        self.held = _least([*[point.memory for point in points], *self._lowest])
-        self.best_held = higher(self.best_held, self.held)
-        self.audited_cpu = points[0].cpu
+        if (held := min(lowest, *points[2::_WIDTH])) != _UNKNOWN:
+            self.held, self.best_held = held, higher(self.best_held, held)
+        self.audited_cpu = None if points[1] == _UNKNOWN else points[1]
         return True
 
     def forget_history(self) -> None:
-        self._points = self._lowest = ()
+        self._points, self._lowest = _NO_POINTS, math.inf
         self._unchanged = _NOTHING_UNCHANGED
 
     def follow_clock(self, step: float) -> None:
-        self._points = tuple(point._replace(time=point.time + step) for point in self._points)
+        for index in range(0, len(self._points), _WIDTH):
+            self._points[index] += step
         if self._unchanged:
             self._unchanged = {
                 resource: (recorded, since + step, then)
@@ -123,8 +122,3 @@ class AuditRecord:
             self._unchanged = {**self._unchanged, resource: (recorded, now, measured)}
         _, since, then = self._unchanged[resource]
         return then if now - since > grace else None
-
-
-def _least(values: list[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return min(known) if len(known) == len(values) else None

@@ -1,18 +1,23 @@
 """The open runs, and the counters that they and all settled runs add up to.
 
-Each poll goes through `update`, `take_accounting` and `finish_poll`. Nothing that is said twice
-counts twice: a run remembers what it has been credited with, and a settled one is looked up
-whenever something is said that the open ones do not explain.
+Each poll goes through `update`, `take_accounting` and `finish_poll`, and through the last two
+again if `take_held_back` has anything. Nothing that is said twice counts twice: a run remembers
+what it has been credited with, and a settled one is looked up whenever something is said that the
+open ones do not explain.
 """
 
 from __future__ import annotations
 
+import heapq
 import math
 import secrets
+import sys
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import filterfalse
+from operator import attrgetter
+from typing import NamedTuple, Optional
 
 from rusage_exporter.controller import metrics
 from rusage_exporter.controller.polling.poll import Poll
@@ -24,12 +29,14 @@ from rusage_exporter.health import Source
 from rusage_exporter.kernel.clock import StepDetector
 from rusage_exporter.packed_reply import PackedReply
 from rusage_exporter.resources import JobKey
-from rusage_exporter.schedulers.client import Accounting, JobListing, ListedJob
+from rusage_exporter.schedulers.client import Accounting, ListedJob
 
 # How long an ended run waits for its nodes and its record, and counts in the audit's verdicts.
 RECENT_SECONDS = 3600
 # With more ended runs than this waiting, the oldest settle. What comes later amends them.
 MAX_WAITING = 100_000
+# With more jobs than this replaced in one poll, the old ones may leave before the new ones come.
+_MANY_REPLACED = 5000
 # How long a run that has not ended stays open while nothing names it.
 SILENCE_SECONDS = 6 * 3600
 # The two clocks are not read at one instant.
@@ -37,12 +44,17 @@ _MIN_CLOCK_STEP = 5.0
 _NAMES = [column.key for column in metrics.TOTALS]
 
 
+# A node, an index in its reply, and the job's next such. Unpacked, all would be too large.
+_Seen = tuple[str, int, Optional["_Seen"]]
+_Sightings = dict[JobKey, _Seen]
+
+
 class Lingering(NamedTuple):
     """What is left of a settled run for as long as it has series."""
 
     rank: tuple[float, float, float, JobKey]
     info: Mapping[str, str | None] | None
-    figures: array[float]
+    figures: Sequence[float]
     noticed_at: float
     closed_at: float | None
 
@@ -51,6 +63,12 @@ class Lingering(NamedTuple):
         values = shown_values(run)
         figures = array("d", [values.get(name, math.nan) for name in _NAMES])
         return cls(run.rank, run.info, figures, run.noticed_at or 0, run.audit.closed_at)
+
+    @classmethod
+    def omitted(cls, run: Run) -> Lingering:
+        """Of a run that will only be counted among those beyond --jobs.limit."""
+        rank = (math.inf, 0, run.start_time or 0, run.key)
+        return cls(rank, None, (), run.noticed_at or 0, run.audit.closed_at)
 
 
 def shown_values(job: Run | Lingering) -> dict[str, float]:
@@ -65,9 +83,10 @@ def shown_values(job: Run | Lingering) -> dict[str, float]:
 
 class Ledger:
     def __init__(self, linger: float = 0, source: Source | None = None) -> None:
-        self.linger = linger
+        self.linger, self.jobs_limit = linger, sys.maxsize
         self.source = source or Source("nodes")
-        # The store's lookup of a job's settled runs.
+        # The store's look-ups: which of some jobs may have settled runs, and one job's.
+        self.stored_among: Callable[[list[JobKey]], Collection[JobKey]] = set
         self.stored_runs: Callable[[JobKey], list[Run]] = lambda key: []
 
         # From here on, all is stored.
@@ -98,12 +117,13 @@ class Ledger:
         # Those whose stored open row could not be read.
         self.unreadable: set[JobKey] = set()
 
+        self._held_back: tuple[list[JobKey], _Sightings] | None = None
         self._lingering: dict[JobKey, Lingering] = {}
         self._moves: list[tuple[Run, Run]] = []
         self._nameless: dict[str, set[str]] = defaultdict(set)
         self._caught_up_at: dict[str, float] = {}
         # By who said it: the hashes of what it last said of ended runs, which it will repeat.
-        self._said: dict[Hashable, set[int]] = {}
+        self._said: dict[Hashable, Sequence[int]] = {}
         self._clock = StepDetector(_MIN_CLOCK_STEP)
 
     @property
@@ -114,44 +134,56 @@ class Ledger:
         """Takes the listings and the nodes' replies, and gives the poll with what it adds to it."""
         poll = self._complete(poll)
         sightings = self._sightings(poll)
-        listed: dict[str, tuple[JobListing, float]] = {}
+        starting: list[JobKey] = []
+        ended: list[tuple[dict[JobKey, ListedJob], list[JobKey]]] = []
         for name, listing in poll.listings.items():
             if listing is not None:
-                listed[name] = listing, poll.time_of(listing)
-                running = [key for key, job in listing.jobs.items() if job.running]
-                ended = [pair for pair in listing.jobs.items() if tells_its_end(pair[1], poll)]
-                self._add_jobs([*running, *(key for key, _ in self._news(name, ended))])
-        self._add_jobs(sightings)
-        replies, skews = poll.replies, poll.skews
-        for key, job in self.jobs.items():
-            try:
-                if key.scheduler in listed:
-                    self._take_listing(job, *listed[key.scheduler], poll)
-                seen = [
-                    Sighting(node, replies[node], index, skews.get(node, 0.0))
-                    for node, index in sightings.pop(key, ())
-                ]
-                job.take_sightings(seen, poll, self)
-                self._measure(job, poll)
-            except Exception as error:
-                self.source.count_fault(error)
+                jobs = listing.jobs.items()
+                starting += [key for key, it in jobs if it.running and key not in self.jobs]
+                keys = [key for key, it in jobs if not it.running and tells_its_end(it, poll)]
+                if keys:
+                    news = self._news(name, ((key, listing.jobs[key]) for key in keys))
+                    self._add_jobs(key for key, _ in news)
+                    ended.append((listing.jobs, keys))
+        self._add_jobs(filterfalse(set(starting).__contains__, sightings))
+        ending = self._take(self.jobs.values(), sightings, poll)
+        # Like the accounting's records, they are let go of once they are taken.
+        for jobs_listed, keys in ended:
+            for key in keys:
+                del jobs_listed[key]
+        self._held_back = starting, sightings
+        if not self._are_mostly_replaced(min(ending, len(starting))):
+            self.take_held_back(poll)
+        return poll
+
+    def take_held_back(self, poll: Poll) -> bool:
+        """Takes the new jobs that `update` left, and says whether there were any."""
+        if self._held_back is None:
+            return False
+        (starting, sightings), self._held_back = self._held_back, None
+        self._add_jobs(starting)
+        self._take(map(self.jobs.__getitem__, starting), sightings, poll)
+        # Only now has all that the nodes said been taken.
         for node, reply in poll.replies.items():
             if reply.cursor is not None:
                 self.cursors[node] = reply.cursor
             if not reply.more:
                 self._caught_up_at[node] = poll.time
-        return poll
+        return True
 
     def take_accounting(self, scheduler: str, answer: Accounting, poll: Poll) -> None:
         """Its runs are let go of, so one answer is taken once."""
-        runs, answer.runs = answer.runs, []
+        runs, answer.runs = answer.runs[::-1], []
+        records = (runs.pop() for _ in range(len(runs)))
         asked_at, until = poll.time_of(answer), self.accounted_until.get(scheduler, 0)
-        for key, record in self._news((scheduler, Accounting), runs) if runs else ():
-            self._add_jobs([key])
-            with self.source.contained():
-                self.jobs[key].take_record(record, asked_at, poll, self)
-                self._measure(self.jobs[key], poll)
-                self.jobs[key].forget_settled()
+        for key, record in self._news((scheduler, Accounting), records) if runs else ():
+            job = self.jobs.get(key) or self.jobs.setdefault(key, Job(key))
+            try:
+                job.take_record(record, asked_at, poll, self)
+                self._measure(job, poll)
+            except Exception as error:
+                self.source.count_fault(error)
+            job.forget_settled()
             until = max(until, record.end_time or 0)
         # By the scheduler's own clock, unless this one is behind it.
         if not answer.failures and until:
@@ -164,7 +196,7 @@ class Ledger:
             is_whole = source not in self.jobs[source.key].runs
             self.groups.move(source, target, is_whole=is_whole, with_unnamed=unnamed)
         self._moves = []
-        patience = self._patience(poll.time)
+        patience, settled = self._patience(poll.time), []
         for job in self.jobs.values():
             job.forget_settled()
             for run in job.runs[:]:
@@ -179,9 +211,13 @@ class Ledger:
                         run.credited = None
                     self.groups.credit(run, with_unnamed=unnamed)
                 if is_due:
-                    self._settle(run, job, poll)
+                    job.runs.remove(run)
+                    # It has none of these when Slurm moves a job's start once its nodes are up.
+                    if run.parts or run.allocation.elapsed or run.allocation.is_closed:
+                        settled.append(run)
                 elif run.end_time is None:
                     self.groups.gauge(run, with_unnamed=unnamed)
+        self._settle(settled, poll)
         self.jobs = {key: job for key, job in self.jobs.items() if job.runs}
         unlisted = {name for name, found in poll.listings.items() if not found or found.failures}
         self.groups.finish_poll(poll.time, unlisted)
@@ -226,17 +262,21 @@ class Ledger:
         if (shown := self._lingering.get(run.key)) and shown.rank[2] == (run.start_time or 0):
             del self._lingering[run.key]
 
-    def let_linger(self, run: Run) -> None:
+    def let_linger(self, run: Run, *, is_omitted: bool = False) -> None:
         """Keeps a settled run's series, unless a later run of the job has them."""
         shown = self._lingering.get(run.key)
         if shown is None or shown.rank[2] <= (run.start_time or 0):
-            self._lingering[run.key] = Lingering.of(run)
+            self._lingering[run.key] = Lingering.omitted(run) if is_omitted else Lingering.of(run)
 
     def is_before_history(self, end_time: float) -> bool:
         return end_time <= self.forgotten_until or end_time < (self.began_at or 0) - 1
 
     def note_move(self, source: Run, target: Run) -> None:
         self._moves.append((source, target))
+
+    def _are_mostly_replaced(self, replaced: int) -> bool:
+        """Holding the old and the new doubles the memory. A second pass repeats those that stay."""
+        return replaced > max(_MANY_REPLACED, len(self.jobs) // 4)
 
     def _patience(self, now: float) -> float:
         waiting = [run.noticed_at for run in self.runs if run.noticed_at is not None]
@@ -279,26 +319,26 @@ class Ledger:
         minutes = round(step / 60)
         self.verdicts = Counter({(k[0] + minutes, *k[1:]): n for k, n in self.verdicts.items()})
 
-    def _sightings(self, poll: Poll) -> dict[JobKey, list[tuple[str, int]]]:
-        """By job: each node, and the index in its reply. Unpacked, they would all be too large."""
-        found: dict[JobKey, list[tuple[str, int]]] = {}
+    def _sightings(self, poll: Poll) -> _Sightings:
+        found: _Sightings = {}
         for node, reply in poll.replies.items():
             for scheduler in reply.nameless:
                 self._nameless[scheduler].add(node)
             # What follows a cursor comes once. Anything else may have been counted before.
             may_repeat = reply.cursor is None or node not in self.cursors
             for index in self._uncounted(node, reply, poll) if may_repeat else reply.parts:
-                found.setdefault(reply.keys[index], []).append((node, index))
+                key = reply.keys[index]
+                found[key] = node, index, found.get(key)
         return found
 
     def _uncounted(self, node: str, reply: PackedReply, poll: Poll) -> Iterator[int]:
         """The nodes of earlier releases send an ended part for as long as it lingers."""
-        before, said = self._said.pop((node, PackedReply), ()), set()
+        before, said = set(self._said.pop((node, PackedReply), ())), array("q")
         for index in reply.parts:
             if reply.lifetime(index)[1] is not None:
                 it = Sighting(node, reply, index, poll.skews.get(node, 0.0))
                 key, end = reply.keys[index], it.end_time or 0
-                said.add(form := hash((key, it.place, it.node_end, it.figures)))
+                said.append(form := hash((key, it.place, it.node_end, it.figures)))
                 runs = self.jobs[key].runs if key in self.jobs else ()
                 is_open = any(run.began < end for run in runs)
                 if form in before or (end <= self.forgotten_until and not is_open):
@@ -308,30 +348,50 @@ class Ledger:
             self._said[node, PackedReply] = said
 
     def _news(
-        self, speaker: Hashable, ended: list[tuple[JobKey, ListedJob]]
-    ) -> list[tuple[JobKey, ListedJob]]:
+        self, speaker: Hashable, ended: Iterable[tuple[JobKey, ListedJob]]
+    ) -> Iterator[tuple[JobKey, ListedJob]]:
         """It only saves look-ups in the store."""
-        before, said, news = self._said.get(speaker, ()), set(), []
+        before, said = set(self._said.get(speaker, ())), array("q")
         for pair in ended:
             key, it = pair
             whole = hash((key, it.start_time, it.end_time))
             # A record that was final comes again as a lower bound, once the window has moved on.
             is_final = whole in before or (it.accounted is not None and it.accounted.final)
-            said.add(form := whole if is_final else hash(pair))
+            said.append(form := whole if is_final else hash(pair))
             if form not in before:
-                news.append(pair)
+                yield pair
         self._said[speaker] = said
-        return news
 
     def _add_jobs(self, keys: Iterable[JobKey]) -> None:
-        self.jobs.update({key: Job(key) for key in keys if key not in self.jobs})
+        new = [key for key in keys if key not in self.jobs]
+        stored = self.stored_among(new)
+        for key in new:
+            self.jobs[key] = Job(key, may_have_settled=key in stored or key in self.unsaved)
 
-    def _take_listing(self, job: Job, listing: JobListing, asked_at: float, poll: Poll) -> None:
-        if (listed := listing.jobs.get(job.key)) is not None:
-            job.take_listed(listed, asked_at, poll, self)
-        # A line that could not be read may have been this job's.
-        elif job.key.schedd in listing.queues and not listing.skipped:
-            job.release(asked_at)
+    def _take(self, jobs: Iterable[Job], sightings: _Sightings, poll: Poll) -> int:
+        """What the listings and the nodes say of these jobs. Returns how many have ended."""
+        listed = {name: (it, poll.time_of(it)) for name, it in poll.listings.items() if it}
+        replies, skews, ended = poll.replies, poll.skews, 0
+        for job in jobs:
+            try:
+                if (key := job.key).scheduler in listed:
+                    listing, asked_at = listed[key.scheduler]
+                    if (said := listing.jobs.get(key)) is not None:
+                        job.take_listed(said, asked_at, poll, self)
+                    # A line that could not be read may have been this job's.
+                    elif key.schedd in listing.queues and not listing.skipped:
+                        job.release(asked_at)
+                seen, following = [], sightings.pop(key, None)
+                while following is not None:
+                    node, index, following = following
+                    seen.append(Sighting(node, replies[node], index, skews.get(node, 0.0)))
+                seen.reverse()
+                job.take_sightings(seen, poll, self)
+                self._measure(job, poll)
+                ended += bool(job.runs) and job.runs[-1].end_time is not None
+            except Exception as error:
+                self.source.count_fault(error)
+        return ended
 
     @staticmethod
     def _measure(job: Job, poll: Poll) -> None:
@@ -381,18 +441,21 @@ class Ledger:
                     allocation.extend(allocation.elapsed + last - allocation.confirmed_at, last)
                     run.measure(poll, nodes_confirm=False)
 
-    def _settle(self, run: Run, job: Job, poll: Poll) -> None:
-        job.runs.remove(run)
-        # As when Slurm moves a job's start, once its nodes have booted.
-        if not (run.parts or run.allocation.elapsed or run.allocation.is_closed):
-            return
-        if run.cpu is None and run.released_at is not None and not run.was_settled:
-            self.missed[run.key.scheduler] += 1
-        run.was_settled = True
-        self.unsaved.setdefault(run.key, []).append(run)
-        self.verdicts[_verdicts_of(run)] += 1
-        if max(run.noticed_at or 0, run.audit.closed_at or 0) > poll.time - self.linger:
-            self.let_linger(run)
+    def _settle(self, runs: Iterable[Run], poll: Poll) -> None:
+        # By when their series go. Of those that go together, only the first can ever be shown.
+        cohorts: dict[Hashable, list[Run]] = defaultdict(list)
+        for run in runs:
+            if run.cpu is None and run.released_at is not None and not run.was_settled:
+                self.missed[run.key.scheduler] += 1
+            run.was_settled = True
+            self.unsaved.setdefault(run.key, []).append(run)
+            self.verdicts[_verdicts_of(run)] += 1
+            if max(run.noticed_at or 0, run.audit.closed_at or 0) > poll.time - self.linger:
+                cohorts[run.noticed_at, run.audit.closed_at].append(run)
+        for cohort in cohorts.values():
+            first = set(heapq.nsmallest(self.jobs_limit, cohort, key=attrgetter("rank")))
+            for run in cohort:
+                self.let_linger(run, is_omitted=run not in first)
 
     def _forget(self, poll: Poll) -> None:
         since = poll.time - self.linger

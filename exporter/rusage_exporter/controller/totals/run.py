@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from operator import attrgetter
 from typing import Optional
 
 from rusage_exporter import resources
@@ -45,6 +46,7 @@ _MEMORY_PEAK, _MEMORY_MEAN = _HIGHEST_AT.index(_MEMORY), _MEANS_AT.index(_MEMORY
 _NO_SUMS: Figures = (None,) * len(FIGURES)
 _NO_HIGHS: Figures = (None,) * len(HIGHEST)
 NO_CREDIT: Figures = (None,) * len(metrics.GROUP_COUNTERS)
+_extent_of = attrgetter("cpus", "memory", "gpus", "elapsed", "cpu_seconds", "gpu_seconds", "shift")
 _NOBODY: Mapping[str, float] = {}
 
 
@@ -158,13 +160,18 @@ class Run:
 
     def follow(self, listed: ListedJob, asked_at: float, poll: Poll) -> None:
         """Takes the scheduler's word on this run."""
-        self.allocation.follow(listed, asked_at, poll)
+        allocation = self.allocation
+        # The accounting mostly says again what the last listing said.
+        before = (self.listed, _extent_of(allocation)) if allocation.is_closed else None
+        allocation.follow(listed, asked_at, poll)
         if listed.running:
             self.listed_at, self.released_at = poll.time, None
         else:
             self.release(asked_at)
             listed = _filled_in(listed, self.listed)
-        self.listed, self.mentioned_at, self.has_news = listed, poll.time, True
+        self.listed, self.mentioned_at = listed, poll.time
+        if before is None or before != (listed, _extent_of(allocation)):
+            self.has_news = True
         self.start_time = listed.start_time or self.start_time
 
     def release(self, when: float) -> None:
@@ -237,7 +244,7 @@ class Run:
         """A node whose part has ended owes no more replies. Nor does one that runs no step."""
         parts, listed, fresh = self.parts, self.nodes, poll.fresh
         if len(parts) <= 1 >= len(listed):
-            self.coverage = float(bool(parts) and (not running or running[0].node in fresh))
+            self.coverage = 1.0 if parts and (not running or running[0].node in fresh) else 0.0
             return
         reporting = {part.node for part in parts}
         owing = {part.node for part in running if part.node not in fresh}
@@ -318,7 +325,8 @@ class Run:
         if self.end_time is None:
             self.is_incomplete = False
         else:
-            gaps = self._unseen(self.may_have_run_until(poll.time))
+            latest = self.may_have_run_until(poll.time)
+            gaps = unseen if latest == until else self._unseen(latest)
             self.is_incomplete = self.cpu is None or max(gaps, default=0) > MAX_UNSEEN_SECONDS
         if not allocation.cpus:
             self.cpu_efficiency = None
@@ -331,7 +339,7 @@ class Run:
                 confirmed = min(until, allocation.confirmed_at or until)
                 measured = whole - share * sum(self._unseen(confirmed) if any(unseen) else ())
             self.measured_cpu_seconds = max(self.measured_cpu_seconds or 0.0, measured)
-        if complete and all(part.totals[0] is not None for part in self.parts):
+        if complete and None not in [part.totals[0] for part in self.parts]:
             over = allocation.projected(until, self.began) - share * sum(unseen)
             self.cpu_efficiency = _ratio(self.cpu, over)
         elif complete or self.end_time is None:
@@ -340,7 +348,10 @@ class Run:
     def known_until(self, now: float) -> float:
         """Its end, or else the present, by the controller's clock."""
         if self.end_time is None:
-            return max([now, *[part.heard_at for part in self.parts]])
+            for part in self.parts:
+                if part.heard_at > now:
+                    now = part.heard_at
+            return now
         if self.listed and self.listed.end_time:
             # The scheduler's clock need not have been set with this one. Its elapsed time holds.
             allocation = self.allocation
@@ -356,8 +367,11 @@ class Run:
 
     def _unseen(self, until: float) -> list[float]:
         """For each part, and each node that may have had one."""
-        limit = max(0.0, until - self.began)
-        return [min(part.unseen(until), limit) for part in self.parts] + [*self.unheard.values()]
+        found = []
+        for part in self.parts:
+            seconds = part.unseen(until)
+            found.append(seconds and min(seconds, max(0.0, until - self.began)))
+        return [*found, *self.unheard.values()] if self.unheard else found
 
     def _fix_info(self, poll: Poll) -> None:
         """A scheduler that is asked will yet name the account, unless the run is over."""
