@@ -484,9 +484,10 @@ def test_replaced_jobs_leave_memory_before_the_new_ones_come(replaced, monkeypat
 def test_kill_between_the_old_jobs_and_the_new_ones(replaced, monkeypatch):
     world, exporter = replaced
     world.run_until(1530)
-    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+    with monkeypatch.context() as patch:
         patch.setattr(ledger.Ledger, "take_held_back", lambda *arguments: sys.exit())
-        world.run_until(1570)
+        with pytest.raises(SystemExit):
+            world.run_until(1570)
     world.kill(exporter)
     exporter.start()
     world.run_until(3040 + SETTLING)
