@@ -94,6 +94,22 @@ groups:
           runbook_url: runbooks/accounting.md
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
 
+      # The exporter does not count the verdicts that these settings explain, so they do not page.
+      - alert: RusageSchedulerRestricted
+        expr: max by (cluster, scheduler) (last_over_time(rusage_scheduler_restricted[3m]))
+        for: 10m  # setting: restricted_for
+        labels:
+          severity: warning
+        annotations:
+          summary: A setting of {{ $labels.scheduler }} withholds data from the exporter
+          description: >-
+            {{ range $i, $it := printf "max by (setting) (last_over_time(rusage_scheduler_restricted{cluster=%q, scheduler=%q}[3m]))" $labels.cluster $labels.scheduler | query | sortByLabel "setting" }}{{ if $i }}, and{{ else }}The cause is{{ end }}
+            {{ $it.Labels.setting }}{{ end }}. What it hides is not audited. Under Slurm,
+            PrivateData hides data from the exporter's account, while AccountingStorageEnforce=nojobs
+            and JobAcctGatherType keep it from being recorded.
+          runbook_url: runbooks/restricted.md
+          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
+
       - alert: RusageUnknownResourceName
         expr: |
           max by (cluster, scheduler, name) (last_over_time(rusage_audit_unknown_resources[3m])) > 0

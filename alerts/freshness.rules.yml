@@ -258,6 +258,11 @@ groups:
                 alertname=~"RusageDaemonDown|RusageDaemonRestarting", alertstate="firing",
                 daemon="slurmdbd"
               }
+            or (
+              source:rusage_controller_stale:bool{source=~"sinfo|condor_status|slurmrestd_nodes"}
+              or source:rusage_controller_stale:bool{source="nodes"}
+                unless on (cluster, instance) rusage_cluster_nodes
+            ) and on (cluster, instance) last_over_time(rusage_scheduler_restricted{hides="nodes"}[3m])
             or source:rusage_controller_stale:bool{source="nodes"} and on (cluster) (
               ALERTS{alertname=~"RusageClusterNodesStale|RusageNodeReportsStale", alertstate="firing"}
               or cluster:rusage_totalled_nodes:count

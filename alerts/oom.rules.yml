@@ -3,9 +3,13 @@ groups:
   - name: rusage-oom
     rules:
       # Only jobs with kills are kept. They are few, so the next rule can look back a day cheaply.
-      # The controller exporter's series cover sites that do not scrape their nodes.
+      # The controller exporter's series cover sites that do not scrape their nodes. The scheduler's
+      # word covers cgroup v1, where a step's count goes with its cgroup.
       - record: instance_jobid:rusage_oom_kills:nonzero
-        expr: rusage_job_oom_kills_total > 0 or rusage_cluster_job_oom_kills_total > 0
+        expr: |
+          rusage_job_oom_kills_total > 0
+          or rusage_cluster_job_oom_kills_total > 0
+          or rusage_cluster_job_accounted_out_of_memory
 
       # increase() would miss a job that is killed at once, whose counter is already above 0 at its
       # first scrape.

@@ -230,3 +230,27 @@ tests:
         values: 2x40
     alert_rule_test:
       - {alertname: RusageAccountingAlwaysZero, eval_time: 30m, exp_alerts: []}
+
+  - name: settings that withhold data make one ticket, which names them
+    interval: 1m
+    input_series:
+      - series: rusage_scheduler_restricted{scheduler="slurm", setting="A=none", hides="cpu"}
+        values: 1x20
+      - series: rusage_scheduler_restricted{scheduler="slurm", setting="A=none", hides="memory"}
+        values: 1x20
+      - series: rusage_scheduler_restricted{scheduler="slurm", setting="B=jobs", hides="jobs"}
+        values: 1x20
+    alert_rule_test:
+      - {alertname: RusageSchedulerRestricted, eval_time: 9m, exp_alerts: []}
+      - alertname: RusageSchedulerRestricted
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {scheduler: slurm, severity: warning}
+            exp_annotations:
+              summary: A setting of slurm withholds data from the exporter
+              description: >-
+                The cause is A=none, and B=jobs. What it hides is not audited. Under Slurm,
+                PrivateData hides data from the exporter's account, while
+                AccountingStorageEnforce=nojobs and JobAcctGatherType keep it from being recorded.
+              runbook_url: runbooks/restricted.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm

@@ -63,3 +63,28 @@ tests:
         values: 1x20 stale _x30 1x20
     alert_rule_test:
       - {alertname: RusageOomKillBurst, eval_time: 60m, exp_alerts: []}
+
+  - name: on cgroup v1 only the scheduler knows of the kills
+    interval: 1m
+    input_series:
+      - series: rusage_cluster_job_accounted_out_of_memory{instance="ctl", scheduler="slurm", jobid="1"}
+        values: _x20 1x4 stale
+      - series: rusage_cluster_job_accounted_out_of_memory{instance="ctl", scheduler="slurm", jobid="2"}
+        values: _x20 1x4 stale
+      - series: rusage_cluster_job_accounted_out_of_memory{instance="ctl", scheduler="slurm", jobid="3"}
+        values: _x20 1x4 stale
+      - series: rusage_cluster_job_accounted_out_of_memory{instance="ctl", scheduler="slurm", jobid="4"}
+        values: _x20 1x4 stale
+      - series: rusage_cluster_job_accounted_out_of_memory{instance="ctl", scheduler="slurm", jobid="5"}
+        values: _x20 1x4 stale
+    alert_rule_test:
+      - alertname: RusageOomKillBurst
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {scheduler: slurm, severity: warning}
+            exp_annotations:
+              summary: 5 slurm jobs have run out of memory
+              description: >-
+                In the last 15 minutes, the kernel's OOM killer has killed processes in 5 jobs.
+              runbook_url: runbooks/oom-kills.md
+              dashboard_url: /d/rusage-overview?var-cluster=&var-scheduler=slurm

@@ -26,7 +26,7 @@ USERS, ACCOUNTS, PARTITIONS = 2000, 200, 10
 CPUS, BUSY, GIB = 4, 3.5, 2**30
 _TRES = f"cpu={CPUS},mem=8G,node=1,billing={CPUS}"
 _BOOTED_FOR = 30 * 86400
-_TERMS, _NOT_HETEROGENEOUS = "normal|1-00:00:00", "N/A|N/A|"
+_TERMS, _PLAIN_BATCH = "normal|1-00:00:00", "N/A|N/A|1|"
 
 
 class Wave(NamedTuple):
@@ -75,9 +75,10 @@ class SimulatedCluster:
         self.directory, self.nodes, self.port = directory, nodes, free_address().port
         self._turns = 0
         waiting = f"|N/A|PENDING|{owner(0)}|cpu=4,mem=8G,node=1||N/A|N/A|"
-        waiting += "\n" if old else f"0:00|{_TERMS}|1700000000|{_NOT_HETEROGENEOUS}\n"
+        waiting += "\n" if old else f"0:00|{_TERMS}|1700000000|{_PLAIN_BATCH}\n"
         self._write("pending", (f"{n}|{n}{waiting}" for n in range(10**9, 10**9 + pending)))
-        self._write("sinfo.out", (f"n{n}|{host(n)}|allocated|\n" for n in range(nodes)))
+        reason = "" if old else "none|"
+        self._write("sinfo.out", (f"n{n}|{host(n)}|allocated|{reason}\n" for n in range(nodes)))
         commands = Commands(directory)
         commands.shell("sinfo", f"cat {directory}/sinfo.out")
         commands.ping(controller=True)
@@ -127,7 +128,7 @@ def _listed(wave, state, jobid, node, *, now, old):
         return f"{line}\n"
     minutes, seconds = divmod(max(0, min(int(now), wave.end) - wave.start), 60)
     used = f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
-    return f"{line}{used}|{_TERMS}|{wave.start - 60}|{_NOT_HETEROGENEOUS}\n"
+    return f"{line}{used}|{_TERMS}|{wave.start - 60}|{_PLAIN_BATCH}\n"
 
 
 def _booked(wave, jobid, node, *, old):

@@ -2,6 +2,12 @@
 
 import pytest
 
+from rusage_exporter.controller.polling.poll import Poll
+from rusage_exporter.controller.totals.gpus import GpuTotals
+from rusage_exporter.controller.totals.run import Run
+from rusage_exporter.resources import JobKey
+from rusage_exporter.schedulers.client import ListedJob
+from rusage_exporter.schedulers.slurm import squeue
 from tests.support.cluster import LISTED, T0, Cluster, part
 from tests.support.exporters import summary
 
@@ -101,3 +107,17 @@ def test_busy_time_is_set_against_the_time_that_was_measured(cluster):
     for group in ("partition", "account", "user"):
         found = [cluster.page.value(f"{group}_{name}_seconds_total") for name in names]
         assert found == [4 * 300, 4 * 120, 4 * (45 + 30)]
+
+
+@pytest.mark.parametrize(("others", "allocated"), [("cpu=1", 2), ("cpu=1,gres/gpu=1", None)])
+def test_p23_nodes_count_the_gpus_only_where_slurm_counts_none(others, allocated):
+    rest = "n1|100|900|0:30|normal|15:00|90|N/A|N/A|1|"
+    listing = squeue.parse_jobs([f"8|8|N/A|RUNNING|al|physics|batch|{others}|{rest}"])
+    run = Run(JobKey("slurm", "7"))
+    run.gpus = GpuTotals()
+    run.gpus.most_held = 2
+    poll = Poll(200, 200, {}, (), {"slurm": listing})
+    run.follow(ListedJob(True, cpus=1, start_time=100, elapsed=100), 200, poll)
+    run.follow(ListedJob(False, cpus=1, start_time=100, end_time=250, elapsed=150), 260, poll)
+    assert run.allocation.gpus == allocated
+    assert run.allocation.gpu_seconds == (allocated and 300)

@@ -27,7 +27,7 @@ def doctor(commands, monkeypatch, capsys):
     # The clients' own tests cover how the books are read.
     for client in (SlurmClient, HTCondorClient):
         monkeypatch.setattr(
-            client, "read_accounting", lambda self, since: Accounting(), raising=False
+            client, "read_accounting", lambda self, since, jobids=(): Accounting(), raising=False
         )
 
     def examine(machine, *flags):

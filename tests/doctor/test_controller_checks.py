@@ -1,5 +1,4 @@
 import os
-import re
 import shutil
 import socket
 from pathlib import Path
@@ -10,17 +9,9 @@ from rusage_exporter.health import SourceError
 from rusage_exporter.schedulers.slurm.commands import SlurmClient
 from tests.support.commands import job, node
 from tests.support.fake_nodes import FakeNode
-from tests.support.machine import FIXTURES, Machine
+from tests.support.machine import Machine
 
 SLEEP = shutil.which("sleep")
-
-
-def configure(commands, release="26.05", **changes):
-    text = (FIXTURES / f"doctor/scontrol-{release}.txt").read_text()
-    for name, value in changes.items():
-        text, count = re.subn(rf"(?m)^({name} +=).*", rf"\1 {value}", text)
-        assert count == 1
-    commands.shell("scontrol", f"echo '{text}'")
 
 
 @pytest.fixture
@@ -33,13 +24,13 @@ def head(doctor, machine, commands, port):
     """Examines a Slurm controller that has one node."""
     machine.process(5, "slurmctld", uid=64030)
     commands.slurm([job(1)], [node("n1"), node("n2", "down*")])
-    configure(commands)
+    commands.configure()
     return lambda *flags: doctor(machine, port, *flags)
 
 
 @pytest.mark.parametrize("release", ["22.05", "26.05"])
 def test_a_controller_passes_without_cgroups(head, machine, commands, release):
-    configure(commands, release)
+    commands.configure(release)
     shutil.rmtree(machine.cgroups)
     checks = head()
     assert checks.having("ok") == checks.keys()
@@ -62,14 +53,21 @@ def test_a_recorded_htcondor_pool_passes(doctor, tmp_path, commands, port):
     [
         ("22.05", "JobAcctGatherType", "jobacct_gather/none", "slurm.gather", "fail"),
         ("26.05", "JobAcctGatherType", "(null)", "slurm.gather", "fail"),
-        ("22.05", "AccountingStorageType", "accounting_storage/none", "slurm.storage", "fail"),
-        ("26.05", "AccountingStorageType", "(null)", "slurm.storage", "fail"),
+        (
+            "22.05",
+            "AccountingStorageEnforce",
+            "associations,nojobs,nosteps",
+            "slurm.gather",
+            "fail",
+        ),
+        ("26.05", "AccountingStorageEnforce", "nosteps", "slurm.gather", "fail"),
+        ("26.05", "JobAcctGatherFrequency", "energy=30,task=0", "slurm.gather", "warn"),
         ("26.05", "ProctrackType", "proctrack/linuxproc", "slurm.cgroups", "warn"),
         ("26.05", "CgroupPlugin", "disabled", "slurm.cgroups", "fail"),
     ],
 )
 def test_a_bad_setting_is_named(head, commands, release, setting, value, check, status):
-    configure(commands, release, **{setting: value})
+    commands.configure(release, **{setting: value})
     checks = head()
     assert checks.trouble == {check: status}
     assert f"{setting}=" in checks[check]["fix"]
@@ -77,12 +75,19 @@ def test_a_bad_setting_is_named(head, commands, release, setting, value, check, 
 
 def test_n12_no_plugin_makes_cgroups(head, commands):
     plugins = {"TaskPlugin": "(null)", "JobAcctGatherType": "jobacct_gather/linux"}
-    configure(commands, ProctrackType="proctrack/linuxproc", **plugins)
+    commands.configure(ProctrackType="proctrack/linuxproc", **plugins)
     assert head().trouble == {"slurm.cgroups": "fail"}
 
 
+def test_p23_gpus_that_slurm_does_not_count(head, commands):
+    commands.configure(GresTypes="gpu,mps")
+    assert "AccountingStorageTRES=gres/gpu" in head()["slurm.gpu-tres"]["fix"]
+    commands.configure(GresTypes="gpu", AccountingStorageTRES="cpu,mem,gres/gpu,gres/gpumem")
+    assert head().trouble == {}
+
+
 def test_storage_is_not_needed_without_the_audit(head, commands):
-    configure(commands, AccountingStorageType="(null)")
+    commands.configure(AccountingStorageType="(null)")
     checks = head("--collect=daemons,jobs")
     assert checks.trouble == {}
     assert "slurm.books" not in checks
@@ -93,11 +98,13 @@ def test_storage_is_not_needed_without_the_audit(head, commands):
     [
         *((version, "warn") for version in ("25.05.0-0rc1", "25.05.6", "25.11.2")),
         *((version, "ok") for version in ("24.11.5", "25.05.7", "25.11.3", "25.11.10")),
+        ("20.02.7", "warn"),
+        ("20.11.0", "ok"),
         ("next", "skip"),
     ],
 )
 def test_releases_that_lose_cpu_time(head, commands, version, status):
-    configure(commands, SLURM_VERSION=version)
+    commands.configure(SLURM_VERSION=version)
     assert head()["slurm.release"]["status"] == status
 
 
@@ -106,7 +113,7 @@ def test_releases_that_lose_cpu_time(head, commands, version, status):
     [(42001, "None", "fail"), (42001, "Operator", "ok"), (64030, "", "ok"), (0, "", "ok")],
 )
 def test_private_data(head, commands, monkeypatch, uid, level, status):
-    configure(commands, PrivateData="accounts,jobs")
+    commands.configure(PrivateData="accounts,jobs")
     commands.shell("sacctmgr", f"echo {level}")
     monkeypatch.setattr(os, "geteuid", lambda: uid)
     check = head()["slurm.private-data"]

@@ -32,17 +32,16 @@ from rusage_exporter.schedulers.htcondor import ads
 from rusage_exporter.schedulers.htcondor import commands as condor
 from rusage_exporter.schedulers.layout import Host, JobLocation
 from rusage_exporter.schedulers.slurm import accounting as claims
-from rusage_exporter.schedulers.slurm import commands as slurm
 from rusage_exporter.schedulers.slurm import (
     diag,
     ping,
-    records,
     rest_client,
-    rest_values,
     sacct,
     squeue,
     values,
 )
+from rusage_exporter.schedulers.slurm import nodes as slurm_nodes
+from rusage_exporter.schedulers.slurm.rest_stream import ReplyStream
 from rusage_exporter.state import State
 from tests.support.exporters import settings
 from tests.support.fake_nodes import encode_reply
@@ -93,7 +92,12 @@ def lines(*functions):
 
 
 def document(*functions):
-    return text(*(lambda whole, f=function: f(rest_values.decode(whole)) for function in functions))
+    return text(
+        *(
+            lambda whole, f=function: f(ReplyStream(iter([whole]), "secret").document("jobs", str))
+            for function in functions
+        )
+    )
 
 
 def first(path, key=None, only=None):
@@ -127,7 +131,7 @@ def rest_run(record):
 
 
 def rest_node(record):
-    records.add_node(NodeListing(), rest_client.node_row(record))
+    rest_client.add_node(NodeListing(), record)
 
 
 def hosts(raw):
@@ -278,14 +282,14 @@ CONTRACTS = {
     ),
     "host lists": Contract(text(hosts), ValueError, [b"gpu1,rack[1-2]n[01-03,07]"]),
     "slurm listings": Contract(
-        lines(squeue.parse_jobs, slurm.parse_nodes, lambda found: sacct.parse(found, 0)),
+        lines(squeue.parse_jobs, slurm_nodes.parse, lambda found: sacct.parse(found, 0)),
         SourceError,
         [
             b"8|7|1|RUNNING|al|physics|batch|cpu=2,mem=4G|n[1-2]|1700000000|1700000900|"
-            b"1:05|normal|15:00|1699999990|N/A|N/A|\n",
+            b"1:05|normal|15:00|1699999990|N/A|N/A|1|\n",
             b"8|8|N/A|COMPLETING|al|physics|batch|cpu=2|n1|1700000000|1700000065|"
-            b"1:05|normal|1-00:00:00|1699999990|7|1|\n",
-            b"n1|10.0.0.1|mixed*|\n",
+            b"1:05|normal|1-00:00:00|1699999990|7|1|0|\n",
+            b"n1|10.0.0.1|mixed*|none|\n",
             b"7|RESIZING|0:0|1700000000|1700000100|2|n[1-2]|00:09.500|||"
             b"6_1|al|5|physics|batch|normal|15|1699999990|1699999990|100|cpu=2,mem=4G|\n"
             b"7.batch|COMPLETED|0:0|1700000000|1700000100|1|n1|00:09.500|9K|mem=9K|"

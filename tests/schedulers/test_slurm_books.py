@@ -44,12 +44,22 @@ def test_run_older_than_the_window_may_lack_steps_and_is_not_final(commands):
     assert [run.accounted.final for _, run in read(START + 0.5).runs] == [False, True]
 
 
-def test_ids_narrow_the_call_while_they_fit_in_it(commands):
+def test_ids_narrow_the_call_and_never_widen_it(commands):
     commands.sacct([])
-    for jobids in ({"8", "7", "s5K1KKYAYG5D00"}, [str(n) for n in range(50_000)], ()):
+    for jobids in ({"8", "7_3", "s5K1KKYAYG5D00"}, ["s5K1KKYAYG5D00"], ()):
         read(jobids=jobids)
     filters = [[word for word in call if "--jobs" in word] for call in commands.sacct_calls()]
-    assert filters == [["--jobs=7,8"], [], []]
+    assert filters == [["--jobs=7_3,8"], []]
+
+
+@pytest.mark.parametrize(
+    "said", ["Query result exceeds size limit", "Too wide of a date range in query"]
+)
+def test_question_that_slurmdbd_finds_too_large(commands, said):
+    commands.shell("sacct", f"echo 'sacct: error: slurmdbd: {said}' >&2; exit 1")
+    with pytest.raises(SourceError) as raised:
+        read()
+    assert raised.value.reason == "too_large"
 
 
 def test_memory_is_the_largest_steps_and_absent_when_empty(claims):

@@ -40,7 +40,7 @@ def test_recorded_text(recording, seconds, users, since):
 
 @pytest.mark.parametrize(("recording", "seconds"), [(NEW, 0.888257), (OLD, 1.103017)])
 def test_recorded_json(recording, seconds):
-    reply = rest_values.decode(recorded(recording, "rest-diag.json"))["statistics"]
+    reply = rest_values.DECODER.decode(recorded(recording, "rest-diag.json"))["statistics"]
     tables = diag.parse_json(reply).tables
     assert tables[USERS].rows["2001"] == Calls("alice", 14, seconds)
     assert tables[TYPES].since == diag.parse_text(recorded(recording, "sdiag.txt")).tables[TYPES][1]
@@ -109,7 +109,7 @@ def test_unknown_format_is_no_empty_table():
 )
 def test_forms_of_a_number_in_json(taken, seconds):
     row = {"user_id": 7, "user": None, "count": 1, "total_time": taken, "average_time": taken}
-    statistics = diag.parse_json(rest_values.decode(json.dumps({"rpcs_by_user": [row]})))
+    statistics = diag.parse_json(rest_values.DECODER.decode(json.dumps({"rpcs_by_user": [row]})))
     assert statistics.tables[USERS].rows == {"7": Calls("7", 1, seconds)}
 
 

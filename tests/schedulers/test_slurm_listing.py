@@ -151,17 +151,9 @@ def test_bad_host_list(raw):
         values.hosts(raw)
 
 
-def test_node_states():
-    up = ["idle", "mixed-", "allocated+", "draining", "completing", "idle*", "maint", "reserved"]
-    down = ["down", "down*", "drained", "drained*", "idle~", "idle#", "idle%", "future", "inval"]
-    nodes = client.parse_nodes(f"{state}|10.0.0.1|{state}|" for state in up + down).nodes
-    assert {name for name, listed in nodes.items() if listed.up} == set(up)
-    assert len(nodes) == len(up + down)
-
-
 def test_long_queue_is_read_in_little_memory(commands):
     commands.shell(
-        "squeue", f"yes '1|1|N/A|PENDING|{'x' * 400}|a|p|cpu=1|{'|' * 9}' | head -n 50000"
+        "squeue", f"yes '1|1|N/A|PENDING|{'x' * 400}|a|p|cpu=1|{'|' * 10}' | head -n 50000"
     )
     tracemalloc.start()
     try:
@@ -174,11 +166,11 @@ def test_long_queue_is_read_in_little_memory(commands):
 
 
 @pytest.mark.parametrize("task", ["N/A", "7", "1-9", "x"])
-@pytest.mark.parametrize("cells", [12, 13, 14])
+@pytest.mark.parametrize("cells", [13, 14, 15])
 def test_short_cut_for_pending_jobs_changes_nothing(task, cells):
     line = f"1|1|{task}|PENDING|{'x|' * cells}"
     quick, slow = (
-        squeue.parse_jobs(["2|2|N/A|PENDING" + "|" * 14, it]) for it in (line, f" {line}")
+        squeue.parse_jobs(["2|2|N/A|PENDING" + "|" * 15, it]) for it in (line, f" {line}")
     )
     assert (quick.counts, len(quick.skipped)) == (slow.counts, len(slow.skipped))
 
@@ -192,12 +184,12 @@ def test_short_cut_for_plain_jobs_changes_nothing():
         ["100|200", "100|NONE", "100|90", "0|0"],
         ["0:07", "1-02:03:04", "1-2:03"],
         ["normal|UNLIMITED", "(null)|5:00"],
-        ["40", "150"],
+        ["40|N/A|N/A|1|", "150|N/A|N/A|0|"],
     ]
     for cells in itertools.product(*choices):
-        line = "|".join([*cells, "N/A|N/A|"])
+        line = "|".join(cells)
         quick, slow = (
-            squeue.parse_jobs(["2|2|N/A|PENDING" + "|" * 14, it]) for it in (line, f" {line}")
+            squeue.parse_jobs(["2|2|N/A|PENDING" + "|" * 15, it]) for it in (line, f" {line}")
         )
         assert (quick.jobs, quick.counts) == (slow.jobs, slow.counts), line
         assert all(len(listed) == len(ListedJob._fields) for listed in quick.jobs.values())

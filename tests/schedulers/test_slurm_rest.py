@@ -168,7 +168,9 @@ def test_each_version_is_asked_in_its_own_words(server):
     assert "step" not in new
 
 
-@pytest.mark.parametrize(("version", "sent"), [(38, ["7,8"]), (41, None), (45, ["7", "8"])])
+@pytest.mark.parametrize(
+    ("version", "sent"), [(38, ["7,8"]), (40, None), (41, ["7", "8"]), (45, ["7", "8"])]
+)
 def test_lists_are_sent_only_in_a_form_that_the_version_is_known_to_take(server, version, sent):
     server.version = version
     server.lists(BOOKS, []).read_accounting(0, ["7", "8"])
@@ -193,7 +195,7 @@ def test_no_ended_job_is_no_error(server):
     ],
 )
 def test_numbers(raw, number):
-    assert rest_values.number(rest_values.decode(f'{{"time":{raw}}}'), "time") == number
+    assert rest_values.number(rest_values.DECODER.decode(f'{{"time":{raw}}}'), "time") == number
 
 
 def test_job_states_and_bad_records(server):
@@ -207,20 +209,6 @@ def test_job_states_and_bad_records(server):
     assert by_id(listing.jobs)["1"].user == "7"
     assert [error.reason for error in listing.skipped] == ["malformed"] * 3
     assert failure(server.lists(JOBS, bad).list_jobs).reason == "malformed"
-
-
-@pytest.mark.parametrize("version", [38, 45])
-def test_node_states(server, version):
-    up = ["IDLE", "MIXED DRAIN", "IDLE COMPLETING DRAIN", "ALLOCATED FAIL", "IDLE NOT_RESPONDING"]
-    down = ["DOWN", "IDLE DRAIN", "IDLE FAIL", "IDLE CLOUD POWERED_DOWN", "IDLE INVALID_REG"]
-
-    def node(state):
-        base, *flags = state.split()
-        old = {"state": base.lower(), "state_flags": flags}
-        return {"name": state, **(old if version == 38 else {"state": [base, *flags]})}
-
-    nodes = server.lists(NODES, [node(state) for state in up + down]).list_nodes().nodes
-    assert {name: node.up for name, node in nodes.items()} == {s: s in up for s in up + down}
 
 
 @pytest.mark.parametrize("later", [38, 42, 52])

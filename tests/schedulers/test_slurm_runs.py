@@ -3,8 +3,8 @@
 import pytest
 
 from rusage_exporter.schedulers.client import JobListing, ListedJob
-from rusage_exporter.schedulers.slurm import SLURM, accounting, rest_client, sacct, squeue
 from rusage_exporter.schedulers.slurm import commands as client
+from rusage_exporter.schedulers.slurm import rest_client, sacct, squeue
 from tests.support.commands import booked, job
 from tests.support.exporters import settings
 from tests.support.machine import MIB
@@ -14,7 +14,7 @@ ONE = "alice|physics|batch|cpu=1,mem=50M,node=1,billing=1"
 
 
 def listed(state, times, nodes="n1", rest=f"normal|10:00|{START}|N/A|N/A"):
-    listing = squeue.parse_jobs([f"2|2|N/A|{state}|{ONE}|{nodes}|{times}|{rest}|"])
+    listing = squeue.parse_jobs([f"2|2|N/A|{state}|{ONE}|{nodes}|{times}|{rest}|1|"])
     [run] = listing.jobs.values()
     return run
 
@@ -88,7 +88,7 @@ def test_time_spent_printing_a_long_queue_is_not_confirmed(monkeypatch):
 
     def lines():
         for jobid, state in enumerate(("RUNNING", "RUNNING", "SUSPENDED", "COMPLETED")):
-            yield f"{jobid}|1|N/A|{state}|{ONE}|n1|{START}|{START + 99}|0:30|normal||||N/A|"
+            yield f"{jobid}|1|N/A|{state}|{ONE}|n1|{START}|{START + 99}|0:30|normal||||N/A|1|"
             clock[0] += 4
 
     assert [run.elapsed for run in squeue.parse_jobs(lines()).jobs.values()] == [30, 26, 30, 30]
@@ -101,12 +101,6 @@ def test_commands_are_asked_for_the_new_fields(commands):
     [run], [(_, recorded)] = slurm.list_jobs().jobs.values(), slurm.read_accounting(0).runs
     assert (run.elapsed, run.qos) == (90_000, "long")
     assert (recorded.elapsed, recorded.time_limit, recorded.user) == (100, 180, "alice")
-
-
-def test_policy_names_the_most_ids_of_one_call():
-    ids = [str(n) for n in range(SLURM.remote.policy.max_ids + 1)]
-    assert (len(accounting.job_filter(ids[1:])), accounting.job_filter(ids)) == (len(ids) - 1, [])
-    assert ids[1:]
 
 
 def record(head, shown, tail):

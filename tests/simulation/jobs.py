@@ -29,6 +29,10 @@ class Run:
     # How long it is COMPLETING, and how long its end takes to reach the accounting.
     completing: int = 2
     lag: int = 1
+    # False for salloc's and srun's.
+    is_batch: bool = True
+    # For how long its first step runs, if that ends before the job.
+    first_step: int = 0
     # The run that was requeued to become this one.
     after: "Run | None" = field(default=None, repr=False)
     parts: list = field(default_factory=list, repr=False)

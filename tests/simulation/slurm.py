@@ -3,12 +3,16 @@
 They keep the true time: a step of the exporter's clock does not reach them.
 """
 
+import math
+from collections import namedtuple
+
 from rusage_exporter.health import Reason, SourceError
 from tests.simulation.clock import EPOCH
 from tests.simulation.jobs import UIDS
 from tests.simulation.nodes import ComputeNode
 
 _MIB_PER_CPU = 1000
+Call = namedtuple("Call", "time period ids records")
 
 
 def _stamp(when):
@@ -55,11 +59,15 @@ class Slurm:
     def __init__(self, world):
         self._world = world
         self.min_job_age = 300
+        # Each call of sacct: its period, its ids, and how many records it gave.
+        self.sacct_calls = []
+        # More records than this make sacct time out.
+        self.most_records = math.inf
 
     def sinfo(self, arguments):
         for node in self._world.nodes.values():
             row = {"NodeList": node.name, "NodeAddr": node.address, "StateLong": "mixed"}
-            yield _line(row, _columns(arguments))
+            yield _line({**row, "Reason": "none"}, _columns(arguments))
 
     def squeue(self, arguments):
         assert "--states=all" in arguments
@@ -77,6 +85,7 @@ class Slurm:
             "ArrayTaskID": "N/A",
             "HetJobID": "N/A",
             "HetJobOffset": "N/A",
+            "BatchFlag": int(run.is_batch),
             "State": "SUSPENDED" if run.is_suspended(now) else "RUNNING",
             "UserName": run.user,
             "Account": run.account,
@@ -115,18 +124,27 @@ class Slurm:
             raise SourceError(Reason.EXIT_STATUS, "sacct exited with 1", excerpt="start after end")
         states, jobids = _option(arguments, "--state").split(","), _option(arguments, "--jobs")
         # With states that are ends, the window selects by the time of the end.
+        jobids = jobids and set(jobids.split(","))
         found = [
             (run, size)
             for run in sorted(self._world.runs, key=lambda run: (run.jobid, run.start))
-            if jobids is None or str(run.jobid) in jobids.split(",")
+            if jobids is None or str(run.jobid) in jobids
             for size in run.sizes()
             if since <= size[1] <= min(until, now - run.lag) and _state(run, size) in states
         ]
+        self.sacct_calls.append(Call(now, until - since, len(jobids or ()), len(found)))
+        if len(found) > self.most_records:
+            raise SourceError(Reason.TIMEOUT, "sacct gave no answer in time")
         latest = {run.jobid: run for run, _ in found}
         fields = _option(arguments, "-o", "--format").split(",")
         for run, size in found:
             if "--duplicates" in arguments or run is latest[run.jobid]:
-                rows = self._recorded(run, size, now)
+                job, *steps = self._recorded(run, size, now)
+                # slurmdbd gives only the steps that reach into the window.
+                rows = [
+                    job,
+                    *(it for it in steps if it["End"] == "Unknown" or it["End"] >= EPOCH + since),
+                ]
                 is_brief = "-X" in arguments or "--allocations" in arguments
                 yield from (_line(row, fields) for row in (rows[:1] if is_brief else rows))
 
@@ -163,7 +181,7 @@ class Slurm:
             "MaxRSS": "",
             "TRESUsageInTot": "",
         }
-        if start != run.start:
+        if start != run.start or not (run.is_batch or run.busy):
             return [job]
         # As if sbatch and srun took turns.
         name = "batch" if run.jobid % 2 else "0"
@@ -183,6 +201,11 @@ class Slurm:
                 MaxRSS="102400K",
                 TRESUsageInTot=f"cpu={job['TotalCPU']},mem={102400 * len(nodes)}K",
             )
+        if run.first_step:
+            # It does all the work, and the script outlasts it.
+            first = {**step, "End": _stamp(run.start + run.first_step)}
+            first.update(dict.fromkeys(("JobIDRaw", "JobID"), f"{run.jobid}.1"))
+            return [job, {**step, "TotalCPU": "00:01"}, first]
         return [job, step]
 
 

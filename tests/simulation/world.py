@@ -220,6 +220,11 @@ class World:
         self.exporters.append(Exporter(self, (*usual, *flags)))
         return self.exporters[-1]
 
+    def add_unseen_run(self, *arguments, **options):
+        """One of which no node has a process."""
+        self.runs.append(Run(*arguments, **options))
+        return self.runs[-1]
+
     def add_run(self, *arguments, **options):
         run = Run(*arguments, **options)
         if any(other.jobid == run.jobid for other in self.runs):

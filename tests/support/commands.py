@@ -1,6 +1,7 @@
 """Stand-ins for the schedulers' commands, first on PATH."""
 
 import json
+import re
 import sys
 import zlib
 from datetime import datetime
@@ -84,6 +85,7 @@ def job(jobid, **fields):
         "Partition": "batch",
         "tres-alloc": "cpu=1,mem=400M,node=1",
         "NodeList": "n1",
+        "BatchFlag": 1,
         "StartTime": 1_700_000_050,
         **{name.replace("_", "-"): value for name, value in fields.items()},
     }
@@ -124,8 +126,8 @@ def recorded_books(recording, name="sacct-after-cancel-P.txt"):
     return rows
 
 
-def node(name, state="mixed"):
-    return {"NodeList": name, "NodeAddr": "127.0.0.1", "StateLong": state}
+def node(name, state="mixed", reason="none"):
+    return {"NodeList": name, "NodeAddr": "127.0.0.1", "StateLong": state, "Reason": reason}
 
 
 def sdiag_text(types, users, since=1_700_000_000):
@@ -196,6 +198,21 @@ class Commands:
             for mode, (host, up) in zip(modes, hosts.items())
         )
         self.prints("scontrol", "".join(lines), status=0 if any(hosts.values()) else 1)
+
+    def configure(self, release="26.05", **changes):
+        """`scontrol show config`, as recorded but for the changes."""
+        text = (FIXTURES / f"doctor/scontrol-{release}.txt").read_text()
+        for name, value in changes.items():
+            text, count = re.subn(rf"(?m)^({name} +=).*", rf"\1 {value}", text)
+            assert count == 1
+        ping = "echo 'Slurmctld(primary) at ctl is UP'"
+        log = 'echo "$*" >> "$0.calls"'
+        self.shell("scontrol", f"if [ $1 = ping ]; then {ping}; else {log}; echo '{text}'; fi")
+
+    def sacctmgr(self, private_data="none", level="None"):
+        """It prints slurm.conf's PrivateData before slurmdbd.conf's."""
+        text = f"PrivateData = none\n\nSlurmDBD configuration:\nPrivateData = {private_data}"
+        self.shell("sacctmgr", f"if [ $2 = config ]; then echo '{text}'; else echo {level}; fi")
 
     def sacct(self, rows):
         self._replay("sacct", SACCT_COMMAND, list(rows))

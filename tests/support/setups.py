@@ -15,6 +15,7 @@ from rusage_exporter import protocol
 from rusage_exporter.demo.children import free_address
 from rusage_exporter.kernel.cgroup_reader import CgroupReader
 from rusage_exporter.node.gpus import meter
+from rusage_exporter.schedulers.slurm import configuration
 from tests.support.commands import Commands, booked, job, node
 from tests.support.exporters import Controller, Node, serving
 from tests.support.gpus import LOST, Gpus, build_library, give
@@ -101,6 +102,16 @@ def job_that_ends(bench):
     bench.commands.slurm([], [node("n1")])
     yield exporter.scrape(after=60)
     yield from (controller.poll() for _ in range(3))
+
+
+@setup
+def slurm_that_hides_its_nodes_and_kills_a_job(bench):
+    now = int(time.time())
+    bench.commands.slurm([job(7, State="OUT_OF_MEMORY", StartTime=now - 9, EndTime=now + 9)])
+    bench.commands.shell("sinfo", "exit 1")
+    bench.commands.configure(PrivateData="jobs,nodes")
+    bench.patch.setattr(configuration, "asking_user", lambda *_: "monitor")
+    yield bench.controller("--scheduler=slurm", "--collect=jobs").poll()
 
 
 @setup

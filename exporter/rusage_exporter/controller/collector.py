@@ -17,6 +17,7 @@ from rusage_exporter.controller.garbage import GarbageCollection
 from rusage_exporter.controller.history.store import MAX_MATCHES, Store
 from rusage_exporter.controller.polling.poll import Poll
 from rusage_exporter.controller.polling.poller import NodePoller
+from rusage_exporter.controller.restrictions import RestrictionWatch
 from rusage_exporter.controller.snapshot import Snapshot
 from rusage_exporter.controller.targets import Listings
 from rusage_exporter.controller.totals.ledger import Ledger
@@ -64,6 +65,7 @@ class JobCollector:
         self._poller = NodePoller(settings, state)
         self._totals = state.keep(_Totals, self._source)
         self._garbage = state.keep(GarbageCollection)
+        self._restrictions = RestrictionWatch(settings, state, clients)
         self._auditor = Auditor(settings, state, clients) if "audit" in settings.collect else None
 
     @property
@@ -147,8 +149,11 @@ class JobCollector:
         )
         with self._totals.lock, store.reading():
             poll = ledger.update(poll)
+        self._restrictions.refresh(self.listings.nodes(), wait=patience is None)
         if self._auditor is not None:
             self._auditor.read_accounting(ledger, poll, patience)
+        accounting = self._auditor.answers() if self._auditor else {}
+        self._restrictions.update([listings, self.listings.nodes(), accounting], poll.time)
         with self._totals.lock:
             samples = self._conclude(store, poll)
             with store.reading():
@@ -184,6 +189,7 @@ class JobCollector:
         """Until stored counters can be read, this exporter's own would seem to have fallen."""
         ledger, hide_users = self._totals.ledger, self._settings.hide_users
         samples += ledger.groups.samples(with_unnamed=hide_users, with_counters=with_counters)
+        samples += self._restrictions.samples()
         for name in sorted({*poll.listings, *ledger.missed}) if with_counters else ():
             samples.append((metrics.MISSED, {"scheduler": name}, ledger.missed[name]))
         samples += self.listings.note_poll(targets, poll.fresh, poll.uptime)

@@ -65,7 +65,7 @@ def _describe(run: Run) -> dict[str, Any]:
         **{name: getattr(listed, name) for name in ("account", "partition", "array_id", "het_id")},
         "qos": listed.qos,
         "state": "ended" if run.end_time is not None else state if run.alive else "unknown",
-        "outcome": accounted.outcome or listed.outcome,
+        "outcome": run.outcome,
         "time_limit_seconds": listed.time_limit,
         "wait_seconds": listed.wait,
         "elapsed_seconds": round(run.allocation.elapsed, 3) or None,

@@ -27,7 +27,12 @@ TOTALS = (
     COVERAGE := _job("coverage_ratio", "Nodes with a fresh report over the job's nodes."),
     ACCOUNTED_CPU := _job("accounted_cpu_seconds", "CPU time that the scheduler has recorded."),
     ACCOUNTED_MEMORY := _job("accounted_memory_bytes", "Memory that the scheduler has recorded."),
-    ALLOCATED_GPUS := _job("allocated_gpus", "GPUs by the scheduler."),
+    ACCOUNTED_OOM := _job(
+        "accounted_out_of_memory", "1 if the scheduler says that it or a step ran out of memory."
+    ),
+    ALLOCATED_GPUS := _job(
+        "allocated_gpus", "GPUs by the scheduler, or by the nodes if it counts none."
+    ),
     GPUS := _job("gpus", "GPUs and MIG instances held on fresh nodes. A shared one is divided."),
     GPU_UTILIZATION := _job("gpu_utilization_ratio", "The mean over those, if each has a figure."),
     GPU_UTILIZATION_MEAN := _job("gpu_utilization_mean_ratio", "The same, averaged over time."),
@@ -93,6 +98,11 @@ CLUSTER = (
         "rusage_scheduler_jobs",
         "Jobs that are pending, running, or finished but still in the scheduler's memory.",
         ("scheduler", "state"),
+    ),
+    RESTRICTED := Metric(
+        "rusage_scheduler_restricted",
+        "1 for each setting that has been found to withhold jobs, nodes, records, cpu or memory.",
+        ("scheduler", "setting", "hides"),
     ),
     NODE_UP := Metric(
         "rusage_scheduler_node_up",

@@ -15,7 +15,7 @@ from rusage_exporter.web.exposition import Format, Sample, SeriesTable, write_sa
 
 _TOTALS = SeriesTable(metrics.TOTALS)
 _INFO = SeriesTable([metrics.INFO])
-_ACCOUNTED = (metrics.ACCOUNTED_CPU.key, metrics.ACCOUNTED_MEMORY.key)
+_ACCOUNTED = (metrics.ACCOUNTED_CPU.key, metrics.ACCOUNTED_MEMORY.key, metrics.ACCOUNTED_OOM.key)
 _BY_RANK = attrgetter("rank")
 
 

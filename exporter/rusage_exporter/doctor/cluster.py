@@ -13,7 +13,15 @@ from rusage_exporter.controller.targets import busy_nodes, worth_polling
 from rusage_exporter.finding import FAIL, OK, SKIP, WARN, Finding
 from rusage_exporter.health import Reason, SourceError
 from rusage_exporter.privacy import worded
-from rusage_exporter.schedulers.client import RUNNING, Accounting, Answer, JobListing, NodeListing
+from rusage_exporter.schedulers.client import (
+    RUNNING,
+    Accounting,
+    Answer,
+    Client,
+    JobListing,
+    NoAccountingError,
+    NodeListing,
+)
 from rusage_exporter.schedulers.scheduler import Remote
 from rusage_exporter.state import State
 from rusage_exporter.text import counted, some
@@ -44,11 +52,42 @@ def check(settings: Settings, asked: Mapping[str, Remote]) -> Iterator[Finding]:
             "audit out of --collect" if question == _ACCOUNTING else f"{name} out of --scheduler"
         )
         fix = f"{asked[name].remedy(settings)}; or leave {unwanted}"
-        yield _judge(f"{name}.{question}", source, answer, fix)
+        finding = _judge(f"{name}.{question}", source, answer, fix)
+        if question == _ACCOUNTING and finding.status == OK and isinstance(answer, Accounting):
+            listing = answers[name, "jobs", clients[name].jobs_source]
+            if not answer.runs and isinstance(listing, JobListing):
+                finding = _hidden(finding.name, clients[name], asked[name], listing) or finding
+        yield finding
     yield _nodes(settings, state, list(answers.values()))
 
 
+def _hidden(name: str, client: Client, remote: Remote, listing: JobListing) -> Finding | None:
+    """An accounting that is empty although jobs have ended. Its settings may be unreadable."""
+    due = time.time() - remote.policy.grace
+    starts = {
+        key.jobid: job.start_time
+        for key, job in listing.jobs.items()
+        if job.outcome and job.start_time and (job.end_time or due) < due
+    }
+    jobids = list(starts)[:1]
+    if not (jobids and remote.policy.hidden_by):
+        return None
+    try:
+        if client.read_accounting(starts[jobids[0]], jobids).runs:
+            return None
+    except SourceError:
+        return None
+    return Finding(
+        name,
+        FAIL,
+        f"{client.accounting_source} shows no job, although {len(starts)} ended a while ago",
+        f"look for {' or '.join(remote.policy.hidden_by)}; or leave audit out of --collect",
+    )
+
+
 def _judge(name: str, source: str, answer: Answer | SourceError, fix: str) -> Finding:
+    if isinstance(answer, NoAccountingError):
+        return Finding(name, SKIP, f"there is no audit, because {answer}")
     failures = [answer] if isinstance(answer, SourceError) else answer.failures
     if isinstance(answer, SourceError) or failures:
         start = "" if str(failures[0]).startswith(source) else f"{source}: "

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rusage_exporter.resources import highest
+from rusage_exporter.schedulers.client import OUT_OF_MEMORY
 
 _MARGIN = 1.2
 # What a killed job needed is unknown, except that it was more.
@@ -24,7 +25,7 @@ def advise(job: dict[str, Any]) -> dict[str, Any]:
 
 
 def was_oom_killed(job: dict[str, Any]) -> bool:
-    return bool(job["totals"].get("oom_kills_total")) or "OUT_OF_MEMORY" in job.get("outcome", "")
+    return bool(job["totals"].get("oom_kills_total")) or OUT_OF_MEMORY in job.get("outcome", "")
 
 
 def elapsed_seconds(job: Mapping[str, Any]) -> float | None:

@@ -91,7 +91,11 @@ def _totals(job: dict[str, Any]) -> Iterator[tuple[str, str]]:
     most, mean = show("memory_used_peak_bytes", size), show("memory_used_mean_bytes", size)
     yield "Memory at polls", most if most == _UNKNOWN else f"{most} at most, {mean} on average"
     yield "Memory efficiency", show("memory_efficiency_ratio", "{:.0%} at polls".format)
-    yield "OOM kills", show("oom_kills_total", _count)
+    is_uncounted = was_oom_killed(job) and not job["totals"].get("oom_kills_total")
+    yield (
+        "OOM kills",
+        "some, says the scheduler" if is_uncounted else show("oom_kills_total", _count),
+    )
     # Under Slurm most sites have neither figure.
     read, written = show("io_read_bytes_total", size), show("io_written_bytes_total", size)
     if (read, written) != (_UNKNOWN, _UNKNOWN):

@@ -7,8 +7,11 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from rusage_exporter.health import Source, SourceError
+from rusage_exporter.health import Reason, Source, SourceError
 from rusage_exporter.resources import JobKey
+
+# In the outcome of a run that the scheduler says lost a process for lack of memory.
+OUT_OF_MEMORY = "OUT_OF_MEMORY"
 
 
 class AccountedUsage(NamedTuple):
@@ -36,6 +39,32 @@ class AccountedUsage(NamedTuple):
         return self.final and not self.is_sample
 
 
+# What a setting can hide, beside the audited resources `cpu` and `memory`.
+JOBS, NODES, RECORDS = "jobs", "nodes", "records"
+
+
+class Restriction(NamedTuple):
+    """A setting by which the site keeps something from the exporter. It makes a ticket."""
+
+    setting: str
+    hides: str
+
+
+class Restrictions(NamedTuple):
+    found: Collection[Restriction] = ()
+    # Whether every setting could be read, so that there are no others.
+    is_whole: bool = False
+
+
+class NoAccountingError(SourceError):
+    """The site keeps no accounting, which is no fault. The message names the setting."""
+
+    def __init__(self, reason: Reason, message: str, *, is_certain: bool = True) -> None:
+        super().__init__(reason, message)
+        # False if a fault looks the same. It is then a fault where the accounting once worked.
+        self.is_certain = is_certain
+
+
 @dataclass
 class Answer:
     """What any question to a scheduler may leave undone."""
@@ -44,6 +73,8 @@ class Answer:
     skipped: list[SourceError] = field(default_factory=list)
     # Queues that did not answer. Their jobs are unknown.
     failures: list[SourceError] = field(default_factory=list)
+    # The settings that kept something out of this answer.
+    restrictions: list[Restriction] = field(default_factory=list)
     # When the question was put, on the monotonic clock. The caller fills this in.
     asked_at: float | None = None
 
@@ -61,6 +92,9 @@ class Accounting(Answer):
     runs: list[tuple[JobKey, ListedJob]] = field(default_factory=list)
     # The ended jobs that the question was about. The caller fills this in.
     asked_for: frozenset[JobKey] = frozenset()
+    # Where only the records up to this end are known to have all been read. The next question
+    # goes on from there, and not from the latest record.
+    read_until: float | None = None
 
 
 PENDING, RUNNING, FINISHED = STATES = ("pending", "running", "finished")
@@ -97,6 +131,8 @@ class ListedJob(NamedTuple):
     wait: float | None = None
     # A component of a heterogeneous job, as in 3+1.
     het_id: str | None = None
+    # Whether it can hold its nodes without a process on them, as salloc's does between its steps.
+    may_be_empty: bool = False
 
 
 @dataclass
@@ -105,6 +141,8 @@ class JobListing(Answer):
     counts: Counter[str] = field(default_factory=Counter)
     # The queues that answered: schedd names, or "" for a scheduler with one queue.
     queues: set[str] = field(default_factory=set)
+    # False where it may be silent on a job's GPUs, so that the nodes have to count them.
+    counts_gpus: bool = True
 
 
 class ListedNode(NamedTuple):
@@ -131,10 +169,13 @@ class Client(Protocol):
 
     def list_nodes(self) -> NodeListing: ...
 
-    def read_accounting(self, since: float, jobids: Collection[str] = ()) -> Accounting:
+    def read_accounting(
+        self, since: float, jobids: Collection[str] = (), until: float | None = None
+    ) -> Accounting:
         """The records of jobs that have ended since then, from one call to each queue.
 
-        With `jobids`, the others may be left out.
+        `jobids` and `until` narrow it, and are given only under a policy with `max_ids`. A client
+        that can take fewer ids than that has a `max_ids` of its own.
         """
 
 

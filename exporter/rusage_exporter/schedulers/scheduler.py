@@ -13,7 +13,7 @@ from rusage_exporter.schedulers.layout import Host, JobLayout
 from rusage_exporter.state import State
 
 if TYPE_CHECKING:
-    from rusage_exporter.schedulers.client import Client, Pinger, StatisticsReader
+    from rusage_exporter.schedulers.client import Client, Pinger, Restrictions, StatisticsReader
 
 
 class AccountingPolicy(NamedTuple):
@@ -25,10 +25,11 @@ class AccountingPolicy(NamedTuple):
     sampling: float
     # Whether a run that has ended and has no record is a fault.
     records_every_run: bool
-    # Whether a record is whole only if the period asked for includes the run's start.
-    needs_start: bool = False
-    # The most job ids that one question is narrowed to. With more, it covers the whole period.
+    # Set where a period may have an end, and a record is whole only if the period includes its
+    # run's start: the most job ids that one question can be narrowed to.
     max_ids: int = 0
+    # The settings under which the accounting answers with no record and no error.
+    hidden_by: tuple[str, ...] = ()
 
 
 class Remote(NamedTuple):
@@ -43,6 +44,8 @@ class Remote(NamedTuple):
     # How to read its RPCs, and to ping its controllers. Each gives None if its tool is missing.
     statistics: Callable[[Settings], StatisticsReader | None] = lambda settings: None
     pinger: Callable[[Settings], Pinger | None] | None = None
+    # How to read the settings that withhold something. It is called only while data is lacking.
+    restrictions: Callable[[Settings], Restrictions] | None = None
 
 
 class Intent(Enum):

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import math
-import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -13,14 +11,24 @@ from rusage_exporter import schedulers
 from rusage_exporter.config.settings import Settings
 from rusage_exporter.controller import metrics
 from rusage_exporter.controller.audit import mismatches
+from rusage_exporter.controller.audit.mismatches import LEFTOVER
+from rusage_exporter.controller.audit.reader import AccountingReader
 from rusage_exporter.controller.audit.verdicts import Review, observe
 from rusage_exporter.controller.feed import Feed, refresh
 from rusage_exporter.controller.polling.poll import Poll
-from rusage_exporter.controller.totals.audit_record import AUDITED, UNDECIDED, VERDICTS
+from rusage_exporter.controller.restrictions import Withheld
+from rusage_exporter.controller.totals.audit_record import (
+    AGREES,
+    AUDITED,
+    MISSING,
+    PENDING,
+    UNDECIDED,
+    VERDICTS,
+    by_resource,
+)
 from rusage_exporter.controller.totals.ledger import RECENT_SECONDS, Ledger
 from rusage_exporter.controller.totals.run import Run
-from rusage_exporter.resources import JobKey
-from rusage_exporter.schedulers.client import AccountedUsage, Accounting, Client
+from rusage_exporter.schedulers.client import JOBS, RECORDS, AccountedUsage, Accounting, Client
 from rusage_exporter.schedulers.reports import ReportReader, Reports, add_up
 from rusage_exporter.schedulers.scheduler import AccountingPolicy
 from rusage_exporter.state import State
@@ -40,7 +48,8 @@ class Auditor:
         self._readers = {
             n: state.keep(AccountingReader, p, per=n) for n, p in self._policies.items()
         }
-        self._accounting = {
+        self._withheld = {name: state.keep(Withheld, per=name) for name in clients}
+        self._feeds = {
             name: Feed(
                 client.accounting_source,
                 partial(self._readers[name].read, client),
@@ -49,8 +58,10 @@ class Auditor:
             )
             for name, client in clients.items()
         }
+        # Those of the schedulers that keep an accounting, as of the last review.
+        self._accounting = self._feeds
         self._reports: Feed[Reports] | None = None
-        self.feeds: list[Feed[Any]] = list(self._accounting.values())
+        self.feeds: list[Feed[Any]] = list(self._feeds.values())
         # Those to refresh before the nodes are polled.
         self.early_feeds: list[Feed[Any]] = []
         origin = (settings.reports_file, settings.reports_command)
@@ -78,28 +89,45 @@ class Auditor:
         """Call once the poll has shown which runs have ended. The budget may put it off."""
         awaited = [run for run in ledger.runs if run.end_time and not run.audit.is_closed]
         for name, reader in self._readers.items():
-            since = ledger.accounted_until.get(name, ledger.began_at or poll.time)
-            reader.wait_for((run for run in awaited if run.key.scheduler == name), since)
-        refresh(self._accounting.values(), patience)
+            began = ledger.began_at or poll.time
+            reader.wait_for(
+                (run for run in awaited if run.key.scheduler == name),
+                max(ledger.accounted_until.get(name, 0), began),
+                has_worked=name in ledger.accounted_until,
+            )
+        # A slow answer that came since the last poll must be taken before the next replaces it.
+        refresh([it for it in self._feeds.values() if not (it.latest and it.latest.runs)], patience)
+
+    def answers(self) -> dict[str, Accounting | None]:
+        return {name: feed.latest for name, feed in self._feeds.items()}
 
     def review(self, ledger: Ledger, poll: Poll) -> list[Sample]:
         """Hands the accounting to the ledger, and judges each open run by it."""
-        answers = {name: feed.latest for name, feed in self._accounting.items()}
+        answers = self.answers()
+        self._accounting = {n: it for n, it in self._feeds.items() if not self._readers[n].is_off}
         for name, answer in answers.items():
             if answer is not None:
                 ledger.take_accounting(name, answer, poll)
         names = {key.scheduler for key in ledger.jobs} | {key[1] for key in ledger.verdicts}
         audited = {*self._accounting, *filter(self._has_accounting, names)}
-        pairs: Counter[tuple[str, str, str]] = Counter()
-        for (_, scheduler, *verdicts), count in ledger.verdicts.items():
-            pairs[scheduler, verdicts[0], verdicts[1]] += count
+        excused = {name: it for name, it in self._withheld.items() if it.has_excuses}
+        pairs: Counter[tuple[str, ...]] = Counter()
+        for (minute, scheduler, *settled), count in ledger.verdicts.items():
+            withheld = excused.get(scheduler)
+            counted: Collection[str] = (
+                withheld.excuse(settled, minute * 60) if withheld else settled
+            )
+            pairs[(scheduler, *counted)] += count
         for key, job in ledger.jobs.items():
-            for run in job.runs if key.scheduler in audited else ():
+            withheld = excused.get(key.scheduler)
+            for run in job.runs:
+                if key.scheduler not in audited:
+                    run.audit.is_awaited = run.audit.is_unanswered = False
+                    continue
                 self._review(run, poll, answers.get(key.scheduler), is_latest=run is job.runs[-1])
                 if (run.noticed_at or poll.time) > poll.time - RECENT_SECONDS:
-                    pairs[
-                        key.scheduler, run.audit.verdicts["cpu"], run.audit.verdicts["memory"]
-                    ] += 1
+                    counted = _excused(run, withheld) if withheld else run.audit.verdicts.values()
+                    pairs[(key.scheduler, *counted)] += 1
         counts: Counter[tuple[str, str, str]] = Counter()
         for (scheduler, *verdicts), count in pairs.items():
             for resource, verdict in zip(AUDITED, verdicts):
@@ -111,15 +139,34 @@ class Auditor:
             for v in VERDICTS
         ]
         slack = _SLACK_SECONDS if self._grace is None else min(self._grace, _SLACK_SECONDS)
-        found = mismatches.count(ledger.jobs.values(), poll, slack)
+        unlisted = [name for name, it in self._withheld.items() if it.hides(JOBS)]
+        found = list(mismatches.count(ledger.jobs.values(), poll, slack, unlisted))
+        self._note_symptoms(ledger, counts, found)
         return [*samples, *found, *self._unknown_names()]
+
+    def _note_symptoms(
+        self, ledger: Ledger, counts: Mapping[tuple[str, str, str], int], found: list[Sample]
+    ) -> None:
+        leftover = {
+            labels["scheduler"] for _, labels, n in found if n and labels["kind"] == LEFTOVER
+        }
+        for name, withheld in self._withheld.items():
+            verdicts = {key[2] for key, count in counts.items() if count and key[0] == name}
+            withheld.is_suspected = name in leftover or bool(verdicts - {AGREES, PENDING})
+            withheld.has_only_absences = (
+                (withheld.has_only_absences or MISSING in verdicts)
+                and name in self._accounting
+                and not (self._readers[name].has_records or name in ledger.accounted_until)
+            )
 
     def _unknown_names(self) -> Iterator[Sample]:
         for (scheduler, name), count in (self._reports_before_poll or Reports()).unknown.items():
             yield metrics.UNKNOWN_RESOURCES, {"scheduler": scheduler, "name": name}, count
 
     def _review(self, run: Run, poll: Poll, answer: Accounting | None, *, is_latest: bool) -> None:
-        record, policy = run.audit, self._policies.get(run.key.scheduler, _REPORTS)
+        record, policy = run.audit, _REPORTS
+        if run.key.scheduler in self._accounting:
+            policy = self._policies[run.key.scheduler]
         grace = policy.grace if self._grace is None else self._grace
         has_history = observe(run, poll.time, grace)
         reported = self._reported(run) if self._reports and is_latest else None
@@ -184,49 +231,16 @@ class Auditor:
         record.is_unanswered = not (is_absent or record.is_recorded)
         # A hook's line is judged once the run is a grace old.
         is_young = reported is not None and poll.time - run.began < grace
-        record.is_awaited = policy.records_every_run or not is_absent or is_young
-        if reported is None and policy.records_every_run and is_absent and not record.is_named:
+        is_due = policy.records_every_run and not self._withheld[run.key.scheduler].hides(RECORDS)
+        record.is_awaited = is_due or not is_absent or is_young
+        if reported is None and is_due and is_absent and not record.is_named:
             return _ABSENT
         return reported
 
 
-# Each reading goes back this far before the last, for records that came late. A start that only
-# a node knows can be late by as much, after a long prolog.
-_OVERLAP_SECONDS = 600
-# After an outage, as far back as the nodes keep ended jobs by default.
-_MAX_BACKLOG_SECONDS = 86400
-
-
-class AccountingReader:
-    """Asks for all that has ended since the last reading, and for the runs that are awaited."""
-
-    def __init__(self, policy: AccountingPolicy) -> None:
-        self._policy = policy
-        self._wanted: tuple[dict[JobKey, float], float] = ({}, math.inf)
-
-    def wait_for(self, runs: Iterable[Run], since: float) -> None:
-        # From the latest, so that of a job's runs the earliest start stands.
-        starts = {run.key: run.start_time or since for run in reversed(list(runs))}
-        self._wanted = starts, since
-
-    def read(self, client: Client) -> Accounting:
-        (starts, since), now = self._wanted, time.time()
-        since = min(max(since, now - _MAX_BACKLOG_SECONDS), now) - _OVERLAP_SECONDS
-        older = {}
-        if self._policy.needs_start:
-            older = {
-                key: start for key, start in starts.items() if start < since + _OVERLAP_SECONDS / 2
-            }
-        earliest = min(older.values(), default=since) - _OVERLAP_SECONDS
-        if len(older) > self._policy.max_ids:
-            answer = client.read_accounting(earliest)
-        else:
-            answer = client.read_accounting(since)
-            if older:
-                whole = client.read_accounting(earliest, [key.jobid for key in older])
-                # First, since only these are sure to have all of a resized run.
-                answer.runs[:0] = whole.runs
-                answer.skipped += whole.skipped
-                answer.failures += whole.failures
-        answer.asked_for = frozenset(starts)
-        return answer
+def _excused(run: Run, withheld: Withheld) -> Collection[str]:
+    verdicts = withheld.excuse(run.audit.verdicts.values(), run.began)
+    # Once the setting has gone, a settled run's verdict would count as it stands.
+    if not withheld.current:
+        run.audit.verdicts = by_resource(*verdicts)
+    return verdicts

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from rusage_exporter.controller import metrics
 from rusage_exporter.controller.polling.poll import Poll
@@ -15,11 +15,15 @@ from rusage_exporter.web.exposition import Sample
 LEFTOVER, UNSEEN = "leftover", "unseen"
 
 
-def count(jobs: Iterable[Job], poll: Poll, slack: float) -> Iterator[Sample]:
-    """`slack` is how long starting or stopping a job may take."""
+def count(
+    jobs: Iterable[Job], poll: Poll, slack: float, partial: Collection[str] = ()
+) -> Iterator[Sample]:
+    """`slack` is how long starting or stopping a job may take. `partial` schedulers hide jobs."""
     # A line that could not be read may have been any job's.
     listings = {
-        name: it for name, it in poll.listings.items() if it and it.queues and not it.skipped
+        name: it
+        for name, it in poll.listings.items()
+        if it and it.queues and not it.skipped and name not in partial
     }
     found = Counter(
         (job.key.scheduler, _kind(job, listings[job.key.scheduler], poll, poll.time - slack))

@@ -78,6 +78,8 @@ class Job:
         elif run.audit.is_recorded:
             return
         run.audit.is_recorded = True
+        # Its steps show whether a run without a part was truly idle.
+        run.has_news |= not run.parts
         # Slurm never closes the steps that ran through a resize.
         run.audit.will_stay_open = record.allocation is not None
         self._open(run, past).follow(record, asked_at, poll)

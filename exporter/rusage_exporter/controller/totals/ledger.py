@@ -186,7 +186,9 @@ class Ledger:
             job.forget_settled()
             until = max(until, record.end_time or 0)
         # By the scheduler's own clock, unless this one is behind it.
-        if not answer.failures and until:
+        if answer.read_until is not None:
+            until = max(self.accounted_until.get(scheduler, 0), answer.read_until)
+        if until and (answer.read_until or not answer.failures):
             self.accounted_until[scheduler] = min(until, asked_at)
 
     def finish_poll(self, poll: Poll) -> None:

@@ -25,13 +25,15 @@ from rusage_exporter.resources import (
     sum_known,
     sum_of_all,
 )
-from rusage_exporter.schedulers.client import ListedJob
+from rusage_exporter.schedulers.client import OUT_OF_MEMORY, ListedJob
 
 # Its partition, account and user.
 Labels = tuple[Optional[str], Optional[str], Optional[str]]
 
 # A sample is up to a scrape old, and a run's end is noticed up to a poll late. Neither is a gap.
 MAX_UNSEEN_SECONDS = 150
+# Until then, a run that no node has may only be slow to start.
+_LAUNCH_SECONDS = 60
 
 NOW, HIGHEST, MEANS = (
     [total for total in TOTALS if total.fold is fold]
@@ -132,6 +134,11 @@ class Run:
         return (self.listed and self.listed.user) or self.node_user
 
     @property
+    def outcome(self) -> str | None:
+        accounted, listed = self.audit.accounted, self.listed
+        return (accounted.outcome if accounted else None) or (listed.outcome if listed else None)
+
+    @property
     def labels(self) -> Labels:
         if (listed := self.listed) is None:
             return None, None, self.node_user
@@ -160,6 +167,10 @@ class Run:
 
     def follow(self, listed: ListedJob, asked_at: float, poll: Poll) -> None:
         """Takes the scheduler's word on this run."""
+        if self.gpus is not None and listed.gpus is None:
+            listing = poll.listings.get(self.key.scheduler)
+            if listing is None or not listing.counts_gpus:
+                listed = listed._replace(gpus=self.gpus.most_held)
         allocation = self.allocation
         # The accounting mostly says again what the last listing said.
         before = (self.listed, _extent_of(allocation)) if allocation.is_closed else None
@@ -206,6 +217,8 @@ class Run:
             self._allocate_by_nodes(is_confirmed=nodes_confirm)
         if len(parts) == 1:
             self.counts = parts[0].totals
+        elif self._is_empty() and (complete or self.cpu == 0):
+            self.counts = (0.0, *NO_COUNTS[1:])
         else:
             self.counts = add_up([NO_COUNTS, *(part.totals for part in parts)])
         if self.measured_at != poll.time:
@@ -243,7 +256,7 @@ class Run:
     def _cover(self, poll: Poll, running: Sequence[PartHistory]) -> None:
         """A node whose part has ended owes no more replies. Nor does one that runs no step."""
         parts, listed, fresh = self.parts, self.nodes, poll.fresh
-        if len(parts) <= 1 >= len(listed):
+        if len(parts) <= 1 >= len(listed) and not (self.unheard or self._is_empty()):
             self.coverage = 1.0 if parts and (not running or running[0].node in fresh) else 0.0
             return
         reporting = {part.node for part in parts}
@@ -254,11 +267,19 @@ class Run:
         unheard = [node for node in others if node not in fresh or node in unsure]
         # Counted, not matched, so that targets need not have the scheduler's names.
         known = len(reporting - owing) + len(others) - len(unheard)
-        self.coverage = min(1.0, known / max(len(listed), len(reporting))) if parts else 0.0
+        is_known = parts or self._is_empty()
+        self.coverage = min(1.0, known / max(len(listed), len(reporting), 1)) if is_known else 0.0
         if unheard or self.unheard:
             seconds = max(0.0, (self.end_time or poll.time) - (self.measured_at or self.began))
             so_far = {node: self.unheard[node] for node in others if node in self.unheard}
             self.unheard = {**so_far, **{n: so_far.get(n, 0) + seconds for n in unheard}}
+
+    def _is_empty(self) -> bool:
+        """Whether it holds its nodes with no process, so that a node without a part is idle."""
+        listed, record = self.listed, self.audit.closing
+        if self.parts or listed is None or (record and (record.cpu or 0) >= 1):
+            return False
+        return self.cpu == 0 or (listed.may_be_empty and self.allocation.elapsed >= _LAUNCH_SECONDS)
 
     def _allocate_by_nodes(self, *, is_confirmed: bool) -> None:
         """Ended parts count too: an allocation does not shrink when one node finishes early."""
@@ -403,6 +424,8 @@ class Run:
             values[metrics.MEMORY_EFFICIENCY.key] = _ratio(self.peak_memory, allocation.memory)
         if self.saw_all_rates:
             values[metrics.PEAK_EFFICIENCY.key] = _ratio(self.peak_cpus.value, allocation.cpus)
+        if has_ended and OUT_OF_MEMORY in (self.outcome or ""):
+            values[metrics.ACCOUNTED_OOM.key] = 1
         if self.alive:
             values.update(self.sizes())
         if self.gpus is not None:

@@ -108,7 +108,9 @@ class HTCondorClient:
                 listing.failures.append(SourceError(Reason.MISSING, message, schedd))
         return listing
 
-    def read_accounting(self, since: float, jobids: Collection[str] = ()) -> Accounting:
+    def read_accounting(
+        self, since: float, jobids: Collection[str] = (), until: float | None = None
+    ) -> Accounting:
         schedds = self._known.names or self._wanted or self._pool_schedds()
         found = Accounting()
         for schedd, answer in self._ask_each(

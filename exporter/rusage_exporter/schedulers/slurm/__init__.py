@@ -21,13 +21,14 @@ from rusage_exporter.schedulers.slurm.layout import SlurmLayout
 from rusage_exporter.state import State
 
 if TYPE_CHECKING:
-    from rusage_exporter.schedulers.client import Client, Pinger, StatisticsReader
+    from rusage_exporter.schedulers.client import Client, Pinger, Restrictions, StatisticsReader
     from rusage_exporter.schedulers.slurm.rest_client import SlurmRestClient
 
 # A ping waits for Slurm's MessageTimeout, 10 s by default, at each controller that is frozen.
 _PING_TIMEOUT = 30.0
 # As many as fit in a URL.
 MAX_JOBIDS = 2000
+NO_JOBS, PRIVATE_RECORDS = "AccountingStorageEnforce=nojobs", "PrivateData=jobs in slurmdbd.conf"
 
 
 def _rest_client(settings: Settings, timeout: float) -> SlurmRestClient | None:
@@ -72,6 +73,12 @@ def _pinger(settings: Settings) -> Pinger | None:
     return Pinger("scontrol_ping", "slurmctld", lambda: ask_scontrol(timeout))
 
 
+def _restrictions(settings: Settings) -> Restrictions:
+    from rusage_exporter.schedulers.slurm.configuration import restrictions
+
+    return restrictions(settings)
+
+
 def _remedy(settings: Settings) -> str:
     if settings.slurm_rest_url:
         return "check slurmrestd, --slurm.rest.url, and the token in --slurm.rest.token-file"
@@ -102,11 +109,16 @@ SLURM = Scheduler(
         is_present=lambda settings: bool(settings.slurm_rest_url or shutil.which("squeue")),
         # slurmdbd leaves out the steps that ended before the period, also from the job's total.
         policy=AccountingPolicy(
-            grace=120, sampling=60, records_every_run=True, needs_start=True, max_ids=MAX_JOBIDS
+            grace=120,
+            sampling=60,
+            records_every_run=True,
+            max_ids=MAX_JOBIDS,
+            hidden_by=(PRIVATE_RECORDS, NO_JOBS),
         ),
         remedy=_remedy,
         statistics=_statistics,
         pinger=_pinger,
+        restrictions=_restrictions,
     ),
     daemons=Daemons(
         watched=("slurmctld", "slurmdbd"),

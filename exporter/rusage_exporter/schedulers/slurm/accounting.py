@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 
+from rusage_exporter.health import Reason, SourceError
 from rusage_exporter.resources import JobKey, sum_known, sum_of_all
-from rusage_exporter.schedulers.client import AccountedUsage, Accounting, ListedJob
-from rusage_exporter.schedulers.slurm import MAX_JOBIDS, records, values
+from rusage_exporter.schedulers.client import (
+    OUT_OF_MEMORY,
+    AccountedUsage,
+    Accounting,
+    ListedJob,
+    NoAccountingError,
+)
+from rusage_exporter.schedulers.slurm import records, values
 from rusage_exporter.schedulers.slurm.records import SCHEDULER, made
 
 # The states in which the accounting leaves a run that is over.
@@ -23,6 +31,7 @@ ENDED_STATES = (
     "REQUEUED",
     "TIMEOUT",
 )
+_ENDED = frozenset(ENDED_STATES)
 # A resize closes the job's record and opens another, while the steps stay with the first.
 RESIZING = "RESIZING"
 WANTED_STATES = (*ENDED_STATES, RESIZING)
@@ -30,6 +39,7 @@ WANTED_STATES = (*ENDED_STATES, RESIZING)
 _EARLIEST = 1_000_000
 # The steps that begin with the job, and so belong to its first record.
 _OPENING_STEPS = ("batch", "extern", "interactive")
+_JOBID = re.compile(r"[0-9]{1,10}(?:_[0-9]{1,10})?")
 # Older releases give a job that was cancelled in the queue a start time, and this for its nodes.
 NO_NODES = "None assigned"
 
@@ -37,7 +47,10 @@ NO_NODES = "None assigned"
 class Steps:
     """What a record's steps add up to."""
 
-    __slots__ = ("ceiling", "count", "cpu", "ended", "has_first", "has_zero", "largest", "opens")
+    __slots__ = (
+        *("ceiling", "count", "cpu", "ended", "largest", "opens"),
+        *("has_first", "has_zero", "has_oom_kill"),
+    )
 
     def __init__(self) -> None:
         self.count = 0
@@ -45,7 +58,7 @@ class Steps:
         self.largest: float | None = None
         self.ceiling: float | None = None
         self.ended = True
-        self.opens = self.has_first = self.has_zero = False
+        self.opens = self.has_first = self.has_zero = self.has_oom_kill = False
 
     def add(
         self,
@@ -54,7 +67,7 @@ class Steps:
         largest_task: float | None,
         all_tasks: float | None,
         nodes: int,
-        ended: bool,
+        state: str,
     ) -> None:
         """`largest_task` is MaxRSS, and `all_tasks` the memory of TRESUsageInTot."""
         self.count += 1
@@ -62,7 +75,9 @@ class Steps:
             self.opens = True
         elif name == "0":
             self.has_first = True
-        if not ended:
+        if state == OUT_OF_MEMORY:
+            self.has_oom_kill = True
+        if state not in _ENDED:
             # Until a step ends, its 00:00:00 only stands in for a figure.
             self.ended = False
         elif cpu is not None:
@@ -87,6 +102,7 @@ class Steps:
         self.ceiling = sum_known((self.ceiling, other.ceiling))
         self.ended = self.ended and other.ended
         self.has_zero = self.has_zero or other.has_zero
+        self.has_oom_kill = self.has_oom_kill or other.has_oom_kill
 
 
 class JobRecord:
@@ -114,11 +130,25 @@ def window_start(since: float) -> int:
     return max(int(since), _EARLIEST)
 
 
+def window_end(until: float) -> int:
+    """A window that selects by the time of the end includes both of its bounds."""
+    return max(int(until), _EARLIEST) + 1
+
+
 def job_filter(jobids: Collection[str]) -> list[str]:
-    """The ids to ask for, or none where the window alone has to do."""
     # A node names a job by its cgroup when it finds no id, and Slurm would refuse the lot.
-    listed = sorted(jobid for jobid in jobids if jobid.isascii() and jobid.isdigit())
-    return listed if len(listed) <= MAX_JOBIDS else []
+    return sorted(filter(_JOBID.fullmatch, jobids))
+
+
+def explained(error: SourceError) -> SourceError:
+    """Tells a site's choice, and a question that was too large, from other failures."""
+    if "accounting storage is disabled" in error.excerpt:
+        message = "Slurm's accounting storage is disabled: AccountingStorageType is not set"
+        return NoAccountingError(error.reason, message)
+    # The second is slurmdbd's MaxQueryTimeRange.
+    if "exceeds size limit" in error.excerpt or "Too wide of a date range" in error.excerpt:
+        return SourceError(Reason.TOO_LARGE, str(error), excerpt=error.excerpt)
+    return error
 
 
 _ACCOUNTED = ListedJob._fields.index("accounted")
@@ -181,7 +211,7 @@ class Runs:
             steps.ceiling,
             facts.start_time,
             final,
-            _in_full(record.state, record.exit_code),
+            _in_full(record.state, record.exit_code, has_oom_kill=steps.has_oom_kill),
             steps.has_zero,
             False,  # is_sample
         )
@@ -229,8 +259,11 @@ def _held(amount: float | None, size: ListedJob) -> float | None:
 
 
 @lru_cache(maxsize=1024)
-def _in_full(state: str, exit_code: str) -> str:
+def _in_full(state: str, exit_code: str, *, has_oom_kill: bool) -> str:
     """`exit_code` is sacct's `CODE:SIGNAL`."""
+    if has_oom_kill and state != OUT_OF_MEMORY:
+        # A script goes on after its step is killed, and on cgroup v1 the count goes with the step.
+        return f"{_in_full(state, exit_code, has_oom_kill=False)}, a step {OUT_OF_MEMORY}"
     code, _, signal = (values.text(exit_code) or "").partition(":")
     if state in ("COMPLETED", "FAILED") and signal not in ("", "0"):
         return f"{state}, signal {signal}"

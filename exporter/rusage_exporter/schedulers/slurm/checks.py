@@ -2,67 +2,59 @@
 
 from __future__ import annotations
 
-import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
-from rusage_exporter.config.settings import Settings
 from rusage_exporter.finding import FAIL, OK, SKIP, WARN, Finding
-from rusage_exporter.health import Reason, SourceError
+from rusage_exporter.health import SourceError
 from rusage_exporter.privacy import Private, worded
-from rusage_exporter.schedulers import command
-from rusage_exporter.schedulers.layout import Host
 from rusage_exporter.schedulers.scheduler import Checkup
-from rusage_exporter.schedulers.slurm.commands import KEPT_VARIABLES
+from rusage_exporter.schedulers.slurm import configuration
+from rusage_exporter.schedulers.slurm.configuration import Config, options, plugin
 from rusage_exporter.schedulers.slurm.layout import SlurmLayout
 
+_OLDEST_SERIES = "20.11"
 # In these series, srun steps lose their CPU time until the patch release given.
 _STEP_CPU_FIXED_IN = {"25.05": 7, "25.11": 3}
 _RELEASE = re.compile(r"([0-9]{2}\.[0-9]{2})\.([0-9]{1,4})")
-_SEES_ALL = {"Operator", "Administrator"}
+_REMEDIES = {
+    "AccountingStorageEnforce": "take nojobs and nosteps out of AccountingStorageEnforce=",
+    "JobAcctGatherType": "set JobAcctGatherType=jobacct_gather/cgroup",
+    "JobAcctGatherFrequency": "set JobAcctGatherFrequency=task=30",
+}
+_LOST = {"records": "jobs", "cpu": "CPU time", "memory": "memory"}
 
 
 def check(checkup: Checkup) -> Iterator[Finding]:
     # Never on a mere node: scontrol calls slurmctld, and doctor may run on every node at once.
     if not checkup.is_asked:
         return
-    settings, timeout = checkup.settings, checkup.settings.command_timeout
+    settings = checkup.settings
     try:
-        config = command.parse_settings(_run(["scontrol", "show", "config"], timeout))
-        if "SLURM_VERSION" not in config:
-            raise SourceError(Reason.MALFORMED, "scontrol show config printed no SLURM_VERSION")
+        config = configuration.of_controller(settings.command_timeout)
     except SourceError as error:
         # The exporter does without scontrol, and the listings fail if slurmctld is down.
         fix = "run doctor where `scontrol show config` works"
         yield Finding("slurm.config", WARN, error.after("Slurm's settings are unchecked: "), fix)
         return
+    audits = "audit" in settings.collect and plugin(config, "AccountingStorageType") is not None
     yield Finding("slurm.config", OK, "read from scontrol")
     yield _cgroups(config)
-    yield _gathering(config)
-    yield _storage(config, audits="audit" in settings.collect)
+    yield _gathering(config, audits=audits)
+    yield _storage(config)
     yield _release(config["SLURM_VERSION"])
-    yield _private_data(config, settings, checkup.host, timeout)
+    yield _private_data(config, checkup, audits=audits)
+    yield _gpu_tres(config)
 
 
-def _run(arguments: list[str], timeout: float) -> str:
-    environment = command.clean_environment(*KEPT_VARIABLES)
-    return command.run(arguments, environment, timeout)
-
-
-def _plugin(config: Mapping[str, str], setting: str) -> str | None:
-    """None where it is off, which older releases print as `kind/none` and newer as `(null)`."""
-    value = config.get(setting.upper(), "")
-    return None if value in ("", "(null)") or value.endswith("/none") else value
-
-
-def _cgroups(config: Mapping[str, str]) -> Finding:
-    name, tracker = "slurm.cgroups", _plugin(config, "ProctrackType") or "none"
+def _cgroups(config: Config) -> Finding:
+    name, tracker = "slurm.cgroups", plugin(config, "ProctrackType") or "none"
     if config.get("CGROUPPLUGIN") == "disabled":
         fix = "set CgroupPlugin=autodetect in cgroup.conf"
         return Finding(name, FAIL, "CgroupPlugin is disabled, so jobs get no cgroups", fix)
     if "cgroup" in tracker:
         return Finding(name, OK, f"ProctrackType is {tracker}")
-    if any("cgroup" in (_plugin(config, s) or "") for s in ("TaskPlugin", "JobAcctGatherType")):
+    if any("cgroup" in (plugin(config, s) or "") for s in ("TaskPlugin", "JobAcctGatherType")):
         message = f"ProctrackType is {tracker}, so a job's cgroup may lack some of its processes"
         return Finding(name, WARN, message, SlurmLayout.remedy)
     return Finding(
@@ -74,28 +66,40 @@ def _cgroups(config: Mapping[str, str]) -> Finding:
     )
 
 
-def _gathering(config: Mapping[str, str]) -> Finding:
-    if plugin := _plugin(config, "JobAcctGatherType"):
-        return Finding("slurm.gather", OK, f"JobAcctGatherType is {plugin}")
-    return Finding(
-        "slurm.gather",
-        FAIL,
-        "JobAcctGatherType is jobacct_gather/none or unset, so Slurm records no CPU time or memory",
-        "set JobAcctGatherType=jobacct_gather/cgroup in slurm.conf, and restart Slurm's daemons",
-    )
-
-
-def _storage(config: Mapping[str, str], *, audits: bool) -> Finding:
-    if plugin := _plugin(config, "AccountingStorageType"):
-        return Finding("slurm.storage", OK, f"AccountingStorageType is {plugin}")
-    message = "accounting storage is off, so sacct has nothing to audit"
+def _gathering(config: Config, *, audits: bool) -> Finding:
+    name, found = "slurm.gather", list(configuration.unrecorded(config))
+    if not found:
+        return Finding(name, OK, f"JobAcctGatherType is {plugin(config, 'JobAcctGatherType')}")
+    causes = list(dict.fromkeys(each.setting for each in found))
+    lost = " or ".join(dict.fromkeys(_LOST[each.hides] for each in found))
+    message = f"with {' and '.join(causes)}, Slurm records no {lost}"
     if not audits:
-        return Finding("slurm.storage", SKIP, message)
-    fix = (
-        "set AccountingStorageType=accounting_storage/slurmdbd in slurm.conf, "
-        "or leave audit out of --collect"
+        return Finding(name, SKIP, message)
+    remedies = " and ".join(_REMEDIES[cause.partition("=")[0]] for cause in causes)
+    fix = f"{remedies} in slurm.conf, and restart Slurm's daemons; or leave audit out of --collect"
+    # The kernel's peak needs no samples, so many such sites lack nothing.
+    return Finding(name, WARN if lost == "memory" else FAIL, message, fix)
+
+
+def _storage(config: Config) -> Finding:
+    if storage := plugin(config, "AccountingStorageType"):
+        return Finding("slurm.storage", OK, f"AccountingStorageType is {storage}")
+    return Finding("slurm.storage", SKIP, "AccountingStorageType is not set, so there is no audit")
+
+
+def _gpu_tres(config: Config) -> Finding:
+    name = "slurm.gpu-tres"
+    if "gpu" not in options(config, "GresTypes"):
+        return Finding(name, OK, "GresTypes has no gpu")
+    if "gres/gpu" in options(config, "AccountingStorageTRES"):
+        return Finding(name, OK, "AccountingStorageTRES has gres/gpu")
+    return Finding(
+        name,
+        WARN,
+        "AccountingStorageTRES lacks gres/gpu, so squeue and sacct may not count a job's GPUs",
+        "set AccountingStorageTRES=gres/gpu in slurm.conf, which needs slurmdbd; until then, "
+        "only the GPUs that slurmrestd or the nodes can tell to a job count as allocated",
     )
-    return Finding("slurm.storage", FAIL, message, fix)
 
 
 def _release(version: str) -> Finding:
@@ -103,6 +107,9 @@ def _release(version: str) -> Finding:
     if release is None:
         return Finding("slurm.release", SKIP, f"unknown form of version: {version:.40}")
     series, fixed = release[1], _STEP_CPU_FIXED_IN.get(release[1], 0)
+    if series < _OLDEST_SERIES:
+        message = f"Slurm {version} puts a heterogeneous job's components in one job's cgroup"
+        return Finding("slurm.release", WARN, message, f"upgrade to {_OLDEST_SERIES} or later")
     if int(release[2]) >= fixed:
         return Finding("slurm.release", OK, f"Slurm {version}")
     # No failure, because the nodes gather the figures, and may run another release.
@@ -114,37 +121,30 @@ def _release(version: str) -> Finding:
     )
 
 
-def _private_data(
-    config: Mapping[str, str], settings: Settings, host: Host, timeout: float
-) -> Finding:
-    name = "slurm.private-data"
-    if "jobs" not in config.get("PRIVATEDATA", "").lower().split(","):
-        return Finding(name, OK, "PrivateData hides no jobs")
-    slurm_user = config.get("SLURMUSER", "slurm").partition("(")[0]
+def _private_data(config: Config, checkup: Checkup, *, audits: bool) -> Finding:
+    name, settings = "slurm.private-data", checkup.settings
+    timeout = settings.command_timeout
+    database = configuration.of_database(timeout) if audits else None
+    found = configuration.private(config, database, settings)
+    if not found:
+        where = "slurm.conf" if database is None else "slurm.conf or slurmdbd.conf"
+        return Finding(name, OK, f"PrivateData hides no jobs or nodes in {where}")
+    causes = " and ".join(each.setting for each in found)
+    hidden = " and ".join(dict.fromkeys(each.hides for each in found))
+    owner = configuration.slurm_user(config)
+    fix = f"run the exporter as {owner} (User={owner} in its unit)"
     if settings.slurm_rest_url:
-        user, fix = settings.slurm_rest_user, f"use a token of {slurm_user}"
-    else:
-        user = host.users.name(os.geteuid())
-        fix = f"run the exporter as {slurm_user} (User={slurm_user} in its unit)"
+        fix = f"use a token of {owner}"
+    user = configuration.asking_user(settings, checkup.host.users)
     if user is None:
-        message = "PrivateData=jobs hides other users' jobs, unless the token is an operator's"
+        message = f"with {causes}, {hidden} are hidden unless the token is an operator's"
         return Finding(name, WARN, message, f"{fix}, and name its user with --slurm.rest.user")
     who = Private(user, instead="this account")
-    if user in ("root", slurm_user) or _is_operator(user, timeout):
-        sees = worded(lambda show: f"PrivateData=jobs is set, and {show(who)} sees all jobs")
-        return Finding(name, OK, sees)
-    hides = "PrivateData=jobs hides other users' jobs from {}, with no error"
+    if configuration.sees_all(user, config, timeout):
+        return Finding(name, OK, worded(lambda show: f"with {causes}, {show(who)} still sees all"))
     return Finding(
         name,
         FAIL,
-        worded(lambda show: hides.format(show(who))),
+        worded(lambda show: f"with {causes}, {hidden} are hidden from {show(who)}"),
         worded(lambda show: f"{fix}, or give {show(who)} AdminLevel=Operator with sacctmgr"),
     )
-
-
-def _is_operator(user: str, timeout: float) -> bool:
-    question = ["sacctmgr", "-nP", "show", "user", f"name={user}", "format=adminlevel"]
-    try:
-        return not _SEES_ALL.isdisjoint(_run(question, timeout).split())
-    except SourceError:
-        return False  # without slurmdbd there are no operators

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import re
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Optional, TypeVar
 
@@ -17,8 +16,6 @@ from rusage_exporter.schedulers.client import (
     RUNNING,
     JobListing,
     ListedJob,
-    ListedNode,
-    NodeListing,
 )
 from rusage_exporter.schedulers.slurm import values
 from rusage_exporter.schedulers.slurm.layout import SlurmLayout
@@ -82,10 +79,6 @@ def cells(line: str, count: int) -> list[str]:
     return [cell.strip() for cell in found] if " " in line else found
 
 
-def row(line: str, fields: Sequence[str]) -> dict[str, str]:
-    return dict(zip(fields, cells(line, len(fields))))
-
-
 JOB_STATES = {
     state: kind
     for kind, states in {
@@ -96,11 +89,6 @@ JOB_STATES = {
     }.items()
     for state in states.split()
 }
-# "draining" and "failing" nodes still run jobs, so they are up.
-_NODE_STATES_NOT_UP = {"down", "drained", "drain", "fail", "future", "inval", "unknown"}
-# Suffixes for powered off, powering up, powering down, and told to reboot.
-_NODE_MARKS_NOT_UP = set("~#%^")
-_NODE_STATE = re.compile(r"([a-z_+]+)([*~#!%$@^-]*)")
 # While a job is cleaned up after, squeue shows one of these in place of how it ended.
 _WINDING_UP = ("COMPLETING", "STAGE_OUT")
 # Many jobs ask for the same.
@@ -111,7 +99,7 @@ allocation = lru_cache(maxsize=4096)(values.allocation)
 JOB_FIELDS = (
     *("JobID", "ArrayJobID", "ArrayTaskID", "State", "UserName", "Account", "Partition"),
     *("tres-alloc", "NodeList", "StartTime", "EndTime", "TimeUsed", "QOS", "TimeLimit"),
-    *("EligibleTime", "HetJobID", "HetJobOffset"),
+    *("EligibleTime", "HetJobID", "HetJobOffset", "BatchFlag"),
 )
 _Times = tuple[Optional[float], Optional[float], Optional[float]]
 
@@ -138,10 +126,13 @@ def add_job(
         eligible,
         leader,
         offset,
+        batch,
     ) = row
     state, word = _kind(word)
     if state is None or not jobid[:1].isdigit():
         raise ValueError("expected a job id and a known state")
+    if word == "REVOKED":
+        return  # a federation's placeholder for a job that runs on a sibling cluster
     is_task = task != "N/A" and values.text(task) is not None
     count = values.array_size(task) if is_task and values.whole(task) is None else 1
     if state != PENDING:
@@ -178,6 +169,7 @@ def add_job(
             values.duration_if_any(limit) or None,
             wait(values.epoch(eligible), start),
             None if offset == "N/A" else het_id(leader, offset),
+            state == RUNNING and not values.whole(batch),  # may_be_empty
         )
     listing.counts[state] += count
 
@@ -238,12 +230,3 @@ def _several_hosts(raw: str) -> tuple[str, ...]:
 def one_host(raw: str) -> tuple[str, ...]:
     """One copy for all the jobs on a node."""
     return () if values.text(raw) is None else _several_hosts(raw)
-
-
-def add_node(listing: NodeListing, row: Mapping[str, str]) -> None:
-    state = _NODE_STATE.fullmatch(row["StateLong"].lower())
-    if state is None or not row["NodeList"]:
-        raise ValueError("expected a node's name and state")
-    words, marks = set(state[1].split("+")), set(state[2])
-    up = not (words & _NODE_STATES_NOT_UP or marks & _NODE_MARKS_NOT_UP)
-    listing.nodes[row["NodeList"]] = ListedNode(values.text(row["NodeAddr"]) or row["NodeList"], up)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import base64
+import codecs
 import json
 import logging
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from http import HTTPStatus
 from typing import NamedTuple
 
@@ -16,12 +18,14 @@ import requests
 from rusage_exporter.background import fan_out
 from rusage_exporter.health import Reason, SourceError
 from rusage_exporter.schedulers.slurm import rest_values
+from rusage_exporter.schedulers.slurm.rest_stream import ReplyStream
+from rusage_exporter.text import valid_text
 from rusage_exporter.web.client import Credentials
 
 log = logging.getLogger(__name__)
 
-# Some 30,000 jobs.
-MAX_REPLY_BYTES = 256 * 2**20
+# Some 500,000 jobs. Only one record of it is held at a time.
+MAX_REPLY_BYTES = 4 * 2**30
 # The N of v0.0.N, in the order tried: the known ones from the newest, then later ones.
 VERSIONS = (*range(45, 37, -1), *range(46, 61))
 _REFUSED_STATUSES = (
@@ -37,6 +41,9 @@ _KEYS = {"diag": "statistics", "ping": "pings"}
 
 Parameters = Mapping[str, Sequence[str]]
 Query = Callable[[int], Parameters]
+# Makes of a record the little that is needed of it.
+Keep = Callable[[object], object]
+_RELEASE = re.compile(r"([0-9]{2})\.([0-9]{2})\.([0-9]{1,4})")
 
 
 class Reply(NamedTuple):
@@ -57,15 +64,19 @@ class RestApi:
         self._token_file = token_file
         self._user = user
         self._timeout = timeout
-        self._versions: dict[str, int] = {}
+        self.versions: dict[str, int] = {}
+        # Slurm's, as of the last reply.
+        self.release: tuple[int, ...] | None = None
         self._in_flight: set[tuple[str, str]] = set()
 
     def get(self, plugin: str, name: str, query: Query) -> list[object]:
         """The records of /PLUGIN/VERSION/NAME. `query` gives a version's parameters."""
         return self.get_reply(plugin, name, query).records
 
-    def get_reply(self, plugin: str, name: str, query: Query) -> Reply:
-        deadline, endpoint = time.monotonic() + self._timeout, (plugin, name)
+    def get_reply(
+        self, plugin: str, name: str, query: Query, keep: Keep = lambda record: record
+    ) -> Reply:
+        deadline, endpoint = time.monotonic() + self._timeout, (plugin, _key(name))
 
         def ask(_: object) -> Reply:
             # A reply that trickles outlasts any socket timeout. It gets one thread at most.
@@ -75,7 +86,7 @@ class RestApi:
                 )
             self._in_flight.add(endpoint)
             try:
-                return self._negotiate(plugin, name, query, deadline)
+                return self._negotiate(plugin, name, query, keep, deadline)
             finally:
                 self._in_flight.discard(endpoint)
 
@@ -84,20 +95,26 @@ class RestApi:
             raise answer
         return answer
 
-    def _negotiate(self, plugin: str, name: str, query: Query, deadline: float) -> Reply:
+    def _negotiate(
+        self, plugin: str, name: str, query: Query, keep: Keep, deadline: float
+    ) -> Reply:
         # The request is its own probe, since a 404 never reaches slurmctld. The specification
         # at /openapi/v3 is megabytes long, and /ping answers 200 to an expired token.
-        known, key = self._versions.get(plugin), _KEYS.get(name, name)
+        known, key = self.versions.get(plugin), _key(name)
         for version in sorted(VERSIONS, key=lambda version: version != known):
             path, token = f"/{plugin}/v0.0.{version}/{name}", read_token(self._token_file)
-            status, body = self._fetch(path, query(version), token, deadline)
-            document = rest_values.decode(body)
+            with self._fetch(path, query(version), token, deadline) as (status, stream):
+                body, document = stream.beginning, stream.document(key, keep)
             if status == HTTPStatus.NOT_FOUND and rest_values.at(document, key) is None:
                 continue
             listed = self._accept(status, body, document, key, token)
+            if release := _RELEASE.match(
+                rest_values.text_if_any(document, "meta", "slurm", "release")
+            ):
+                self.release = tuple(map(int, release.groups()))
             if version != known:
                 log.debug("slurmrestd: using %s", path)
-                self._versions[plugin] = version
+                self.versions[plugin] = version
             return Reply(listed, version, rest_values.number_if_any(document, "last_update"))
         raise SourceError(
             Reason.API_VERSION,
@@ -131,6 +148,8 @@ class RestApi:
             raise SourceError(
                 Reason.REFUSED, "the token is wrong or the daemon is down", excerpt=said
             )
+        elif status == HTTPStatus.REQUEST_URI_TOO_LONG:
+            raise SourceError(Reason.TOO_LARGE, "the request was too long", excerpt=said)
         else:
             reason = Reason.REFUSED if errors else Reason.HTTP_STATUS
             raise SourceError(reason, "slurmrestd gave an error", excerpt=said)
@@ -138,12 +157,13 @@ class RestApi:
             Reason.UNAUTHORIZED, f"the token in {self._token_file} {fault}", excerpt=said
         )
 
-    def _fetch(self, path: str, query: Parameters, token: str, deadline: float) -> tuple[int, str]:
-        """The status and body. A gateway's error page may echo the token, so it is blanked."""
+    @contextmanager
+    def _fetch(
+        self, path: str, query: Parameters, token: str, deadline: float
+    ) -> Iterator[tuple[int, ReplyStream]]:
         headers = {"Accept": "application/json", "X-SLURM-USER-TOKEN": token}
         if self._user:
             headers["X-SLURM-USER-NAME"] = self._user
-        body = bytearray()
         try:
             # This session shows the token to neither a proxy nor the target of a redirect.
             with (
@@ -156,17 +176,26 @@ class RestApi:
                     stream=True,
                 ) as reply,
             ):
-                for chunk in reply.iter_content(2**16):
-                    body += chunk
-                    if len(body) > MAX_REPLY_BYTES:
-                        raise SourceError(Reason.TOO_LARGE, f"reply over {MAX_REPLY_BYTES} bytes")
-                    _remaining(deadline)
+                yield reply.status_code, ReplyStream(_chunks(reply, deadline), token)
         except requests.RequestException as error:
             # A body that stalls is raised as a connection error.
             _remaining(deadline)
             cause = _root_cause(error).replace(token, "TOKEN")
             raise SourceError(Reason.UNREACHABLE, f"{self._url}: {cause!r:.200}") from None
-        return reply.status_code, body.decode(errors="replace").replace(token, "TOKEN")
+
+
+def _key(name: str) -> str:
+    return "jobs" if name.startswith("job/") else _KEYS.get(name, name)
+
+
+def _chunks(reply: requests.Response, deadline: float) -> Iterator[str]:
+    size, decoder = 0, codecs.getincrementaldecoder("utf-8")("replace")
+    for chunk in reply.iter_content(2**18):
+        size += len(chunk)
+        if size > MAX_REPLY_BYTES:
+            raise SourceError(Reason.TOO_LARGE, f"reply over {MAX_REPLY_BYTES} bytes")
+        _remaining(deadline)
+        yield decoder.decode(chunk)
 
 
 def _remaining(deadline: float) -> float:
@@ -214,10 +243,24 @@ def read_token(path: str) -> str:
     return match[1].decode()
 
 
-def has_expired(token: str) -> bool:
-    """By the token's own word. It only explains a refusal, since clocks may differ."""
+def _claim(token: str, name: str) -> object:
     try:
         payload = json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
-        return bool(payload["exp"] <= time.time())
-    except (ValueError, KeyError, TypeError):
-        return False
+    except ValueError:
+        return None
+    return rest_values.at(payload, name)
+
+
+def has_expired(token: str) -> bool:
+    """By the token's own word. It only explains a refusal, since clocks may differ."""
+    expires = _claim(token, "exp")
+    return isinstance(expires, (int, float)) and expires <= time.time()
+
+
+def user_of_token(path: str) -> str | None:
+    try:
+        token = read_token(path)
+    except SourceError:
+        return None
+    user = _claim(token, "sun") or _claim(token, "username")
+    return valid_text(user) if isinstance(user, str) else None

@@ -2,20 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
 
+from rusage_exporter.health import Reason, SourceError
 from rusage_exporter.schedulers.client import (
     RUNNING,
     Accounting,
     ControllerStatus,
     JobListing,
     ListedJob,
+    NoAccountingError,
     NodeListing,
     Statistics,
 )
-from rusage_exporter.schedulers.slurm import accounting, diag, ping, records, values
-from rusage_exporter.schedulers.slurm.rest_api import Parameters, RestApi
+from rusage_exporter.schedulers.slurm import (
+    MAX_JOBIDS,
+    accounting,
+    diag,
+    nodes,
+    ping,
+    records,
+    values,
+)
+from rusage_exporter.schedulers.slurm.rest_api import Keep, Parameters, Reply, RestApi
 from rusage_exporter.schedulers.slurm.rest_values import (
     at,
     digits,
@@ -32,9 +44,17 @@ from rusage_exporter.schedulers.slurm.rest_values import (
 _NEW_QUERIES = 40
 # Before it, an epoch time without the `uts` in front of it is refused.
 _BARE_TIMES = 42
-# 26.05 refuses a list with commas, and takes one parameter for each entry. Old releases
-# keep only the last of those, silently, so the ones between are asked for the whole window.
-_REPEATED_PARAMETERS = 45
+# Lists are refused with commas, and take one parameter for each entry. Before this release, which
+# has v0.0.40, only the last of those is kept, silently.
+_REPEATED_PARAMETERS = (23, 11, 5)
+_NO_EXIT_CODES = 39
+_JOB_KEYS = (
+    *("job_id", "job_state", "array_job_id", "array_task_id", "array_task_string", "user_name"),
+    *("user_id", "account", "partition", "qos", "tres_alloc_str", "tres_req_str", "gres_detail"),
+    *("nodes", "start_time", "end_time", "eligible_time", "resize_time", "suspend_time"),
+    *("pre_sus_time", "time_limit", "het_job_id", "het_job_offset", "batch_flag"),
+)
+_NODE_KEYS = ("name", "address", "state", "state_flags", "reason")
 _SHORTEST_LIMIT = 60
 
 
@@ -50,36 +70,101 @@ class SlurmRestClient:
 
     def list_jobs(self) -> JobListing:
         listing, asked_at = JobListing(queues={""}), int(time.time())
-        reply = self._api.get_reply("slurm", "jobs", _with_hidden_partitions)
+        # Without flags it has the hidden partitions too, and also `gres_detail`.
+        reply = self._api.get_reply("slurm", "jobs", lambda version: {}, _only(_JOB_KEYS))
         now = reply.made_at or asked_at
-        listing.skipped = records.take_each(
-            "slurmrestd job", reply.records, lambda job: add_job(listing, job, now)
-        )
-        users = {text_if_any(job, "user_name") for job in reply.records}
-        self._spellings.update((user.lower(), user) for user in users if not user.islower())
+
+        def take(job: object) -> None:
+            add_job(listing, job, now)
+            if not (user := text_if_any(job, "user_name")).islower():
+                self._spellings[user.lower()] = user
+
+        listing.skipped = records.take_each("slurmrestd job", _named(reply, _JOB_KEYS), take)
         return listing
 
     def list_nodes(self) -> NodeListing:
         listing = NodeListing()
+        reply = self._api.get_reply("slurm", "nodes", _with_hidden_partitions, _only(_NODE_KEYS))
         listing.skipped = records.take_each(
-            "slurmrestd node",
-            self._api.get("slurm", "nodes", _with_hidden_partitions),
-            lambda node: records.add_node(listing, node_row(node)),
+            "slurmrestd node", _named(reply, _NODE_KEYS), lambda node: add_node(listing, node)
         )
         return listing
 
-    def read_accounting(self, since: float, jobids: Collection[str] = ()) -> Accounting:
+    @property
+    def max_ids(self) -> int:
+        return MAX_JOBIDS if self._takes_lists(self._api.versions.get("slurmdb", 0)) else 1
+
+    def read_accounting(
+        self, since: float, jobids: Collection[str] = (), until: float | None = None
+    ) -> Accounting:
         """Only a run that also began since then is final. `jobids` keeps a long window cheap."""
-        reply = self._api.get_reply("slurmdb", "jobs", lambda v: _ended(since, jobids, v))
+        listed = accounting.job_filter(jobids)
+        if jobids and not listed:
+            return Accounting()
+        try:
+            if len(listed) == 1 == self.max_ids:
+                reply = self._api.get_reply("slurmdb", f"job/{listed[0]}", lambda v: {}, self._read)
+            else:
+                query = partial(self._ended, since, until, listed)
+                reply = self._api.get_reply("slurmdb", "jobs", query, self._read)
+        except SourceError as error:
+            # A slurmrestd that lists jobs and has no /slurmdb/ was started without that plugin.
+            if error.reason == Reason.API_VERSION and self._has_slurm_api():
+                message = "slurmrestd runs without its slurmdbd plugin"
+                raise NoAccountingError(error.reason, message, is_certain=False) from None
+            raise accounting.explained(error) from None
         runs = accounting.Runs(since, has_resizes=reply.version >= _NEW_QUERIES)
-        skipped = records.take_each(
-            "slurmrestd accounting record",
-            reply.records,
-            lambda job: runs.add(job_record(job, self._spellings)),
-        )
+
+        def take(record: object) -> None:
+            if not isinstance(record, accounting.JobRecord):
+                raise ValueError(record)
+            if reply.version == _NO_EXIT_CODES and record.exit_code == "0:0":
+                record.exit_code = ""  # it says 0 whatever the code was
+            runs.add(record)
+
+        skipped = records.take_each("slurmrestd accounting record", reply.records, take)
         found = runs.finish()
         found.skipped = skipped
         return found
+
+    def _has_slurm_api(self) -> bool:
+        if "slurm" not in self._api.versions:
+            with contextlib.suppress(SourceError):
+                self.ping()
+        return "slurm" in self._api.versions
+
+    def _read(self, job: object) -> accounting.JobRecord | str:
+        """The record, or what is wrong with it."""
+        try:
+            return job_record(job, self._spellings)
+        except ValueError as error:
+            return str(error)
+
+    def _takes_lists(self, version: int) -> bool:
+        return version != _NEW_QUERIES or (self._api.release or ()) >= _REPEATED_PARAMETERS
+
+    def _ended(
+        self, since: float, until: float | None, jobids: Sequence[str], version: int
+    ) -> Parameters:
+        mark = "" if version >= _BARE_TIMES else "uts"
+        window = {
+            "start_time": f"{mark}{accounting.window_start(since)}",
+            "end_time": "now" if until is None else f"{mark}{accounting.window_end(until)}",
+        }
+        if version < _NEW_QUERIES:
+            # These take REQUEUED and RESIZING for PENDING, and would send the whole queue.
+            states = ",".join(state for state in accounting.ENDED_STATES if state != "REQUEUED")
+            return {"state": states, **window, **({"step": ",".join(jobids)} if jobids else {})}
+        filters: Parameters = {"state": accounting.WANTED_STATES, "step": jobids}
+        return {
+            **(filters if self._takes_lists(version) else {}),
+            **window,
+            "show_duplicates": "true",
+            # Otherwise a job that began before the window is said to have begun with it.
+            "disable_truncate_usage_time": "true",
+            # Before 24.05.4, either of those alone selects only jobs that no scheduler started.
+            "scheduler_unset": "true",
+        }
 
     def read_statistics(self) -> Statistics:
         return diag.parse_json(self._api.get("slurm", "diag", lambda version: {})[0])
@@ -92,30 +177,12 @@ def _with_hidden_partitions(version: int) -> Parameters:
     return {"flags": "ALL"} if version >= _NEW_QUERIES else {}
 
 
-def _ended(since: float, jobids: Collection[str], version: int) -> Parameters:
-    start, listed = accounting.window_start(since), accounting.job_filter(jobids)
-    if version < _NEW_QUERIES:
-        # These take REQUEUED and RESIZING for PENDING, and would send the whole queue.
-        states = ",".join(state for state in accounting.ENDED_STATES if state != "REQUEUED")
-        only = {"step": ",".join(listed)} if listed else {}
-        return {"state": states, "start_time": f"uts{start}", "end_time": "now", **only}
-    filters: Parameters = {"state": accounting.WANTED_STATES, "step": listed}
-    return {
-        **(filters if version >= _REPEATED_PARAMETERS else {}),
-        "start_time": str(start) if version >= _BARE_TIMES else f"uts{start}",
-        "end_time": "now",
-        "show_duplicates": "true",
-        # Otherwise a job that began before the window is said to have begun with it.
-        "disable_truncate_usage_time": "true",
-    }
+def _only(keys: Sequence[str]) -> Keep:
+    return lambda record: tuple(map(record.get, keys)) if isinstance(record, dict) else ()
 
 
-_NODE_MARKS = {
-    "POWERED_DOWN": "~",
-    "POWERING_UP": "#",
-    "POWERING_DOWN": "%",
-    "REBOOT_ISSUED": "^",
-}
+def _named(reply: Reply, keys: Sequence[str]) -> Iterator[dict[str, object]]:
+    return (dict(zip(keys, cells)) for cells in reply.records if isinstance(cells, tuple))
 
 
 def add_job(listing: JobListing, job: object, now: int) -> None:
@@ -131,7 +198,7 @@ def add_job(listing: JobListing, job: object, now: int) -> None:
         "UserName": text(job, "user_name") or digits(job, "user_id"),
         "Account": text(job, "account"),
         "Partition": text(job, "partition"),
-        "tres-alloc": text(job, "tres_alloc_str") or text(job, "tres_req_str"),
+        "tres-alloc": _tres(job),
         "NodeList": text(job, "nodes"),
         "StartTime": digits(job, "start_time"),
         "EndTime": digits(job, "end_time"),
@@ -141,9 +208,19 @@ def add_job(listing: JobListing, job: object, now: int) -> None:
         "EligibleTime": digits_if_any(job, "eligible_time"),
         "HetJobID": digits_if_any(job, "het_job_id"),
         "HetJobOffset": digits_if_any(job, "het_job_offset"),
+        "BatchFlag": "1" if at(job, "batch_flag") else "0",
     }
     cells = [row[field] for field in records.JOB_FIELDS]
     records.add_job(listing, cells, resized_at=number_if_any(job, "resize_time"))
+
+
+def _tres(job: object) -> str:
+    """It names no GPU unless AccountingStorageTRES does, or only those of some types."""
+    tres, detail = text(job, "tres_alloc_str") or text(job, "tres_req_str"), at(job, "gres_detail")
+    if isinstance(detail, list) and "gres/gpu=" not in tres:
+        gpus = values.gpus_in_detail(entry for entry in detail if isinstance(entry, str))
+        return f"{tres},gres/gpu={gpus}" if gpus else tres
+    return tres
 
 
 def _time_used(job: object, state: list[str], word: str, now: int) -> int | None:
@@ -180,28 +257,16 @@ def _job_state(state: list[str]) -> str:
     known = [word for word in state if word in records.JOB_STATES]
     if not known:
         raise ValueError("expected a known state")
-    return "COMPLETING" if "COMPLETING" in known else known[-1]
+    return next((word for word in ("REVOKED", "COMPLETING") if word in known), known[-1])
 
 
-def node_row(node: object) -> dict[str, str]:
-    state = words(node, "state") + words(node, "state_flags")
-    if not state:
-        raise ValueError("expected a node's state")
-    busy = not {"ALLOCATED", "MIXED", "COMPLETING"}.isdisjoint(state)
-    if "INVALID_REG" in state or "INVALID" in state:
-        word = "inval"
-    elif "DRAIN" in state:
-        word = "draining" if busy else "drained"
-    elif "FAIL" in state:
-        word = "failing" if busy else "fail"
-    else:
-        word = state[0]
-    marks = "".join(_NODE_MARKS.get(flag, "") for flag in state)
-    return {
+def add_node(listing: NodeListing, node: object) -> None:
+    row = {
         "NodeList": text(node, "name"),
         "NodeAddr": text(node, "address"),
-        "StateLong": word + marks,
+        "Reason": text_if_any(node, "reason"),
     }
+    nodes.add(listing, row, words(node, "state") + words(node, "state_flags"))
 
 
 def job_record(job: object, spellings: Mapping[str, str]) -> accounting.JobRecord:
@@ -261,7 +326,6 @@ def _allocated(job: object) -> str:
 
 
 def _add_step(steps: accounting.Steps, step: object) -> None:
-    ended = _job_state(words(step, "state")) in accounting.ENDED_STATES
     # `0` or "batch" in v0.0.38, an object in v0.0.39, and "13.0" or "13.batch" since.
     name = at(step, "step", "id")
     name = at(name, "step_id") if isinstance(name, dict) else name
@@ -271,7 +335,7 @@ def _add_step(steps: accounting.Steps, step: object) -> None:
         largest_task=_memory(step, "max"),
         all_tasks=_memory(step, "total"),
         nodes=number(step, "nodes", "count") or 1,
-        ended=ended,
+        state=_job_state(words(step, "state")),
     )
 
 

@@ -11,18 +11,14 @@ _NO_VALUE_32 = (2**32 - 2, 2**32 - 1)
 _MOST = 2**62
 
 
-def decode(text: str) -> object:
-    """The document with every number in its plain form, or None if the text is no JSON."""
-    try:
-        return json.loads(text, object_hook=_unwrap, strict=False)
-    except (ValueError, RecursionError):
-        return None
-
-
 def _unwrap(fields: dict[str, object]) -> object:
     if "set" in fields and ("infinite" in fields or "number" in fields):
         return fields.get("number") if fields["set"] and not fields.get("infinite") else None
     return fields
+
+
+# It gives every number in its plain form.
+DECODER = json.JSONDecoder(object_hook=_unwrap, strict=False)
 
 
 def at(record: object, *path: str) -> object:

@@ -46,9 +46,9 @@ def parse(
                     runs.add(record)
                 record = following
             elif record is not None and record.jobid == jobid:
-                name, nodes, has_ended = _step(step, row[5], row[1])
+                name, nodes, state = _step(step, row[5], row[1])
                 cpu, largest, total = _usage(row[7], row[8], row[9])
-                record.steps.add(name, cpu, largest, total, nodes, has_ended)
+                record.steps.add(name, cpu, largest, total, nodes, state)
             else:
                 raise ValueError("expected a step to follow its job")
         except ValueError as error:
@@ -108,6 +108,7 @@ class _Records:
             time_limit,
             shared(wait, wait),
             shown if part_of and part_of[1] == "+" else None,
+            False,  # may_be_empty
         )
         total = values.duration(cpu)
         return JobRecord(jobid, state, exit_code, submit_time, total, made(ListedJob, facts))
@@ -135,13 +136,13 @@ def _state(raw: str) -> str:
 
 
 @lru_cache(maxsize=256)
-def _step(raw: str, nodes: str, state: str) -> tuple[str, int, bool]:
-    """Its name, its count of nodes, and whether it has ended."""
+def _step(raw: str, nodes: str, state: str) -> tuple[str, int, str]:
+    """Its name, its count of nodes, and its state."""
     match = _STEP.fullmatch(raw)
     if match is None:
         raise ValueError("expected a step's id")
     # The count can be printed as `1K`, like a size.
-    return match[1], int(values.used_size(nodes) or 1), _state(state) in accounting.ENDED_STATES
+    return match[1], int(values.used_size(nodes) or 1), _state(state)
 
 
 # Every extern step says much the same.

@@ -24,7 +24,9 @@ _TIME = "([1-9][0-9]{0,10})"
 _PLAIN_JOB = re.compile(
     r"([0-9]+)\|([0-9]+)\|(?:N/A|([0-9]{1,10}))\|([^|]*\|[^|]*\|[^|]*\|[^|]*\|[^|]*)\|([^|]+)"
     rf"\|{_TIME}\|([^|]*)\|([0-9:-]{{1,9}}):([0-5][0-9])\|([^|]*\|[^|]*)\|{_TIME}\|N/A\|N/A\|"
+    r"(?:([1-9][0-9]{0,4})|0|N/A)\|"
 )
+_BATCH_FLAG = _PLAIN_JOB.groups
 _PLAIN_ENDS = ("COMPLETED", "CANCELLED", "FAILED", "TIMEOUT")
 _Name = Optional[str]
 _Amount = Optional[float]
@@ -54,6 +56,8 @@ def parse_jobs(lines: Iterable[str]) -> JobListing:
     listing.counts.update(
         {state: n for state, n in {**plain.counts, PENDING: pending}.items() if n}
     )
+    # Only with AccountingStorageTRES=gres/gpu does any line name one.
+    listing.counts_gpus = any(job.gpus for job in listing.jobs.values())
     listing.skipped = skipped.among(number)
     return listing
 
@@ -68,7 +72,7 @@ class _PlainJobs:
     def add(self, match: re.Match[str], late: int) -> bool:
         """False if the line needs a closer look after all."""
         jobid, array, task, request, hosts, started, ended, minutes, seconds, terms, eligible = (
-            match.groups()
+            match.groups()[:-1]
         )
         word, user, account, partition, cpus, memory, gpus = _request(request)
         try:
@@ -108,6 +112,7 @@ class _PlainJobs:
             time_limit,
             shared(wait, wait) if wait >= 0 else None,
             None,  # het_id
+            outcome is None and match.lastindex != _BATCH_FLAG,  # may_be_empty
         )
         self._jobs[made(JobKey, (SCHEDULER, jobid, ""))] = made(ListedJob, facts)
         self.counts[FINISHED if outcome else RUNNING] += 1

@@ -8,6 +8,7 @@ from __future__ import annotations
 import itertools
 import math
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 
 _NO_VALUE = {"", "N/A", "NONE", "None", "Unknown", "UNLIMITED", "NOT_SET", "INVALID", "(null)"}
@@ -19,6 +20,7 @@ WHOLE_SECONDS = {f"{number:02}": number for number in range(60)}
 MAX_CPU_SECONDS = 1e14
 _SPAN = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10})(?::([1-9][0-9]{0,9}))?)?")
 _HOST = re.compile(r"(?:[^,\[\]\s]|\[[^\[\]]+\])+")
+_GPUS_ON_NODE = re.compile(r"(?:^|,)gpu(?::[^:,()]+)??(?::(?=[0-9]+\(IDX)|\(CNT:)([0-9]{1,6})[()]")
 _MAX_HOSTS = 200_000
 _MAX_HOST = 255
 
@@ -111,6 +113,11 @@ def allocation(raw: str) -> tuple[float | None, float | None, float | None]:
     by_type = sum(_count(n) or 0 for name, n in amounts.items() if name.startswith("gres/gpu:"))
     gpus = _count(amounts.get("gres/gpu", "")) or by_type or None
     return _count(amounts.get("cpu", "")), size(amounts.get("mem", "")), gpus
+
+
+def gpus_in_detail(nodes: Iterable[str]) -> int | None:
+    """From each node's entry in `gres_detail`, such as `gpu:a100:2(IDX:0-1),nic:1(IDX:0)`."""
+    return sum(int(count) for entry in nodes for count in _GPUS_ON_NODE.findall(entry)) or None
 
 
 def _count(raw: str) -> int | None:
