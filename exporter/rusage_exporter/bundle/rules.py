@@ -21,6 +21,7 @@ _SETTING = re.compile(
     r"(?m)(?<![\w.])(?P<value>[0-9][\w.]*)(?P<rest>[\])\"' ]*#\s*setting:\s*(?P<name>\w+) *$)"
 )
 _DURATION = re.compile(r"([0-9]+(ms|[smhdwy]))+")
+_SUPPRESSOR = re.compile(r'\bALERTS\{[^}]*?\balertname=~?"([^"]+)"')
 
 
 class Threshold(NamedTuple):
@@ -41,13 +42,19 @@ class Catalogue:
     def __init__(self, texts: Iterable[str]) -> None:
         self.thresholds: dict[str, Threshold] = {}
         self.severities: dict[str, str] = {}
+        # By alert: the setting of its `for`, if it has one, and the default.
+        self.waits: dict[str, tuple[str | None, str]] = {}
+        self._suppressors: dict[str, list[str]] = {}
         self._recorded = {"ALERTS", "ALERTS_FOR_STATE"}
         for text in texts:
             nodes = list(_rules(Document(text)))
             for node in nodes:
                 rule = entries(node)
                 if "alert" in rule:
-                    self.severities[rule["alert"].value] = at(node, "labels", "severity").value
+                    alert = rule["alert"].value
+                    self.severities[alert] = at(node, "labels", "severity").value
+                    self.waits[alert] = None, rule["for"].value if "for" in rule else "0s"
+                    self._suppressors[alert] = _SUPPRESSOR.findall(rule["expr"].value)
                 else:
                     self._recorded.add(rule["record"].value)
             for marker in _MARKER.finditer(text):
@@ -63,6 +70,12 @@ class Catalogue:
         """A recorded series comes from selected ones, and may have lost the selectors' labels."""
         return ":" not in metric and metric not in self._recorded
 
+    def causes_of(self, alert: str) -> list[str]:
+        """The other alerts that suppress it while they fire."""
+        patterns = self._suppressors[alert]
+        others = (name for name in self.waits if name != alert)
+        return [name for name in others if any(re.fullmatch(it, name) for it in patterns)]
+
     def _add_threshold(self, line: str, rule: str) -> None:
         setting = _SETTING.search(line)
         if setting is None:
@@ -70,9 +83,12 @@ class Catalogue:
         known = self.thresholds.get(setting["name"], Threshold(setting["value"]))
         if known.default != setting["value"]:
             raise ValueError(f"{rule}: {setting['name']} is {known.default} elsewhere")
+        is_wait = line.lstrip().startswith("for:")
+        if is_wait:
+            self.waits[rule] = setting["name"], setting["value"]
         self.thresholds[setting["name"]] = known._replace(
             rules=tuple(dict.fromkeys((*known.rules, rule))),
-            only_in_for=known.only_in_for and line.lstrip().startswith("for:"),
+            only_in_for=known.only_in_for and is_wait,
         )
 
 

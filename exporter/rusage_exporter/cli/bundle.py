@@ -9,7 +9,7 @@ import re
 import sys
 from pathlib import Path
 
-from rusage_exporter.bundle import contents, site_file
+from rusage_exporter.bundle import contents, order, site_file
 from rusage_exporter.bundle.folder import ChangedFilesError, updating
 from rusage_exporter.bundle.record import RecordError
 from rusage_exporter.bundle.rules import Catalogue
@@ -56,6 +56,8 @@ def run(arguments: argparse.Namespace) -> None:
         print(written)
     for note in update.notes or ([] if update.written else [f"{directory} is up to date"]):
         print(f"rusage-exporter bundle: {printable(note)}", file=sys.stderr)
+    for warning in order.warnings(site, catalogue):
+        print(f"rusage-exporter bundle: warning: {warning}", file=sys.stderr)
 
 
 def _site(path: str | None, directory: Path, catalogue: Catalogue) -> Site:
