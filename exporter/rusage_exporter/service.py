@@ -170,9 +170,9 @@ class _Service:
         log.info("rusage-exporter %s %s %s on %s", command, __version__, manner, address)
 
     def _warn_if_open(self) -> None:
-        path, policy = self._configuration.settings.web_config_file, self._policy()
-        if path is not None and policy.context is None and policy.passwords is None:
-            log.warning("%s sets neither TLS nor passwords, so anyone may connect", path)
+        path = self._configuration.settings.web_config_file
+        if path is not None and (warning := self._policy().warning):
+            log.warning("%s %s", path, warning)
 
     def _policy(self) -> Policy:
         web = self._configuration.web

@@ -88,6 +88,19 @@ def test_a_reload_moves_the_server_and_turns_tls_on(start, secure):
     assert node.log.endswith('"msg": "reloaded the configuration"}\n')
 
 
+def test_emptied_passwords_are_logged_at_a_reload_and_at_a_start(start, secure):
+    text = f"web.config.file: {secure[0]}"
+    node = start("node", text)
+    assert node.reload(text)
+    assert "basic_auth_users" not in node.log
+    secure[0].write_text(secure[0].read_text().partition(" {prom:")[0])
+    assert node.reload(text)
+    controller = start("controller", f"{text}\ncollect: daemons")
+    assert controller.reload(f"{text}\ncollect: daemons")
+    warning = "has an empty basic_auth_users, so passwords are off"
+    assert (node.log.count(warning), controller.log.count(warning)) == (1, 2)
+
+
 def test_a_node_takes_up_new_keys_and_keeps_lingering_jobs(start, machine):
     ended = machine.slurm_job(1, cpu=42)
     machine.slurm_job(2)

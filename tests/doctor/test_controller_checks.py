@@ -202,6 +202,43 @@ def test_state_directory(head, tmp_path, monkeypatch):
     assert head(f"--state.dir={tmp_path}").trouble == {"state.dir": "fail"}
 
 
+def test_the_shipped_units_state_directory(head, machine, monkeypatch):
+    path = machine.root / "var/lib/rusage-exporter"
+    assert f"will make {path}" in head()["state.dir"]["message"]
+    machine.write({"var/lib/rusage-exporter": ""})
+    assert head().trouble == {"state.dir": "fail"}
+    assert "state.dir" not in head("--collect=daemons")
+    path.unlink()
+    machine.write({"var/lib/rusage-exporter/state.sqlite": ""})
+    assert head()["state.dir"]["message"] == f"{path} is writable"
+    monkeypatch.setattr(os, "access", lambda name, mode: "state.sqlite" not in str(name))
+    assert head().trouble == {"state.dir": "fail"}
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_the_units_state_directory_as_another_account(head, machine, monkeypatch):
+    machine.write({"var/lib/rusage-exporter/state.sqlite": ""})
+    os.chown(machine.root / "var/lib/rusage-exporter", 900, 900)
+    assert head().trouble == {"state.dir": "fail"}
+    os.chown(machine.root / "var/lib/rusage-exporter/state.sqlite", 900, 900)
+    assert head().trouble == {}
+    monkeypatch.setattr(os, "geteuid", lambda: 42001)
+    assert head().trouble == {"state.dir": "warn"}
+
+
+def test_the_installed_unit_names_the_state_directory(head, machine, tmp_path):
+    unit = "etc/systemd/system/rusage-controller.service"
+    machine.write({unit: "[Service]\nExecStart=/bin/x controller --state.dir=%S/ours\n"})
+    assert "/var/lib/ours" in head()["state.dir"]["message"]
+    assert head(f"--state.dir={tmp_path}").trouble == {"state.dir": "warn"}
+    machine.write(
+        {f"{unit}.d/a.conf": "ExecStart=\nExecStart=/bin/x \\\n --state.dir /srv/state\n"}
+    )
+    assert "/srv/state" in head()["state.dir"]["message"]
+    machine.write({f"{unit}.d/b.conf": "ExecStart=\nExecStart=/bin/x controller\n"})
+    assert head(f"--state.dir={tmp_path}").trouble == {}
+
+
 def test_reports(head, tmp_path):
     path = tmp_path / "reports"
     assert head(f"--reports.file={path}").trouble == {"reports.file": "fail"}

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from tests.support.certificates import Authority
 from tests.support.exporters import run
 from tests.support.machine import FIXTURES, SCOPE, Machine
 
@@ -180,3 +181,15 @@ def test_docker_job_is_named_as_unmeasurable_and_fails_nothing(doctor, machine, 
     machine.process(701, "docker", parent=700)
     commands.shell("condor_config_val", "echo 'BASE_CGROUP = htcondor'")
     assert doctor(machine).trouble == {"jobs.unmeasurable": "warn", "jobs.ids": "warn"}
+
+
+@pytest.mark.parametrize(
+    ("users", "status"),
+    [("", "ok"), ("basic_auth_users:", "warn"), ("basic_auth_users: {}", "warn")],
+)
+def test_passwords_that_were_emptied_beside_tls(doctor, slurm_node, tmp_path, users, status):
+    Authority(tmp_path).issue("host")
+    path = tmp_path / "web.yml"
+    path.write_text(f"tls_server_config: {{cert_file: host.crt, key_file: host.key}}\n{users}\n")
+    check = doctor(slurm_node, f"--web.config.file={path}")["web.config.file"]
+    assert (check["status"], "basic_auth_users" in check["message"]) == (status, status == "warn")

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 
 from rusage_exporter import schedulers
 from rusage_exporter.config.settings import Settings
-from rusage_exporter.doctor import cgroups, cluster, files, gpus, jobs, processes
+from rusage_exporter.doctor import cgroups, cluster, files, gpus, jobs, processes, state_directory
 from rusage_exporter.doctor.survey import Survey, describe, roles_of, take
 from rusage_exporter.finding import FAIL, Finding
 from rusage_exporter.schedulers.scheduler import Checkup
@@ -40,6 +40,7 @@ def examine(settings: Settings) -> Iterator[Finding]:
                 runs_daemons=any(scheduler == each.name for scheduler, _ in survey.daemons),
             )
         )
+    yield from state_directory.check(settings, keeps_totals=roles.keeps_totals)
     yield from files.check(settings)
 
 

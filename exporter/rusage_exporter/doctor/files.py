@@ -5,17 +5,16 @@ from __future__ import annotations
 import os
 import shutil
 import stat
-import tempfile
 from collections.abc import Iterator
 
 from rusage_exporter.config.settings import Settings
-from rusage_exporter.finding import FAIL, OK, Finding
-from rusage_exporter.text import some
+from rusage_exporter.finding import FAIL, OK, WARN, Finding
+from rusage_exporter.web import access
 
 
 def check(settings: Settings) -> Iterator[Finding]:
-    if settings.state_dir:
-        yield _state_directory(settings.state_dir)
+    if settings.web_config_file:
+        yield _web_config(settings.web_config_file)
     if settings.reports_file:
         yield _readable("reports.file", settings.reports_file, may_be_empty=True)
     if settings.reports_command:
@@ -24,26 +23,13 @@ def check(settings: Settings) -> Iterator[Finding]:
         yield _readable("slurm.rest.token-file", settings.slurm_rest_token_file, may_be_empty=False)
 
 
-def _state_directory(path: str) -> Finding:
-    name = "state.dir"
-    fix = "give --state.dir a directory of this account's (StateDirectory= in the unit), with room"
-    # The directory is not made here: root's would lock the exporter's own account out.
-    existing = wanted = os.path.abspath(path)
-    while not os.path.lexists(existing):
-        existing = os.path.dirname(existing)
-    try:
-        # A real write, since permissions do not show a full disk or a read-only mount.
-        with tempfile.TemporaryFile(dir=existing, buffering=0) as probe:
-            probe.write(b"\0")
-        if existing != wanted:
-            return Finding(name, OK, f"{path} can be made")
-        files = sorted(entry.path for entry in os.scandir(wanted) if entry.is_file())
-    except OSError as error:
-        return Finding(name, FAIL, f"cannot write in {existing}: {error.strerror}", fix)
-    if locked := [file for file in files if not os.access(file, os.R_OK | os.W_OK)]:
-        fix = "make this account the owner of the files in --state.dir"
-        return Finding(name, FAIL, f"cannot write {some(locked)}", fix)
-    return Finding(name, OK, f"{path} is writable")
+def _web_config(path: str) -> Finding:
+    name = "web.config.file"
+    if warning := access.watch_file(path).get().warning:
+        return Finding(
+            name, WARN, f"{path} {warning}", "add a user; to go without, remove the key or the flag"
+        )
+    return Finding(name, OK, f"{path} is valid")
 
 
 def _readable(flag: str, path: str, *, may_be_empty: bool) -> Finding:

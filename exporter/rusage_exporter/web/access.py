@@ -76,6 +76,8 @@ def _read(path: str, watch: Watch, previous: Policy | None) -> Policy:
     if "basic_auth_users" in keys and any(keys["basic_auth_users"].entries()):
         known = previous.passwords if previous else None
         policy = policy._replace(passwords=Passwords(keys["basic_auth_users"], known))
+    elif "basic_auth_users" in keys:
+        policy = policy._replace(has_empty_users=True)
     # A file that is caught half written must not open the door.
     if previous is not None and (lost := _protections(previous) - _protections(policy)):
         raise UsageError(f"{path}: turning off {min(lost)} takes a SIGHUP or a restart")

@@ -46,6 +46,16 @@ class Policy(NamedTuple):
     passwords: Passwords | None = None
     # For every reply.
     headers: tuple[tuple[str, str], ...] = ()
+    has_empty_users: bool = False
+
+    @property
+    def warning(self) -> str | None:
+        """What to say, after its name, of a file that protects less than it seems to."""
+        is_open = self.context is None and self.passwords is None
+        if self.has_empty_users:
+            outcome = " and anyone may connect" if is_open else ""
+            return f"has an empty basic_auth_users, so passwords are off{outcome}"
+        return "sets neither TLS nor passwords, so anyone may connect" if is_open else None
 
 
 log = logging.getLogger(__name__)
