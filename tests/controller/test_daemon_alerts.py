@@ -211,3 +211,16 @@ def test_a_dead_daemon_outlasts_the_exporter_unless_the_others_are_named(hosts, 
     else:
         hosts.expect(DOWN, throughout=12)
     hosts.check()
+
+
+def test_a_daemon_that_hidepid_has_always_hidden_is_unknown(hosts, machine):
+    machine.write({"proc/self/mounts": f"proc {machine.root}/proc proc rw,hidepid=2 0 0\n"})
+    machine.process(10, "slurmctld")
+    exporter = hosts.watch(machine, "--daemon=slurmctld", "--daemon=slurmdbd")
+    hosts.run(8)
+    hosts.expect()
+    assert exporter.scrape().value("source_errors_total", reason="permission") == 8
+    machine.kill(10)
+    hosts.run(8)
+    hosts.expect(DOWN)
+    hosts.check()

@@ -104,6 +104,7 @@ def test_hidepid_leaves_a_job_nameless_and_unmeasured(doctor, machine):
     assert {"proc.access", "jobs.measured"} <= checks.having("fail")
     assert "group 77" in checks["proc.access"]["fix"]
     assert "CgroupJobIdPaths" in checks["jobs.ids"]["fix"]
+    assert doctor(machine, "--daemon=slurmdbd")["daemons"]["status"] == "skip"
     machine.process(1, "systemd", parent=0)
     assert doctor(machine)["proc.access"]["status"] == "ok"
 

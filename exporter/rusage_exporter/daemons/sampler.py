@@ -140,9 +140,13 @@ class DaemonSampler:
     def collect(self, *, wait_for_lookups: bool = False) -> None:
         samples: list[Sample] = [(DAEMONS_NAMED, {}, len(self._named))]
         before = self._sampled.lives
-        # A daemon that was asked for is down until it is found. A known one is absent until then.
+        if is_blind := self._procfs.hides_processes():
+            message = f"{self._procfs.root} has hidepid, which hides other accounts' daemons"
+            self.source.count(SourceError(Reason.PERMISSION, message, "hidepid"))
+        # A daemon that was asked for is down until it is found, if it could be found. Any other
+        # is absent until then.
         self._sampled.lives = {
-            kind: before.get(kind) or ({kind[1]: None} if self._named else {})
+            kind: before.get(kind) or ({kind[1]: None} if self._named and not is_blind else {})
             for kind in self._kinds
         }
         with self.source.attempt():

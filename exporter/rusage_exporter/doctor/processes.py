@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import os
-
 from rusage_exporter import schedulers
 from rusage_exporter.config.settings import Settings
 from rusage_exporter.doctor.survey import Survey
-from rusage_exporter.finding import FAIL, OK, WARN, Finding
+from rusage_exporter.finding import FAIL, OK, SKIP, WARN, Finding
 from rusage_exporter.health import SourceError
-from rusage_exporter.kernel.files import read_optional
 from rusage_exporter.kernel.procfs import Procfs
 from rusage_exporter.schedulers.scheduler import Intent
 
@@ -19,11 +16,10 @@ def check_access(procfs: Procfs) -> Finding:
         procfs.entries()
     except SourceError as error:
         return Finding("proc.access", FAIL, str(error), "give the host's /proc with --path.procfs")
-    options = _mount_options(procfs.root)
-    hidepid = options.get("hidepid", "off")
-    # Root and the mount's group see through hidepid. Init is there to be seen on any machine.
-    if hidepid in ("0", "off") or procfs.process(1) is not None:
+    if not procfs.hides_processes():
         return Finding("proc.access", OK, f"{procfs.root} shows other users' processes")
+    options = procfs.mount_options()
+    hidepid = options["hidepid"]
     group = f"group {options['gid']}" if "gid" in options else "a group given to the mount as gid="
     return Finding(
         "proc.access",
@@ -33,22 +29,14 @@ def check_access(procfs: Procfs) -> Finding:
     )
 
 
-def _mount_options(root: str) -> dict[str, str]:
-    """Those of the last mount there, which covers the others."""
-    options, place = "", os.path.realpath(root)
-    for line in os.fsdecode(read_optional(f"{root}/self/mounts") or b"").split("\n"):
-        fields = line.split(" ")
-        if len(fields) > 3 and fields[1:3] == [place, "proc"]:
-            options = fields[3]
-    return {name: value for name, _, value in (o.partition("=") for o in options.split(","))}
-
-
 def check_daemons(settings: Settings, survey: Survey) -> Finding:
     named = schedulers.named_daemons(settings)
     found = [kind[1] for kind in named or schedulers.known_daemons() if kind in survey.daemons]
     wanted = named or [kind for kind, intent in survey.intents.items() if intent is Intent.RUN]
     off = {k: it for k, it in survey.intents.items() if it in (Intent.STANDBY, Intent.HELD)}
     if missing := [kind[1] for kind in wanted if kind not in survey.daemons and kind not in off]:
+        if survey.host.procfs.hides_processes():
+            return Finding("daemons", SKIP, f"hidepid may hide {', '.join(missing)}")
         fix = "start it, correct --daemon, or name the account that it runs as with --daemon.user"
         return Finding("daemons", FAIL, f"not running: {', '.join(missing)}", fix)
     if not found:

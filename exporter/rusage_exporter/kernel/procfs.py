@@ -100,6 +100,21 @@ class Procfs:
         except OSError as error:
             raise SourceError.from_os_error(error, self.root) from error
 
+    def mount_options(self) -> dict[str, str]:
+        """Those of the last mount there, which covers the others."""
+        options, place = "", os.path.realpath(self.root)
+        for line in os.fsdecode(read_optional(f"{self.root}/self/mounts") or b"").split("\n"):
+            fields = line.split(" ")
+            if len(fields) > 3 and fields[1:3] == [place, "proc"]:
+                options = fields[3]
+        return {name: value for name, _, value in (o.partition("=") for o in options.split(","))}
+
+    def hides_processes(self) -> bool:
+        """Root and the mount's group see through hidepid. Init is there on any machine."""
+        if read_optional(f"{self.root}/1/stat") is not None:
+            return False
+        return self.mount_options().get("hidepid", "off") not in ("0", "off")
+
     def inodes(self) -> dict[str, int]:
         """Each entry's inode, which tells a process from an earlier holder of its pid."""
         try:
