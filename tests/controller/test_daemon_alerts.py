@@ -1,7 +1,10 @@
 """Daemons that stop, start and reconfigure: from /proc to the bundled alerts."""
 
+import socket
+
 import pytest
 
+from rusage_exporter.controller.rpcs import RpcCollector
 from tests.support.exporters import Controller
 from tests.support.machine import Machine
 from tests.support.timeline import Timeline
@@ -223,4 +226,28 @@ def test_a_daemon_that_hidepid_has_always_hidden_is_unknown(hosts, machine):
     machine.kill(10)
     hosts.run(8)
     hosts.expect(DOWN)
+    hosts.check()
+
+
+@pytest.mark.parametrize(
+    ("controllers", "alerts"),
+    [
+        ({"ctl1,ctl2": True}, ()),
+        ({"ctl1,ctl2": False}, (DOWN,)),
+        ({"ctl1": False, "ctl2": True}, (DOWN,)),
+    ],
+)
+def test_slurmctld_that_other_software_moves_to_another_host(
+    hosts, machine, commands, monkeypatch, controllers, alerts
+):
+    monkeypatch.setattr(socket, "gethostname", lambda: "ctl1")
+    monkeypatch.setattr(RpcCollector, "collect", lambda *arguments: None)
+    commands.ping(**dict.fromkeys(controllers, True))
+    machine.process(10, "slurmctld")
+    hosts.watch(machine, "--collect=daemons,rpcs", "--scheduler=slurm")
+    hosts.run(1)
+    machine.kill(10)
+    commands.ping(**controllers)
+    hosts.run(8)
+    hosts.expect(*alerts)
     hosts.check()

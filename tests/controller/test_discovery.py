@@ -60,6 +60,15 @@ def test_nodes_outlast_a_dead_scheduler_and_a_collector_that_restarts():
         assert list(targets(discovery.serve)) == list(expected)
 
 
+def test_a_node_that_has_left_is_scraped_while_it_has_jobs():
+    now = 0
+    discovery = Discovery(settings("controller"), State(), ["condor_status"], lambda: now)
+    discovery.update({"condor_status": listing(a="a", b="b")})
+    for now in range(60, 1800, 60):  # noqa: B007 (it is the clock)
+        discovery.update({"condor_status": listing()}, busy={"b"})
+    assert list(targets(discovery.serve)) == ["b"]
+
+
 def test_machine_in_two_schedulers_is_one_target():
     discovery = Discovery(settings("controller"), State(), ["sinfo", "condor_status"])
     pool = listing(**{"n1.example.org": "192.0.2.1", "n2.example.org": "192.0.2.2"})

@@ -226,3 +226,16 @@ def test_busy_node_that_leaves_the_listing_is_still_polled(commands, machine, se
     commands.slurm([job(1)], [])
     assert controller.poll().value("cluster_nodes", state="fresh") == 1
     assert Controller(*flags).poll().value("source_up", source="nodes") == 0
+
+
+def test_an_empty_cluster_is_no_fault_though_a_node_left_without_its_last_word(
+    commands, machine, served_node, tmp_path
+):
+    machine.slurm_job(1)
+    flags = ["--scheduler=slurm", *JOBS_ONLY, f"--node.port={served_node(machine).port}"]
+    commands.slurm([job(1)], [node("n1")])
+    with Controller(*flags, f"--state.dir={tmp_path}/state") as controller:
+        controller.poll()
+    commands.slurm([], [])
+    with Controller(*flags, f"--state.dir={tmp_path}/state") as controller:
+        assert controller.poll().value("source_up", source="nodes") == 1

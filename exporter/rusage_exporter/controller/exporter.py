@@ -12,7 +12,7 @@ from rusage_exporter.controller.collector import JobCollector
 from rusage_exporter.controller.failover import Leadership
 from rusage_exporter.controller.lookup import JOB_ROUTE
 from rusage_exporter.controller.rpcs import RpcCollector
-from rusage_exporter.controller.targets import DISCOVERY_ROUTE, Discovery
+from rusage_exporter.controller.targets import DISCOVERY_ROUTE, Discovery, busy_nodes
 from rusage_exporter.daemons.sampler import DaemonSampler
 from rusage_exporter.health import SourceError
 from rusage_exporter.state import State
@@ -57,7 +57,8 @@ class _Collectors:
                 self.jobs = JobCollector(self.settings, self.job_state)
             if self.discovery.needs_listings:
                 self.jobs.listings.refresh_nodes(patience)
-        self.discovery.update(self.jobs.listings.nodes())
+        listings = self.jobs.listings
+        self.discovery.update(listings.nodes(), busy_nodes(listings.jobs().values()))
 
     def count_rpcs(self, rpcs: RpcCollector) -> None:
         if self.leadership.may_publish:

@@ -8,12 +8,13 @@ from collections.abc import Mapping, Sequence
 
 from rusage_exporter.config.settings import Settings
 from rusage_exporter.daemons.finder import DaemonFinder
+from rusage_exporter.daemons.sampler import DAEMON_OFF
 from rusage_exporter.health import Reason, Source, SourceError
 from rusage_exporter.kernel import this_host
 from rusage_exporter.metric import Metric
 from rusage_exporter.schedulers.client import Client, ControllerStatus, Pinger
 from rusage_exporter.schedulers.layout import Host
-from rusage_exporter.schedulers.scheduler import Remote
+from rusage_exporter.schedulers.scheduler import Intent, Remote
 from rusage_exporter.state import State
 from rusage_exporter.web.exposition import Sample
 
@@ -35,6 +36,8 @@ class _Standing:
         self.may_publish = False
         self.leader: str | None = None
         self.was_chosen = False
+        # Whether other software has moved the daemon from here to a host where it answers.
+        self.is_moved = False
 
 
 class Leadership:
@@ -65,7 +68,12 @@ class Leadership:
     def samples(self) -> list[Sample]:
         active: dict[str, bool | None] = dict.fromkeys(self._without_backups, self.may_publish)
         active.update({name: each.standing.active for name, each in self._failovers.items()})
-        return [(ACTIVE, {"scheduler": name}, value) for name, value in active.items()]
+        samples: list[Sample] = [(ACTIVE, {"scheduler": name}, it) for name, it in active.items()]
+        for scheduler, each in self._failovers.items():
+            if each.standing.is_moved:
+                labels = {"scheduler": scheduler, "daemon": each.daemon}
+                samples.append((DAEMON_OFF, {**labels, "cause": Intent.STANDBY.value}, 1))
+        return samples
 
 
 class Failover:
@@ -76,6 +84,7 @@ class Failover:
     ) -> None:
         self.source = state.keep(Source, pinger.source)
         self.standing = state.keep(_Standing, per=scheduler)
+        self.daemon = pinger.daemon
         self._kind = (scheduler, pinger.daemon)
         self._ping = pinger.ping
         # Any question that only a controller in charge answers.
@@ -87,9 +96,14 @@ class Failover:
 
     def check(self) -> None:
         with self._lock, self.source.attempt():
+            controllers: Sequence[ControllerStatus] = ()
             try:
-                self._take(self._is_chosen(self._ping()))
+                controllers = self._ping()
+                self._take(self._is_chosen(controllers))
             finally:
+                shared = (each.host for each in controllers if each.up and "," in each.host)
+                is_shared = any(map(self._is_this_host, shared))
+                self.standing.is_moved = is_shared and not self._runs_here()
                 # Beside a daemon that may be a backup, no totals are better than doubled ones.
                 self.standing.may_publish = (
                     not self._runs_here() if self.standing.active is None else self.standing.active

@@ -73,7 +73,8 @@ class Listings:
         """The nodes to poll, or None if there are some and their addresses are unknown."""
         if self._given:
             return self._given
-        polled, busy = self._polled, still_reporting() | busy_nodes(self.jobs().values())
+        with_jobs = busy_nodes(self.jobs().values())
+        polled, busy = self._polled, still_reporting() | with_jobs
         polled.listings = {
             name: listing
             for name, feed in self._nodes.items()
@@ -87,7 +88,7 @@ class Listings:
             for name in busy & polled.targets.keys()
         }
         polled.targets.update(worth_polling(polled.listings.values(), busy, self._port))
-        return polled.targets if polled.targets or not busy else None
+        return polled.targets if polled.targets or not with_jobs else None
 
     def note_poll(
         self, targets: Collection[str] | None, fresh: Collection[str], now: float
@@ -172,13 +173,15 @@ class Discovery:
     def serve(self, request: Request) -> Reply:
         return self._reply
 
-    def update(self, listings: Mapping[str, NodeListing | None]) -> None:
+    def update(
+        self, listings: Mapping[str, NodeListing | None], busy: Collection[str] = ()
+    ) -> None:
         """A listing that failed is None, and its nodes stay: they run on without a scheduler."""
         now = self._clock()
         for scheduler, known in self._known.items():
             if (listing := listings.get(scheduler)) is not None:
                 nodes: dict[str, tuple[str, float | None]] = {
-                    name: (host, now if missed is None else missed)
+                    name: (host, now if missed is None or name in busy else missed)
                     for name, (host, missed) in known.nodes.items()
                     if missed is None or now - missed < MISSED_FOR_SECONDS
                 }
