@@ -8,7 +8,7 @@ groups:
       - record: daemon:rusage_forgotten:up
         expr: |
           0 * (max_over_time(rusage_daemon_up{daemon!~".+:[0-9]+"}[1d]) == 1)
-          and on (cluster, job, instance) last_over_time(rusage_daemons_named[3m]) == 0
+          and on (cluster, job, instance) last_over_time(rusage_exporter_named_daemons[3m]) == 0
           unless last_over_time(rusage_daemon_up[3m])
 
       # A standby is in order only while the pool has a negotiator somewhere. A schedd that runs

@@ -64,7 +64,9 @@ DAEMONS = (
         "cause",
     ),
     DAEMONS_NAMED := Metric(
-        "rusage_daemons_named", "How many daemons --daemon names. At 0, they are discovered.", ()
+        "rusage_exporter_named_daemons",
+        "How many daemons --daemon names. At 0, they are discovered.",
+        (),
     ),
 )
 
