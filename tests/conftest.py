@@ -142,6 +142,7 @@ MARKERS = {
     "controller/test_poller.py": ("slow",),
     "node/test_compat.py": ("slow",),
     "parsers": ("slow",),
+    "schedulers/test_slurm_rest_releases.py": ("slow",),
     "bundle/test_folder.py": ("slow",),
     "controller/test_failover.py": ("slow",),
     "controller/test_discovery.py": ("slow",),

@@ -39,7 +39,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         url = urlsplit(self.path)
         self.server.requests.append((url.path, parse_qs(url.query), self.headers))
-        _, plugin, version, name = url.path.split("/")
+        _, plugin, version, name, *_ = url.path.split("/")
         answer = self.server.answers.get(f"{plugin}/{name}")
         if version != f"v0.0.{self.server.version}" or answer is None:
             answer = 404, recorded(NEW, "rest-unknown-version.txt")

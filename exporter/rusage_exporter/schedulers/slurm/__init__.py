@@ -76,6 +76,10 @@ def _pinger(settings: Settings) -> Pinger | None:
 def _restrictions(settings: Settings) -> Restrictions:
     from rusage_exporter.schedulers.slurm.configuration import restrictions
 
+    if shutil.which("scontrol") is None and (
+        rest := _rest_client(settings, settings.command_timeout)
+    ):
+        return rest.restrictions()
     return restrictions(settings)
 
 

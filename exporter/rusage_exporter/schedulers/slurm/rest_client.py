@@ -9,6 +9,7 @@ from functools import partial
 
 from rusage_exporter.health import Reason, SourceError
 from rusage_exporter.schedulers.client import (
+    NODES,
     RUNNING,
     Accounting,
     ControllerStatus,
@@ -16,6 +17,8 @@ from rusage_exporter.schedulers.client import (
     ListedJob,
     NoAccountingError,
     NodeListing,
+    Restriction,
+    Restrictions,
     Statistics,
 )
 from rusage_exporter.schedulers.slurm import (
@@ -165,6 +168,16 @@ class SlurmRestClient:
             # Before 24.05.4, either of those alone selects only jobs that no scheduler started.
             "scheduler_unset": "true",
         }
+
+    def restrictions(self) -> Restrictions:
+        """Of Slurm's settings, only this one shows in a reply."""
+        try:
+            self.list_nodes()
+        except SourceError as error:
+            if "Access/permission denied" not in error.excerpt:
+                raise
+            return Restrictions([Restriction("PrivateData=nodes or partitions", NODES)])
+        return Restrictions()
 
     def read_statistics(self) -> Statistics:
         return diag.parse_json(self._api.get("slurm", "diag", lambda version: {})[0])
