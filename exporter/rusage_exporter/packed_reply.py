@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import marshal
 import math
 import struct
 import sys
@@ -45,11 +46,15 @@ class PackedReply(NamedTuple):
     # The indexes, into what follows, of its parts and of its cgroups with no process.
     parts: Sequence[int]
     held: Sequence[int]
-    keys: list[JobKey]
+    # The columns of `job_keys`, which as objects would take several times the room.
+    key_columns: bytes
     users: Sequence[str | None]
     places: Sequence[int]
     incarnations: Sequence[int]
     rows: bytes
+
+    def job_keys(self) -> list[JobKey]:
+        return list(map(_as_key, zip(*marshal.loads(self.key_columns))))
 
     def row(self, index: int) -> list[Any]:
         """The FIGURES, and then the _FACTS. None is unknown, and every 0 is one object."""
@@ -130,7 +135,7 @@ def _from_document(body: Mapping[str, Any]) -> PackedReply:
         tuple(map(protocol.text, packed["nameless"])),
         range(count - held),
         range(count - held, count),
-        list(map(_as_key, zip(map(sys.intern, schedulers), jobids, map(sys.intern, schedds)))),
+        marshal.dumps((list(map(sys.intern, schedulers)), jobids, list(map(sys.intern, schedds)))),
         _users(packed["user"], count),
         array("q", place_ids(boot, places)),
         array("q", incarnation_ids(incarnations)),

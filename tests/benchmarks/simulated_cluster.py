@@ -158,9 +158,8 @@ def _part(wave, jobid, now, *, ended):
         **dict.fromkeys(
             (*resources.PRESSURE.values(), resources.CPU_THROTTLED), round(cpu / 700, 6)
         ),
-        **dict.fromkeys(
-            (resources.RSS, resources.CACHE, resources.IO_READ, resources.IO_WRITTEN), memory
-        ),
+        **dict.fromkeys((resources.RSS, resources.CACHE), memory),
+        **dict.fromkeys((resources.IO_READ, resources.IO_WRITTEN), GIB + 4096 * int(cpu)),
         resources.CPU_USER: round(0.9 * cpu, 6),
         resources.CPU_SYSTEM: round(0.1 * cpu, 6),
         resources.CURRENT: 2 * memory,

@@ -154,7 +154,7 @@ def node_reply(raw):
 
 def packed_node_reply(raw):
     decoded = packed_reply.decode(raw)
-    return [decoded.row(index) for index in (*decoded.parts, *decoded.held)], decoded.keys
+    return [decoded.row(index) for index in (*decoded.parts, *decoded.held)], decoded.job_keys()
 
 
 def start_ticks(raw):

@@ -32,8 +32,11 @@ def figures(reply, index):
 
 def test_both_forms_say_the_same():
     found = packed_reply.decode(sent())
-    assert found == packed_reply.decode(encode_reply(REPLY))
-    assert [key.jobid for key in found.keys] == ["7", "8"]
+    plain = packed_reply.decode(encode_reply(REPLY))
+    assert found._replace(key_columns=found.job_keys()) == plain._replace(
+        key_columns=plain.job_keys()
+    )
+    assert [key.jobid for key in found.job_keys()] == ["7", "8"]
     assert (found.users, found.nameless) == (["zoë", None], ("htcondor",))
     assert (found.lifetime(0), found.lifetime(1)) == ((5, None), (5, 8.5))
     assert figures(found, 0) == {resources.CPU: 7.75, resources.IO_READ: 0}

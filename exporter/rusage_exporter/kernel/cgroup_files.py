@@ -114,6 +114,11 @@ def parse_v1_memory_stat(raw: bytes) -> Usage:
     if swap is not None:
         values[resources.SWAP] = swap
     shmem, cache = optional_field(raw, b"total_shmem "), optional_field(raw, b"total_cache ")
+    return _with_cache(values, shmem, cache)
+
+
+def _with_cache(values: dict[str, int], shmem: int | None, cache: int | None) -> Usage:
+    """The kernel counts shared memory as cache too, and does not sum the two at one instant."""
     if shmem is not None:
         values[resources.SHMEM] = shmem
         if cache is not None:
@@ -178,12 +183,7 @@ def parse_v2_memory_stat(raw: bytes) -> Usage:
     """`hugetlb` is there only if such pages count against the limit. `anon` leaves them out."""
     values = {resources.RSS: field(raw, b"anon ") + (optional_field(raw, b"hugetlb ") or 0)}
     shmem, cache = optional_field(raw, b"shmem "), optional_field(raw, b"file ")
-    if shmem is not None:
-        values[resources.SHMEM] = shmem
-        if cache is not None:
-            # The kernel does not sum the two at one instant.
-            values[resources.CACHE] = max(0, cache - shmem)
-    return values
+    return _with_cache(values, shmem, cache)
 
 
 def parse_memory_events(raw: bytes) -> Usage:

@@ -19,24 +19,26 @@ class HeldShares:
 
     def admit(self, replies: dict[str, PackedReply], fresh: Collection[str]) -> None:
         """Adds a held cgroup to its reply's parts, if a fresh node has processes of its job."""
-        wanted = {reply.keys[index] for reply in replies.values() for index in reply.held}
+        holding = {node: reply.job_keys() for node, reply in replies.items() if reply.held}
+        wanted = {keys[index] for node, keys in holding.items() for index in replies[node].held}
         self._running = {node: jobs for node, jobs in self._running.items() if node in fresh}
         if not wanted and not self._running:
             return
         for node, reply in replies.items():
-            parts = [it for it in reply.parts if reply.keys[it] in wanted]
-            times = [(reply.keys[it], *reply.lifetime(it)) for it in parts]
+            keys = reply.job_keys()
+            times = [(keys[it], *reply.lifetime(it)) for it in reply.parts if keys[it] in wanted]
             self._running.pop(node, None)
             if holders := {key: start for key, start, end in times if end is None}:
                 self._running[node] = holders
         starts: dict[JobKey, float] = {}
         for jobs in self._running.values():
             starts.update({key: min(start, starts.get(key, start)) for key, start in jobs.items()})
-        for node, reply in replies.items():
+        for node, keys in holding.items():
+            reply = replies[node]
             if admitted := [
                 it
                 for it in reply.held
-                if reply.keys[it] in starts
-                and reply.lifetime(it)[0] > starts[reply.keys[it]] - _MAX_PROLOGUE_SECONDS
+                if keys[it] in starts
+                and reply.lifetime(it)[0] > starts[keys[it]] - _MAX_PROLOGUE_SECONDS
             ]:
                 replies[node] = reply._replace(parts=[*reply.parts, *admitted])

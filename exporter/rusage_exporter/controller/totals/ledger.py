@@ -326,20 +326,21 @@ class Ledger:
         for node, reply in poll.replies.items():
             for scheduler in reply.nameless:
                 self._nameless[scheduler].add(node)
+            keys = reply.job_keys()
             # What follows a cursor comes once. Anything else may have been counted before.
             may_repeat = reply.cursor is None or node not in self.cursors
             for index in self._uncounted(node, reply, poll) if may_repeat else reply.parts:
-                key = reply.keys[index]
-                found[key] = node, index, found.get(key)
+                found[keys[index]] = node, index, found.get(keys[index])
         return found
 
     def _uncounted(self, node: str, reply: PackedReply, poll: Poll) -> Iterator[int]:
         """The nodes of earlier releases send an ended part for as long as it lingers."""
         before, said = set(self._said.pop((node, PackedReply), ())), array("q")
+        keys = reply.job_keys()
         for index in reply.parts:
             if reply.lifetime(index)[1] is not None:
                 it = Sighting(node, reply, index, poll.skews.get(node, 0.0))
-                key, end = reply.keys[index], it.end_time or 0
+                key, end = keys[index], it.end_time or 0
                 said.append(form := hash((key, it.place, it.node_end, it.figures)))
                 runs = self.jobs[key].runs if key in self.jobs else ()
                 is_open = any(run.began < end for run in runs)

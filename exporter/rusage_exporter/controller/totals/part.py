@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
+from functools import lru_cache
 from operator import itemgetter
 
 from rusage_exporter import resources
@@ -23,6 +24,12 @@ _KERNEL_PEAK, _SWAP_PEAK = map(
 )
 
 
+@lru_cache(maxsize=1024)
+def _shared(size: float | None) -> float | None:
+    """One object for the many jobs of one size."""
+    return size
+
+
 class Sighting:
     """One reading of a part. Times are by the controller's clock, but for `node_*` and uptimes."""
 
@@ -37,6 +44,7 @@ class Sighting:
         start, end, end_uptime, read_uptime, final, forgeable = row[_FIGURES:]
         self.node, self.boot, self.skew, self.user = node, reply.boot, skew, reply.users[index]
         self.place, self.incarnation = reply.places[index], reply.incarnations[index]
+        row[_CPUS], row[_LIMIT] = _shared(row[_CPUS]), _shared(row[_LIMIT])
         self.figures: Figures = tuple(row[:_FIGURES])
         self.is_final, self.is_forgeable = final == 1, forgeable != 0
         self.node_start: float = start
