@@ -40,6 +40,24 @@ groups:
           runbook_url: runbooks/daemon-down.md
           dashboard_url: /d/rusage-controller?var-cluster={{ $labels.cluster | urlquery }}&var-instance={{ $labels.instance | urlquery }}&var-daemon={{ $labels.daemon | urlquery }}
 
+      # For a negotiator on a host that no exporter watches. A collector that has restarted hears
+      # from it within five minutes.
+      - alert: RusageNoNegotiator
+        expr: |
+          max by (cluster, scheduler) (last_over_time(rusage_scheduler_negotiators[3m])) == 0
+          unless on (cluster) ALERTS{
+            alertname=~"RusageDaemonDown|RusageDaemonRestarting", alertstate="firing",
+            daemon=~"condor_(negotiator|collector|master)(:.+)?"
+          }
+        for: 10m  # setting: no_negotiator_for
+        labels:
+          severity: critical
+        annotations:
+          summary: The HTCondor pool has no negotiator
+          description: The collector knows no condor_negotiator, so no waiting job is given a machine.
+          runbook_url: runbooks/daemon-down.md
+          dashboard_url: /d/rusage-controller?var-cluster={{ $labels.cluster | urlquery }}
+
       # The start time, which a reconfigure leaves as it was. That looks back a day, because an
       # exporter that restarts cannot tell how the running process came about.
       - record: daemon:rusage_launch_time_seconds:last

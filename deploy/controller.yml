@@ -10,6 +10,9 @@
 ## Without this, every scheduler whose commands are on PATH.
 # scheduler: slurm
 
+## HTCondor: the machines that have a node exporter, if not all do.
+# htcondor.machines: IsDesktop =!= true
+
 ## Daemons that must run. Without this, a daemon is missed only once it has been seen.
 # daemon: [slurmctld, slurmdbd]
 

@@ -61,3 +61,24 @@ tests:
               runbook_url: runbooks/daemon-down.md
               dashboard_url: /d/rusage-controller?var-cluster=&var-instance=ctl%3A10118&var-daemon=slurmctld
       - {alertname: RusageDaemonRestarting, eval_time: 75m, exp_alerts: []}
+
+  - name: a pool has no negotiator, and another's is reported by its own host
+    interval: 1m
+    input_series:
+      - series: rusage_scheduler_negotiators{cluster="a", instance="cm:10118", scheduler="htcondor"}
+        values: 1x4 0x5 1x9 0x30
+      - series: rusage_scheduler_negotiators{cluster="b", instance="cm:10118", scheduler="htcondor"}
+        values: 0x50
+      - series: rusage_daemon_up{cluster="b", instance="cm:10118", scheduler="htcondor", daemon="condor_negotiator"}
+        values: 0x50
+    alert_rule_test:
+      - {alertname: RusageNoNegotiator, eval_time: 16m, exp_alerts: []}
+      - alertname: RusageNoNegotiator
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {cluster: a, scheduler: htcondor, severity: critical}
+            exp_annotations:
+              summary: The HTCondor pool has no negotiator
+              description: The collector knows no condor_negotiator, so no waiting job is given a machine.
+              runbook_url: runbooks/daemon-down.md
+              dashboard_url: /d/rusage-controller?var-cluster=a

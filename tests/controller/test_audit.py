@@ -5,6 +5,8 @@ import pytest
 from rusage_exporter import resources, schedulers
 from rusage_exporter.controller.audit.auditor import Auditor
 from rusage_exporter.schedulers.client import AccountedUsage, Accounting
+from rusage_exporter.schedulers.htcondor import runs as job_ads
+from rusage_exporter.schedulers.htcondor.ads import Ad
 from rusage_exporter.schedulers.reports import Reports
 from rusage_exporter.state import State
 from tests.support.cluster import FAILED, LISTED, T0, Cluster, part
@@ -160,6 +162,12 @@ def test_healthy_htcondor_job_whose_ad_is_20_minutes_old():
         peak = max(peak, truth(minute)[1])
         seen.update(cluster.minute(*truth(minute), accounted, peak=peak))
     assert seen == {"pending", "agrees"}
+
+
+@pytest.mark.parametrize(("starts", "verdict"), [(1, "differs"), (2, "agrees")])
+def test_htcondors_memory_figure_may_be_an_earlier_runs(starts, verdict):
+    ad = Ad({"RemoteUserCpu": 600, "ResidentSetSize_RAW": 30 * 2**20, "NumJobStarts": starts})
+    assert Audited("htcondor").whole_job(job_ads.accounted(ad)) == ("agrees", verdict)
 
 
 def test_htcondor_job_that_is_evicted_or_removed_is_no_fault():

@@ -74,10 +74,11 @@ def test_htcondor_history_gives_raw_kibibytes(machine, commands, served_node, by
     for ad in history:
         ad["GlobalJobId"] = ad["GlobalJobId"].replace("localhost", "submit.example.org")
         ad["JobCurrentStartDate"] = BOOT_TIME
-    commands.condor("condor_status", (["-schedd"], [{"Name": "submit.example.org"}]), ([], []))
+    schedd = {"Name": "submit.example.org", "MyAddress": "<127.0.0.1:9618>"}
+    commands.condor("condor_status", (["-schedd"], [schedd]), ([], []))
     commands.condor("condor_q", ([], []))
-    refusal = [] if by_name else [(["-name"], "Unable to locate remote schedd (name=x, pool=).")]
-    commands.condor("condor_history", *refusal, (["-since"], history))
+    refusal = [] if by_name else [([schedd["Name"]], "Unable to locate remote schedd (name=x).")]
+    commands.condor("condor_history", *refusal, ([], history))
     path = machine.condor_job("8.0", starter=700, cpu=30)
     flags = ["--scheduler=htcondor", "--collect=jobs,audit", "--audit.interval=1ms"]
     controller = Controller(*flags, f"--node.target=w={served_node(machine)}")

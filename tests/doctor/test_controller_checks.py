@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 
 from rusage_exporter.health import SourceError
+from rusage_exporter.schedulers.htcondor import ads
 from rusage_exporter.schedulers.slurm.commands import SlurmClient
+from tests.support import htcondor
 from tests.support.commands import job, node
 from tests.support.fake_nodes import FakeNode
 from tests.support.machine import Machine
@@ -259,3 +261,16 @@ def test_token_file(doctor, machine, tmp_path, content, status):
     checks = doctor(machine, *flags, "--collect=daemons")
     assert checks["slurm.rest.token-file"]["status"] == status
     assert "a.b.c" not in str(checks)
+
+
+def test_htcondor_pool_names_who_keeps_us_out_and_what_it_lacks(doctor, machine, monkeypatch):
+    pool = htcondor.Pool()
+    monkeypatch.setattr(ads, "run_tool", pool.run_tool)
+    pool.add_schedd("closed").error = htcondor.DENIED
+    pool.add_schedd("visitor", home="cm.elsewhere.org")
+    pool.negotiators = []
+    checks = doctor(machine, "--scheduler=htcondor")
+    assert checks.having("fail") == {"htcondor.jobs", "htcondor.nodes"}
+    assert "ALLOW_READ or SEC_READ_* of schedd closed" in checks["htcondor.jobs"]["message"]
+    assert "no negotiator" in checks["htcondor.nodes"]["message"]
+    assert checks["htcondor.schedds"]["message"].endswith(": visitor")

@@ -194,3 +194,24 @@ def test_passwords_that_were_emptied_beside_tls(doctor, slurm_node, tmp_path, us
     path.write_text(f"tls_server_config: {{cert_file: host.crt, key_file: host.key}}\n{users}\n")
     check = doctor(slurm_node, f"--web.config.file={path}")["web.config.file"]
     assert (check["status"], "basic_auth_users" in check["message"]) == (status, status == "warn")
+
+
+@pytest.mark.parametrize(
+    ("version", "who", "trouble"),
+    [
+        ("23.9.6", "exit 0", {}),
+        ("9.0.17", "exit 0", {"htcondor.version": "warn"}),
+        ("10.0.9", "exit 0", {"htcondor.version": "warn"}),
+        ("24.0.1", "echo DENIED >&2; exit 1", {"htcondor.startd": "fail"}),
+        ("25.14.1", "exit 1", {"htcondor.startd": "warn"}),
+    ],
+)
+def test_htcondor_that_cannot_name_or_confine_jobs(
+    doctor, machine, commands, version, who, trouble
+):
+    machine.process(5, "condor_startd")
+    commands.shell(
+        "condor_config_val", f"echo 'BASE_CGROUP = a'; echo 'CONDOR_VERSION = {version}'"
+    )
+    commands.shell("condor_who", who)
+    assert doctor(machine).trouble == trouble

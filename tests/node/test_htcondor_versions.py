@@ -91,6 +91,12 @@ def test_job_of_another_startd_does_not_take_a_namesakes_id(machine, node, point
     assert page.value("job_cpus", jobid="1.0") == 2
 
 
+def test_job_whose_processes_hidepid_hides_has_its_id(machine, node, point):
+    point.start("1.0", 700)
+    machine.kill(STARTD, 700, 701)
+    assert answered(node(machine)).users() == {"1.0": "alice"}
+
+
 def test_slots_next_job_does_not_get_the_last_ones_id(machine, node, point):
     point.start("1.0", 700, cpu=500)
     exporter = node(machine)

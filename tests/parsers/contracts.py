@@ -28,8 +28,7 @@ from rusage_exporter.node.gpus.devices import Device, GpuReading
 from rusage_exporter.schedulers import command, layouts, reports
 from rusage_exporter.schedulers.client import Accounting, JobListing, NodeListing
 from rusage_exporter.schedulers.htcondor import accounting as history
-from rusage_exporter.schedulers.htcondor import ads
-from rusage_exporter.schedulers.htcondor import commands as condor
+from rusage_exporter.schedulers.htcondor import ads, machines, queue
 from rusage_exporter.schedulers.layout import Host, JobLocation
 from rusage_exporter.schedulers.slurm import accounting as claims
 from rusage_exporter.schedulers.slurm import (
@@ -111,10 +110,10 @@ def first(path, key=None, only=None):
 
 def use_ads(found):
     listing, books = JobListing(), Accounting()
-    condor.add_jobs(listing, "schedd", found)
-    history.add_history(books, "schedd", found)
+    queue.add_jobs(listing, "schedd", found, lambda ad: True)
+    history.Records(books, "schedd", lambda ad: True).add(found)
     with contextlib.suppress(SourceError):
-        assert_sane(condor.parse_nodes(found))
+        assert_sane(machines.parse_nodes(found))
     return listing, books
 
 

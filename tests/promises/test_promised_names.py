@@ -167,7 +167,7 @@ def doctor(site):
     commands.prints("scontrol", (FIXTURES / "doctor/scontrol-26.05.txt").read_text())
     commands.recorded_condor("htcondor-25.14-v2")
     commands.condor("condor_history", ([], []))
-    commands.prints("condor_config_val", "BASE_CGROUP =\n")
+    commands.prints("condor_config_val", "BASE_CGROUP =\nCONDOR_VERSION = 25.14.1\n")
     address = site.scripted_node(dict)
     both = ["--scheduler=slurm,htcondor", f"--reports.file={file}", f"--state.dir={file}.d"]
     rest = ["--scheduler=slurm", "--reports.command=cat", f"--slurm.rest.url=http://{address}"]

@@ -1,8 +1,7 @@
 import pytest
 
 from rusage_exporter.schedulers.client import ListedNode
-from rusage_exporter.schedulers.htcondor import ads
-from rusage_exporter.schedulers.htcondor import commands as client
+from rusage_exporter.schedulers.htcondor import ads, machines
 from tests.support.exporters import Controller
 from tests.support.machine import MIB
 
@@ -96,7 +95,7 @@ def test_machines():
         {"Machine": "w2", "MyAddress": "<[fd00::2]:9618>", "State": "Drained"},
         {"Machine": "w3", "Offline": True},
     ]
-    assert client.parse_nodes([ads.Ad(slot) for slot in slots]).nodes == {
+    assert machines.parse_nodes([ads.Ad(slot) for slot in slots]).nodes == {
         "w1": ListedNode("10.0.0.1", up=True),
         "w2": ListedNode("fd00::2", up=False),
         "w3": ListedNode("w3", up=False),

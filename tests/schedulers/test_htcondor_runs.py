@@ -3,9 +3,9 @@
 import pytest
 
 from rusage_exporter.schedulers.client import Accounting, JobListing
-from rusage_exporter.schedulers.htcondor import accounting, runs
+from rusage_exporter.schedulers.htcondor import accounting
 from rusage_exporter.schedulers.htcondor.ads import Ad
-from rusage_exporter.schedulers.htcondor.commands import add_jobs
+from rusage_exporter.schedulers.htcondor.queue import add_jobs
 
 QUEUED = {"GlobalJobId": "s#1.0#1", "Owner": "alice", "JobUniverse": 5, "QDate": 683}
 STARTED = {**QUEUED, "JobCurrentStartDate": 688, "EnteredCurrentStatus": 688, "CpusProvisioned": 1}
@@ -16,19 +16,20 @@ RERUN = {"JobLastStartDate": 685, "CumulativeSuspensionTime": 7}
 
 def ad(base, status, before, attributes=()):
     given = {**base, "JobStatus": status, "LastJobStatus": before, **dict(attributes)}
-    return Ad({name: given[name] for name in given.keys() & set(runs.ATTRIBUTES)})
+    return Ad({name: given[name] for name in given.keys() & set(accounting.ATTRIBUTES)})
 
 
 def listed(*ads):
     listing = JobListing()
-    add_jobs(listing, "s", ads)
+    add_jobs(listing, "s", ads, lambda ad: True)
     return list(listing.jobs.values())
 
 
 def recorded(*ads):
     books = Accounting()
+    records = accounting.Records(books, "s", lambda ad: True)
     for each in ads:
-        accounting.add_history(books, "s", [each])
+        records.add([each])
     return [run for _, run in books.runs]
 
 
@@ -94,3 +95,56 @@ def test_history_that_is_read_twice_gives_one_run():
 def test_wait_is_known_only_for_a_first_run_that_was_never_held(attributes, wait):
     [run] = listed(ad(IN_SLOT, 2, 1, {**attributes, "AllowedJobDuration": 600}))
     assert (run.wait, run.time_limit) == (wait, 600)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "account"),
+    [
+        ({"AcctGroup": "bio", "AccountingGroup": "bio.bob"}, "bio"),
+        ({"AccountingGroup": "group_physics.cms.alice"}, "group_physics.cms"),
+        ({"AccountingGroup": "group_physics.production@pool"}, "group_physics"),
+        ({"AccountingGroup": "group_physics.a.smith", "Owner": "a.smith"}, "group_physics"),
+        ({"AccountingGroup": "group_physics"}, "group_physics"),
+        ({"AccountingGroup": "carol", "AcctGroupUser": "carol"}, None),
+        ({}, None),
+    ],
+)
+def test_account(attributes, account):
+    [run] = listed(ad(IN_SLOT, 2, 1, attributes))
+    assert run.account == account
+
+
+@pytest.mark.parametrize("read", [listed, recorded])
+def test_global_id_without_a_time(read):
+    assert len(read(ad(ENDED, 4, 2, {"GlobalJobId": "s#1.0"}))) == 1
+
+
+def test_job_that_completed_and_was_removed_from_the_queue_later_is_whole():
+    [run] = recorded(ad(ENDED, 3, 4, {"ExitCode": 0, "LastRemoteWallClockTime": 2}))
+    assert (run.accounted.is_whole, run.accounted.outcome) == (True, "completed, exit code 0")
+
+
+PARALLEL = {
+    **QUEUED,
+    "JobUniverse": 11,
+    "RequestCpus": 1,
+    "RequestMemory": 128,
+    "ResidentSetSize_RAW": 1000,
+    "AllRemoteHosts": "slot1@w1,slot1@w2,slot1@w3",
+}
+
+
+def test_parallel_jobs_request_is_not_its_slots_size_and_its_memory_is_one_slots():
+    own = {"RemoteHosts": PARALLEL["AllRemoteHosts"], "JobCurrentStartDate": 688}
+    [run] = listed(ad(PARALLEL, 2, 1, own))
+    assert (run.nodes, run.cpus, run.memory) == (("w1", "w2", "w3"), None, None)
+    assert (run.accounted.memory_ceiling, run.accounted.covers_more) == (3000 * 1024, False)
+
+
+def test_each_job_of_a_parallel_cluster_has_its_own_slots_and_the_first_all_the_usage():
+    first, second = listed(
+        ad(PARALLEL, 2, 1, {"RemoteHosts": "slot1@w1", "JobCurrentStartDate": 688}),
+        ad(PARALLEL, 2, 1, {"RemoteHosts": "slot1@w2,slot1@w3", "GlobalJobId": "s#1.1#1"}),
+    )
+    assert (first.nodes, second.nodes) == (("w1",), ("w2", "w3"))
+    assert (first.accounted.covers_more, second.accounted) == (True, None)

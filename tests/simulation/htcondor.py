@@ -1,9 +1,8 @@
 """condor_status, condor_q and condor_history, for jobs that run once in one slot."""
 
-import json
-
 from tests.simulation.clock import EPOCH
 from tests.simulation.nodes import ComputeNode
+from tests.support import htcondor
 
 SCHEDD = "submit.example.org"
 _IDLE, _RUNNING, _COMPLETED, _SUSPENDED = 1, 2, 4, 7
@@ -11,12 +10,6 @@ _IDLE, _RUNNING, _COMPLETED, _SUSPENDED = 1, 2, 4, 7
 
 def _global_id(run):
     return f"{SCHEDD}#{run.jobid}.0#{EPOCH + run.submitted}"
-
-
-def _printed(ads, arguments):
-    wanted = arguments[arguments.index("-attributes") + 1].split(",")
-    ads = [{name: ad[name] for name in wanted if name in ad} for ad in ads]
-    return [json.dumps(ads)] if ads else []
 
 
 class ExecutePoint(ComputeNode):
@@ -40,25 +33,23 @@ class HTCondor:
     def condor_status(self, arguments):
         if "-statistics" in arguments:
             return []
-        if "-schedd" in arguments:
-            return _printed([{"Name": SCHEDD}], arguments)
+        if "-schedd" in arguments or "-negotiator" in arguments:
+            return [htcondor.status([{"Name": SCHEDD}], arguments)]
         slots = (
             {"Machine": node.name, "MyAddress": f"<{node.address}:9618>", "State": "Claimed"}
             for node in self._world.nodes.values()
         )
-        return _printed(slots, arguments)
+        return [htcondor.status(slots, arguments)]
 
     def condor_q(self, arguments):
         now = int(self._world.clock.now)
         running = (run for run in self._world.runs if run.start <= now < run.end)
-        return _printed((_ad(run, now) for run in running), arguments)
+        return [htcondor.queue([_ad(run, now) for run in running], arguments)]
 
     def condor_history(self, arguments):
         now = int(self._world.clock.now)
-        since = int(arguments[arguments.index("-since") + 1].rpartition("< ")[2]) - EPOCH
-        ended = (run for run in self._world.runs if since <= run.end <= now)
-        newest_first = sorted(ended, key=lambda run: -run.end)
-        return _printed((_ad(run, now) for run in newest_first), arguments)
+        ended = sorted((run for run in self._world.runs if run.end <= now), key=lambda it: it.end)
+        return [htcondor.history([_ad(run, now) for run in ended], arguments)]
 
 
 def _ad(run, now):

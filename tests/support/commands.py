@@ -67,6 +67,12 @@ answers = json.load(open(sys.argv[0] + ".json"))
 answer = next(value for words, value in answers if all(word in sys.argv for word in words))
 if isinstance(answer, str):
     sys.exit(answer)
+if "-totals" in sys.argv:
+    states = [ad.get("JobStatus") for ad in answer]
+    names = ("Idle", "Running", "Removed", "Completed", "Held", "Running", "Suspended")
+    answer = [dict.fromkeys(names, 0)]
+    for status, name in enumerate(names, 1):
+        answer[0][name] += states.count(status)
 if "-attributes" in sys.argv:
     wanted = sys.argv[sys.argv.index("-attributes") + 1].split(",")
     answer = [{k: v for k, v in ad.items() if k in wanted} for ad in answer]

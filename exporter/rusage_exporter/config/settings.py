@@ -128,8 +128,14 @@ class Settings:
     )
     htcondor_schedds: tuple[str, ...] = flag(
         "htcondor.schedd", values.word, "NAME",
-        "A schedd to ask. By default, every schedd in the pool.",
+        "A schedd to ask. By default, all of the pool's own, and none that flocks to it.",
         of=CONTROLLER, repeatable=True, marks_role=True,
+    )
+    htcondor_machines: str | None = flag(
+        "htcondor.machines", values.expression, "EXPR",
+        "A ClassAd expression that is true of the slots whose machines have a node exporter. "
+        "Glideins and machines without Linux are always left out.",
+        of=CONTROLLER, marks_role=True,
     )
     slurm_rest_url: str | None = flag(
         "slurm.rest.url", values.url, "URL",

@@ -73,6 +73,13 @@ def word(text: str) -> str:
     return text
 
 
+def expression(text: str) -> str:
+    """Only its scheduler can tell whether it is valid."""
+    if not text.strip() or "\0" in text:
+        raise ValueError("expected an expression")
+    return text
+
+
 def path(text: str) -> str:
     """Without its last slash, so that "/" is the empty prefix."""
     if not text or "\0" in text:

@@ -104,6 +104,11 @@ CLUSTER = (
         "1 for each setting that has been found to withhold jobs, nodes, records, cpu or memory.",
         ("scheduler", "setting", "hides"),
     ),
+    NEGOTIATORS := Metric(
+        "rusage_scheduler_negotiators",
+        "The negotiators that HTCondor's collector knows.",
+        ("scheduler",),
+    ),
     NODE_UP := Metric(
         "rusage_scheduler_node_up",
         "0 where the scheduler has the node down, drained or powered off.",

@@ -123,7 +123,7 @@ class Listings:
 
     def _samples(self) -> Iterator[Sample]:
         for scheduler, jobs in self.jobs().items():
-            if jobs is not None and not jobs.failures:
+            if jobs is not None and jobs.queues and not jobs.failures:
                 for state in STATES:
                     labels = {"scheduler": scheduler, "state": state}
                     yield metrics.SCHEDULER_JOBS, labels, jobs.counts[state]
@@ -131,6 +131,8 @@ class Listings:
         listings = {name: it for name, feed in self._nodes.items() if (it := feed.latest)}
         for scheduler, listing in listings.items():
             yield metrics.SCHEDULER_NODES, {"scheduler": scheduler}, len(listing.nodes)
+            if listing.negotiators is not None:
+                yield metrics.NEGOTIATORS, {"scheduler": scheduler}, listing.negotiators
             for name, node in listing.nodes.items():
                 yield metrics.NODE_UP, {"scheduler": scheduler, "node": name}, node.up
         for name, is_lost in self._absences.verdicts(listings, self._busy()).items():

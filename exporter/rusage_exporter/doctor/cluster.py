@@ -93,6 +93,12 @@ def _judge(name: str, source: str, answer: Answer | SourceError, fix: str) -> Fi
         start = "" if str(failures[0]).startswith(source) else f"{source}: "
         causes = worded(lambda show: start + some((show(each.text) for each in failures), "; "))
         return Finding(name, FAIL, causes, _HUNG if failures[0].reason == Reason.TIMEOUT else fix)
+    if answer.restrictions:
+        settings = some(each.setting for each in answer.restrictions)
+        return Finding(name, FAIL, f"{source} is kept out by {settings}", f"change that; or {fix}")
+    if isinstance(answer, NodeListing) and answer.negotiators == 0:
+        fix = "start condor_negotiator on a central manager"
+        return Finding(name, FAIL, "the collector knows no negotiator, so no job is matched", fix)
     if answer.skipped:
         start = f"{source}: {counted(len(answer.skipped), 'record')} skipped: "
         fix = "check that no wrapper script changes the output"

@@ -32,6 +32,8 @@ class AccountedUsage(NamedTuple):
     has_zero_step: bool = False
     # Whether the record was closed on a figure from some time before the end.
     is_sample: bool = False
+    # Whether the figures may include those of other runs, so that they have no upper bound.
+    covers_more: bool = False
 
     @property
     def is_whole(self) -> bool:
@@ -155,6 +157,8 @@ class ListedNode(NamedTuple):
 @dataclass
 class NodeListing(Answer):
     nodes: dict[str, ListedNode] = field(default_factory=dict)
+    # For a scheduler whose matchmaker is a daemon of its own: how many of them it knows.
+    negotiators: int | None = None
 
 
 class Client(Protocol):

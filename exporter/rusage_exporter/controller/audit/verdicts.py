@@ -140,7 +140,7 @@ class Review:
 
     def _cpu(self, accounted: AccountedUsage) -> Bounds:
         cpu = self._run.cpu
-        at_most = cpu if self._bounded else None
+        at_most = cpu if self._bounded and not accounted.covers_more else None
         if cpu is None or accounted.is_whole:
             return Bounds(cpu, cpu, at_most)
         if self._has_history:
@@ -157,7 +157,7 @@ class Review:
     def _memory(self, accounted: AccountedUsage) -> Bounds:
         before = self._at_last_change("memory", accounted.memory, self._anon)
         charged = (part.most_charged for part in self._run.parts)
-        at_most = sum_of_all(charged) if self._bounded else None
+        at_most = sum_of_all(charged) if self._bounded and not accounted.covers_more else None
         if self._lifetime < (self._sampling if accounted.is_whole else self._grace):
             return Bounds(None, None, at_most)
         if self._ended:

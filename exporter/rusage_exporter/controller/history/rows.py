@@ -81,6 +81,7 @@ _ACCOUNTED = {
     "accounted_is_final": "final",
     "accounted_has_zero_step": "has_zero_step",
     "accounted_is_sample": "is_sample",
+    "accounted_covers_more": "covers_more",
 }
 _PART = (
     *("incarnation", "node_start", "uptime", "end_time", "is_final", "has_vanished", "lost"),

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from rusage_exporter.packed_reply import PackedReply
+from rusage_exporter.resources import JobKey
 from rusage_exporter.schedulers.client import Answer, JobListing
 
 
@@ -40,3 +41,10 @@ class Poll(NamedTuple):
     def time_of(self, answer: Answer) -> float:
         """When the question was put. A slow answer can be older than the poll that uses it."""
         return self.time if answer.asked_at is None else self.time - self.uptime + answer.asked_at
+
+    def is_asked(self, key: JobKey) -> bool:
+        """A job from a schedd that is not among those asked will never be listed."""
+        if key.scheduler not in self.listings:
+            return False
+        listing = self.listings[key.scheduler]
+        return listing is None or bool(listing.failures) or key.schedd in listing.queues

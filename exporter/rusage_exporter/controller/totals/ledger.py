@@ -400,7 +400,7 @@ class Ledger:
     def _measure(job: Job, poll: Poll) -> None:
         for run in job.runs:
             if run.has_news:
-                run.measure(poll, nodes_confirm=run.listed is None and not _is_asked(job.key, poll))
+                run.measure(poll, nodes_confirm=run.listed is None and not poll.is_asked(job.key))
 
     def _owing(self, run: Run) -> Iterator[str]:
         """Its nodes that have not said all that they know since its end was noticed."""
@@ -418,7 +418,7 @@ class Ledger:
             return True
         if running or run.audit.is_awaited:
             return False
-        if run.released_at is None and _is_asked(run.key, poll):
+        if run.released_at is None and poll.is_asked(run.key):
             listing = poll.listings[run.key.scheduler]
             if run.listed or not listing or listing.failures:
                 return False
@@ -474,14 +474,6 @@ class Ledger:
             del self._caught_up_at[node]
             self.cursors.pop(node, None)
             self._said.pop((node, PackedReply), None)
-
-
-def _is_asked(key: JobKey, poll: Poll) -> bool:
-    """A job from a schedd that is not among those asked will never be listed."""
-    if key.scheduler not in poll.listings:
-        return False
-    listing = poll.listings[key.scheduler]
-    return listing is None or bool(listing.failures) or key.schedd in listing.queues
 
 
 def _verdicts_of(run: Run) -> tuple[int, str, str, str]:

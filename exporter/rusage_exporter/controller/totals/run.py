@@ -396,7 +396,7 @@ class Run:
 
     def _fix_info(self, poll: Poll) -> None:
         """A scheduler that is asked will yet name the account, unless the run is over."""
-        is_asked = self.key.scheduler in poll.listings
+        is_asked = poll.is_asked(self.key)
         has_user = self.user or not poll.waits_for_users
         if self.listed or (has_user and (not is_asked or self.end_time is not None)):
             self.info = info_labels(self.labels, self.listed.array_id if self.listed else None)

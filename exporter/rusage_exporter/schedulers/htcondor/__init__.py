@@ -33,8 +33,10 @@ def _client(settings: Settings, state: State) -> Client:
 def _statistics(settings: Settings) -> StatisticsReader:
     from rusage_exporter.schedulers.client import StatisticsReader
     from rusage_exporter.schedulers.htcondor import statistics
+    from rusage_exporter.schedulers.htcondor.pool import Pool
 
-    return StatisticsReader("condor_statistics", lambda: statistics.read(settings))
+    pool = Pool()
+    return StatisticsReader("condor_statistics", lambda: statistics.read(settings, pool))
 
 
 def _intents(running: Collection[str], timeout: float) -> Mapping[str, Intent]:

@@ -1,8 +1,8 @@
-"""The final records in a schedd's history."""
+"""The final records in a schedd's history, and of the jobs that are left in its queue."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from rusage_exporter.health import Reason, SourceError
 from rusage_exporter.resources import JobKey
@@ -14,32 +14,37 @@ from rusage_exporter.schedulers.htcondor.layout import HTCondorLayout
 ATTRIBUTES = (*runs.ATTRIBUTES, "ExitCode", "ExitBySignal", "ExitSignal")
 
 
-def add_history(accounting: Accounting, schedd: str, history: Sequence[Ad]) -> None:
-    """An ad tells only of its job's last run."""
-    # This machine's history may have been read in place of several schedds'.
-    seen = {(key, run.start_time) for key, run in accounting.runs}
-    for ad in history:
-        job = ad.job()
-        if job is None:
-            accounting.skipped.append(
-                SourceError(Reason.MALFORMED, f"an ad of {schedd} lacks GlobalJobId")
+class Records:
+    """Adds one schedd's ads to an answer. An ad tells only of its job's last run."""
+
+    def __init__(self, accounting: Accounting, schedd: str, is_here: Callable[[Ad], bool]) -> None:
+        self._accounting, self._schedd, self._is_here = accounting, schedd, is_here
+        # The pages of a backlog overlap.
+        self._seen: set[tuple[JobKey, float | None]] = set()
+
+    def add(self, ended: Sequence[Ad]) -> None:
+        for ad in ended:
+            job = ad.job()
+            if job is None:
+                message = f"an ad of {self._schedd} lacks GlobalJobId"
+                self._accounting.skipped.append(SourceError(Reason.MALFORMED, message))
+                continue
+            key = JobKey(HTCondorLayout.scheduler, job[1], job[0])
+            start = ad.positive("JobCurrentStartDate")
+            is_news = start is not None and (key, start) not in self._seen
+            if not (is_news and runs.takes_a_slot(ad) and self._is_here(ad)):
+                continue
+            self._seen.add((key, start))
+            # A removed job leaves the queue without waiting for its starter's last figures.
+            accounted = runs.accounted(ad)._replace(
+                final=True, outcome=_outcome(ad), is_sample=not runs.has_completed(ad)
             )
-            continue
-        key, run = (
-            JobKey(HTCondorLayout.scheduler, job[1], job[0]),
-            runs.listed_job(ad, running=False),
-        )
-        if run.start_time is None or not runs.takes_a_slot(ad) or (key, run.start_time) in seen:
-            continue
-        seen.add((key, run.start_time))
-        # A removed job leaves the queue without waiting for its starter's last figures.
-        is_sample = ad.number("JobStatus") != runs.COMPLETED
-        accounted = ad.accounted()._replace(final=True, outcome=_outcome(ad), is_sample=is_sample)
-        accounting.runs.append((key, run._replace(accounted=accounted)))
+            run = runs.listed_job(ad, running=False)._replace(accounted=accounted)
+            self._accounting.runs.append((key, run))
 
 
 def _outcome(ad: Ad) -> str:
-    if ad.number("JobStatus") != runs.COMPLETED:
+    if not runs.has_completed(ad):
         return "removed"
     name, code = (
         ("signal", "ExitSignal") if ad.is_true("ExitBySignal") else ("exit code", "ExitCode")

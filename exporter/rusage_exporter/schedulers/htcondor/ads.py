@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
+from rusage_exporter.health import Reason, SourceError
 from rusage_exporter.resources import sum_known
 from rusage_exporter.schedulers import command
 from rusage_exporter.schedulers.client import AccountedUsage
@@ -17,6 +18,7 @@ _STRING = re.compile(r'"((?:[^"\\]|\\.)*)"')
 _ADDRESS = re.compile(r"<(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+)):\d+")
 # GLOBAL_JOB_ID_WITH_TIME=false leaves out the last part.
 _GLOBAL_JOB_ID = re.compile(r"(.{1,255})#([0-9]{1,10}\.[0-9]{1,10})(?:#[0-9]+)?")
+_NO_QUEUE_HAS_JOBS = "All queues are empty"
 
 
 class Ad:
@@ -93,3 +95,14 @@ def parse_json(output: str) -> list[Ad]:
 def run_tool(arguments: list[str], timeout: float) -> str:
     environment = command.clean_environment("CONDOR_", "_CONDOR_", "_condor_", "X509_", "BEARER_")
     return command.run(arguments, environment, timeout)
+
+
+def query(arguments: list[str], attributes: Sequence[str], timeout: float) -> list[Ad]:
+    # JSON, because `-af` does not escape the newlines that users can put in their ads.
+    projection = ["-attributes", ",".join(attributes)] if attributes else []
+    output = run_tool([*arguments, "-json", *projection], timeout)
+    try:
+        return [] if output.strip() == _NO_QUEUE_HAS_JOBS else parse_json(output)
+    except ValueError as error:
+        message = f"{arguments[0]}: {error}"
+        raise SourceError(Reason.MALFORMED, message, excerpt=repr(output[:100])) from error

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Iterator, Mapping
 
 from rusage_exporter.finding import FAIL, OK, WARN, Finding
 from rusage_exporter.health import SourceError
 from rusage_exporter.schedulers import command
-from rusage_exporter.schedulers.htcondor import ads
+from rusage_exporter.schedulers.htcondor import ads, who
+from rusage_exporter.schedulers.htcondor.pool import Pool
 from rusage_exporter.schedulers.scheduler import Checkup
 from rusage_exporter.text import some
+
+_RELEASE = re.compile(r"(\d{1,4})\.(\d{1,4})\b")
 
 
 def check(checkup: Checkup) -> Iterator[Finding]:
     timeout, runs_jobs = checkup.settings.command_timeout, checkup.runs_jobs
+    if checkup.is_asked and not checkup.settings.htcondor_schedds:
+        yield from _foreign_schedds(timeout)
     if not (runs_jobs or checkup.runs_daemons):
         return
     try:
@@ -22,6 +29,7 @@ def check(checkup: Checkup) -> Iterator[Finding]:
         config = {
             **_dump("HOOK_JOB_EXIT", timeout),
             **(_dump("BASE_CGROUP", timeout) if runs_jobs else {}),
+            **(_dump("CONDOR_VERSION", timeout) if runs_jobs else {}),
         }
     except SourceError as error:
         fix = "put condor_config_val on PATH, and set CONDOR_CONFIG if the files are elsewhere"
@@ -32,7 +40,49 @@ def check(checkup: Checkup) -> Iterator[Finding]:
     yield Finding("htcondor.config", OK, "read from condor_config_val")
     if runs_jobs:
         yield _base_cgroup(config)
+        if release := _RELEASE.match(config.get("CONDOR_VERSION", "")):
+            version = int(release[1]), int(release[2])
+            yield _version(version, checkup.settings.cgroup_mount)
+            yield _startd(version, timeout)
     yield _exit_hooks(config)
+
+
+def _foreign_schedds(timeout: float) -> Iterator[Finding]:
+    try:
+        schedds = Pool().schedds(timeout)
+    except SourceError:
+        return  # the listing of jobs fails too, and says why
+    foreign = [name for name, schedd in schedds.items() if not schedd.is_own]
+    message = "every schedd in the collector is this pool's own"
+    if foreign:
+        message = f"not asked, because they only flock here: {some(sorted(foreign))}"
+    yield Finding("htcondor.schedds", OK, message)
+
+
+def _version(version: tuple[int, int], cgroup_mount: str) -> Finding:
+    name, release = "htcondor.version", f"HTCondor {version[0]}.{version[1]}"
+    if version < (10, 0):
+        return Finding(name, WARN, f"{release} is not supported", "upgrade to 10.0 or later")
+    if version < (10, 2) and os.path.exists(f"{cgroup_mount}/cgroup.controllers"):
+        message = f"{release} makes no cgroups on cgroup v2, so jobs are measured from /proc"
+        fix = "upgrade HTCondor, or boot with systemd.unified_cgroup_hierarchy=0"
+        return Finding(name, WARN, message, fix)
+    return Finding(name, OK, release)
+
+
+def _startd(version: tuple[int, int], timeout: float) -> Finding:
+    name = "htcondor.startd"
+    try:
+        ads.run_tool([who.COMMAND, "-long"], timeout)
+    except SourceError as error:
+        # From 25.4 any account can read a slot's ad, some 10 s after the job's start.
+        status, jobs = (FAIL, "jobs") if version < (25, 4) else (WARN, "short jobs")
+        fix = (
+            "put condor_who on PATH, and let this account read the startd: name this machine in "
+            "its ALLOW_READ, or give the account a token with READ authorization"
+        )
+        return Finding(name, status, error.after(f"without root, {jobs} get no id: "), fix)
+    return Finding(name, OK, "condor_who answers, which gives jobs their ids")
 
 
 def _dump(pattern: str, timeout: float) -> dict[str, str]:

@@ -1,86 +1,52 @@
-"""Lists an HTCondor pool's jobs, one condor_q to a schedd, and its machines."""
+"""Asks an HTCondor pool's own schedds for their queues and histories, and lists its machines."""
 
 from __future__ import annotations
 
+import contextlib
 import json
-import math
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from functools import partial
 
 from rusage_exporter.background import fan_out
 from rusage_exporter.config.settings import Settings
 from rusage_exporter.health import Reason, SourceError
-from rusage_exporter.resources import JobKey
 from rusage_exporter.schedulers.client import (
     FINISHED,
-    PENDING,
-    RUNNING,
+    JOBS,
+    NODES,
+    RECORDS,
     Accounting,
-    Answer,
     JobListing,
-    ListedNode,
     NodeListing,
+    Restriction,
 )
-from rusage_exporter.schedulers.htcondor import accounting, ads, runs
+from rusage_exporter.schedulers.htcondor import accounting, ads, history, queue, runs
 from rusage_exporter.schedulers.htcondor.ads import Ad
-from rusage_exporter.schedulers.htcondor.layout import HTCondorLayout
+from rusage_exporter.schedulers.htcondor.attendance import Attendance, is_refusal
+from rusage_exporter.schedulers.htcondor.machines import Machines
+from rusage_exporter.schedulers.htcondor.pool import Pool, Schedd, masters_of_schedds
 from rusage_exporter.state import State
 
-_SLOT_ATTRIBUTES = ("Machine", "MyAddress", "State", "Offline")
-# Idle, running, removed, completed, held, transferring output, suspended.
-_STATES: dict[float | None, str] = dict(
-    enumerate((PENDING, RUNNING, FINISHED, FINISHED, PENDING, RUNNING, RUNNING), 1)
-)
-_NO_QUEUE_HAS_JOBS = "All queues are empty"
-_CONCURRENT_SCHEDDS = 16
-# The collector forgets a dead schedd within minutes. One that had jobs is missed for longer.
-_MISSED_FOR_SECONDS = 6 * 3600
-
-
-def add_jobs(listing: JobListing, schedd: str, job_ads: Sequence[Ad]) -> None:
-    usable = [(name, ad) for ad in job_ads if (name := ad.job()) and _state(ad)]
-    unusable = SourceError(Reason.MALFORMED, f"an ad of {schedd} lacks GlobalJobId or JobStatus")
-    if job_ads and not usable:
-        listing.failures.append(unusable)
-        return
-    listing.skipped += [unusable] * (len(job_ads) - len(usable))
-    listing.queues.add(schedd)
-    for (origin, jobid), ad in usable:
-        state = _STATES[ad.positive("JobStatus")]
-        listing.counts[state] += 1
-        if state == PENDING:
-            continue
-        job = runs.listed_job(ad, running=state == RUNNING)
-        # Grid, local and scheduler universe jobs run in no slot, so no node can measure them.
-        if job.nodes or (state == FINISHED and runs.takes_a_slot(ad)):
-            listing.jobs[JobKey(HTCondorLayout.scheduler, jobid, origin)] = job
-
-
-def _state(ad: Ad) -> str | None:
-    return _STATES.get(ad.positive("JobStatus"))
-
-
-def parse_nodes(slot_ads: Sequence[Ad]) -> NodeListing:
-    listing = NodeListing()
-    for ad in slot_ads:
-        machine = ad.text("Machine")
-        if machine is None:
-            listing.skipped.append(SourceError(Reason.MALFORMED, "a slot's ad lacks Machine"))
-            continue
-        other_slots = listing.nodes.get(machine, ListedNode(None, up=False))
-        usable = not ad.is_true("Offline") and ad.text("State") != "Drained"
-        listing.nodes[machine] = ListedNode(ad.host() or machine, up=usable or other_slots.up)
-    if listing.skipped and not listing.nodes:
-        raise listing.skipped[0]
-    return listing
+_CONCURRENT_QUEUES, _CONCURRENT_HISTORIES = 16, 8
+_SECURITY = "ALLOW_READ or SEC_READ_*"
+# What a schedd that keeps its history from us says, and the setting that makes it so.
+_NO_HISTORY = {
+    "Remote history has been disabled": "HISTORY_HELPER_MAX_CONCURRENCY=0",
+    "HISTORY undefined": "an empty HISTORY",
+}
 
 
 class _KnownSchedds:
     def __init__(self) -> None:
-        self.names: Sequence[str] = ()
+        # Those to ask, as of the last listing. None before the first.
+        self.asked: dict[str, Schedd] | None = None
+        self.closed_to_us: set[str] = set()
         self.unresolvable: set[str] = set()
-        self.had_jobs_at: dict[str, float] = {}
+        self.with_finished_jobs: set[str] = set()
+        self.bookmarks: dict[str, history.Bookmark] = {}
+        self.since = 0.0
 
 
 class HTCondorClient:
@@ -90,88 +56,170 @@ class HTCondorClient:
         self._timeout = timeout
         self._wanted = settings.htcondor_schedds
         self._known = state.keep(_KnownSchedds, per=self._wanted)
+        self._pool = state.keep(Pool)
+        self._machines = state.keep(Machines, settings.htcondor_machines)
+        self._attendance = state.keep(Attendance, settings.state_dir)
 
     def list_nodes(self) -> NodeListing:
-        return parse_nodes(self._query(["condor_status"], _SLOT_ATTRIBUTES))
-
-    def list_jobs(self) -> JobListing:
-        schedds = self._known.names = self._wanted or self._pool_schedds()
-        if not schedds:
-            raise SourceError(Reason.MISSING, "the collector knows no schedd")
-        listing = JobListing()
-        for schedd, answer in self._ask_each(self._ask_schedd, schedds, listing).items():
-            add_jobs(listing, schedd, answer)
-            self._known.had_jobs_at[schedd] = time.monotonic() if answer else -math.inf
-        for schedd, when in self._known.had_jobs_at.items():
-            if schedd not in schedds and time.monotonic() - when < _MISSED_FOR_SECONDS:
-                message = f"{schedd} had jobs, and has left the collector"
-                listing.failures.append(SourceError(Reason.MISSING, message, schedd))
+        try:
+            listing = self._machines.read(self._timeout)
+        except SourceError as error:
+            return NodeListing(restrictions=[self._closed_collector(error, NODES)])
+        try:
+            asking = ["condor_status", "-negotiator"]
+            listing.negotiators = len(ads.query(asking, ["Name"], self._timeout))
+        except SourceError as error:
+            listing.skipped.append(error.stripped())
         return listing
 
-    def read_accounting(
-        self, since: float, jobids: Collection[str] = (), until: float | None = None
-    ) -> Accounting:
-        schedds = self._known.names or self._wanted or self._pool_schedds()
-        found = Accounting()
-        for schedd, answer in self._ask_each(
-            partial(self._ask_history, since), schedds, found
-        ).items():
-            accounting.add_history(found, schedd, answer)
-        return found
-
-    def _ask_each(
-        self, ask: Callable[[str], list[Ad]], schedds: Sequence[str], outcome: Answer
-    ) -> dict[str, list[Ad]]:
-        """The ads of the schedds that answered. The others go into the outcome's failures."""
+    def list_jobs(self) -> JobListing:
+        known = self._known
+        try:
+            pool = self._pool.schedds(self._timeout)
+        except SourceError as error:
+            restriction, known.asked = self._closed_collector(error, JOBS), {}
+            return JobListing(restrictions=[restriction])
+        asked = known.asked = self._choose(pool)
         # Longer than one command's timeout, so that a hung schedd reports its own cause.
         deadline = time.monotonic() + 2 * self._timeout
-        answers = {}
-        for schedd, answer in fan_out(ask, schedds, _CONCURRENT_SCHEDDS, deadline).items():
-            if isinstance(answer, SourceError):
-                outcome.failures.append(answer.of(schedd, schedd))
+        answers = fan_out(partial(self._ask_queue, pool), list(asked), _CONCURRENT_QUEUES, deadline)
+        self._wait_for_machines()
+        listing, closed = JobListing(), set()
+        for name, answer in answers.items():
+            if not isinstance(answer, SourceError):
+                counts, job_ads = answer
+                listing.counts += counts
+                queue.add_jobs(listing, name, job_ads, partial(self._is_here, asked[name]))
+                self._attendance.note_answer(name, has_jobs=any(counts.values()))
+                note = known.with_finished_jobs
+                (note.add if counts[FINISHED] else note.discard)(name)
+            elif self._attendance.is_closed_to_us(name, asked[name].ad, answer):
+                closed.add(name)
+                cause = _SECURITY if is_refusal(answer) else "the firewall"
+                listing.restrictions.append(Restriction(f"{cause} of schedd {name}", JOBS))
             else:
-                answers[schedd] = answer
-        return answers
+                listing.failures.append(answer.of(name, name))
+        known.closed_to_us = closed
+        self._attendance.finish(asked, foreign=pool.keys() - asked.keys())
+        for name in [] if self._wanted else self._attendance.missed(pool):
+            message = f"{name} has left the collector, and had jobs or was failing"
+            listing.failures.append(SourceError(Reason.MISSING, message, name))
+        if not asked and not (pool and self._has_only_machines()):
+            raise SourceError(Reason.MISSING, "the collector knows no schedd of this pool")
+        return listing
 
-    def _ask_history(self, since: float, schedd: str) -> list[Ad]:
-        # The history is read from its end, and -since stops at the first older job.
-        arguments = ["condor_history", "-since", f"EnteredCurrentStatus < {int(since)}"]
+    def _closed_collector(self, error: SourceError, hides: str) -> Restriction:
+        """Raises the error, unless it is the refusal of a pool that has never let us in."""
+        if self._attendance.knows_any or not is_refusal(error):
+            raise error
+        return Restriction(f"{_SECURITY} of the collector", hides)
+
+    def _choose(self, pool: dict[str, Schedd]) -> dict[str, Schedd]:
+        if self._wanted:
+            return {name: pool.get(name, Schedd(Ad({}), is_own=True)) for name in self._wanted}
+        return {name: schedd for name, schedd in sorted(pool.items()) if schedd.is_own}
+
+    def _has_only_machines(self) -> bool:
+        """All the jobs of such a pool flock to it."""
+        return not self._attendance.knows_any and not masters_of_schedds(self._timeout)
+
+    def _wait_for_machines(self) -> None:
+        # The listing of nodes reports its own failure.
+        with contextlib.suppress(SourceError):
+            self._machines.wait(self._timeout)
+
+    def _is_here(self, schedd: Schedd, ad: Ad) -> bool:
+        """Whether the job's present or last run is on this pool's machines with an exporter."""
+        pool, slots = runs.remote_pool(ad), runs.slots(ad)
+        is_in_pool = self._pool.is_called(pool) if pool else schedd.is_own
+        return is_in_pool and not (slots and all(map(self._machines.is_left_out, slots)))
+
+    def _ask_queue(self, pool: Collection[str], schedd: str) -> tuple[Counter[str], list[Ad]]:
+        counts = queue.parse_totals(self._condor_q(pool, schedd, ["-totals"], ()))
+        return counts, self._condor_q(
+            pool, schedd, ["-constraint", queue.active()], runs.ATTRIBUTES
+        )
+
+    def _condor_q(
+        self, pool: Collection[str], schedd: str, arguments: list[str], attributes: Sequence[str]
+    ) -> list[Ad]:
+        ask = partial(ads.query, attributes=attributes, timeout=self._timeout)
         if schedd not in self._known.unresolvable:
             try:
-                return self._query([*arguments, "-name", schedd], accounting.ATTRIBUTES)
-            except SourceError as error:
-                if "Unable to locate" not in error.excerpt:
-                    raise
-        # With a name that DNS lacks, only this machine's own history can be read. Each ad
-        # names its schedd, so another's is not mistaken for this one's.
-        return self._query(arguments, accounting.ATTRIBUTES)
-
-    def _pool_schedds(self) -> list[str]:
-        schedd_ads = self._query(["condor_status", "-schedd"], ["Name"])
-        return sorted({name for ad in schedd_ads if (name := ad.text("Name"))})
-
-    def _ask_schedd(self, schedd: str) -> list[Ad]:
-        if schedd not in self._known.unresolvable:
-            try:
-                return self._query(["condor_q", "-allusers", "-name", schedd], runs.ATTRIBUTES)
+                return ask(["condor_q", "-allusers", "-name", schedd, *arguments])
             except SourceError as error:
                 if "unknown host" not in error.excerpt:
                     raise
                 self._known.unresolvable.add(schedd)
         # -name wants a name that DNS knows. -global does not, but it calls a schedd that the
         # collector lacks an empty queue.
-        if self._wanted and schedd not in self._pool_schedds():
+        if schedd not in pool:
             raise SourceError(Reason.MISSING, "the collector knows no such schedd")
-        constraint = f"Name=={json.dumps(schedd)}"
-        arguments = ["condor_q", "-allusers", "-global", "-schedd-constraint", constraint]
-        return self._query(arguments, runs.ATTRIBUTES)
+        which = ["-global", "-schedd-constraint", f"Name=={json.dumps(schedd)}"]
+        return ask(["condor_q", "-allusers", *which, *arguments])
 
-    def _query(self, arguments: list[str], attributes: Sequence[str]) -> list[Ad]:
-        # JSON, because `-af` does not escape the newlines that users can put in their ads.
-        arguments = [*arguments, "-json", "-attributes", ",".join(attributes)]
-        output = ads.run_tool(arguments, self._timeout)
+    def read_accounting(
+        self, since: float, jobids: Collection[str] = (), until: float | None = None
+    ) -> Accounting:
+        known = self._known
+        if (asked := known.asked) is None:
+            asked = self._choose(self._pool.schedds(self._timeout))
+        # As when the stored ledger replaces the one in memory, and lacks what was read for that.
+        bookmarks = known.bookmarks if since >= known.since else {}
+        self._wait_for_machines()
+        deadline = time.monotonic() + history.MAX_CALLS * self._timeout
+
+        def ask(name: str) -> tuple[Accounting, history.Bookmark]:
+            bookmark = bookmarks.get(name, history.Bookmark())
+            return self._ask_history(name, asked[name], bookmark, since, deadline)
+
+        names = [name for name in asked if name not in known.closed_to_us]
+        found, kept = Accounting(), {name: bookmarks[name] for name in bookmarks.keys() & asked}
+        # A bookmark moves only with an answer that came in time, or its records would be lost.
+        for name, answer in fan_out(ask, names, _CONCURRENT_HISTORIES, deadline).items():
+            if isinstance(answer, SourceError):
+                found.failures.append(answer.of(name, name))
+                continue
+            part, kept[name] = answer
+            found.runs += part.runs
+            found.skipped += part.skipped
+            found.failures += part.failures
+            found.restrictions += part.restrictions
+        known.bookmarks, known.since = kept, since
+        if any(bookmark.backlog for bookmark in kept.values()):
+            # After a restart, the backlog must be found again.
+            found.read_until = 0
+        return found
+
+    def _ask_history(
+        self, name: str, schedd: Schedd, bookmark: history.Bookmark, since: float, deadline: float
+    ) -> tuple[Accounting, history.Bookmark]:
+        found = Accounting()
+        records = accounting.Records(found, name, partial(self._is_here, schedd))
+        ask = partial(self._condor_history, name, schedd.ad.text("MyAddress"))
+        reading = history.Reading(bookmark, ask, records.add)
         try:
-            return [] if output.strip() == _NO_QUEUE_HAS_JOBS else ads.parse_json(output)
-        except ValueError as error:
-            message = f"{arguments[0]}: {error}"
-            raise SourceError(Reason.MALFORMED, message, excerpt=repr(output[:100])) from error
+            if name in self._known.with_finished_jobs:
+                left = ["-constraint", queue.completed(since), "-limit", str(history.PAGE)]
+                records.add(self._condor_q([name], name, left, accounting.ATTRIBUTES))
+            reading.read_latest(since)
+            for _ in range(history.MAX_CALLS - 1):
+                if reading.bookmark.backlog and time.monotonic() + self._timeout < deadline:
+                    reading.read_backlog()
+        except SourceError as error:
+            if setting := next((s for t, s in _NO_HISTORY.items() if t in error.excerpt), None):
+                found.restrictions.append(Restriction(f"{setting} of schedd {name}", RECORDS))
+            else:
+                found.failures.append(error.of(name, name))
+        return found, reading.bookmark
+
+    def _condor_history(self, schedd: str, address: str | None, arguments: list[str]) -> list[Ad]:
+        ask = partial(ads.query, attributes=accounting.ATTRIBUTES, timeout=self._timeout)
+        if address is None or schedd not in self._known.unresolvable:
+            try:
+                return ask(["condor_history", "-name", schedd, *arguments])
+            except SourceError as error:
+                if address is None or "Unable to locate" not in error.excerpt:
+                    raise
+                self._known.unresolvable.add(schedd)
+        return ask(["condor_history", "-name", address, *arguments])

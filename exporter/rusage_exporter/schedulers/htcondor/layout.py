@@ -17,7 +17,7 @@ from rusage_exporter.kernel.files import read_untrusted
 from rusage_exporter.kernel.procfs import Process
 from rusage_exporter.schedulers.htcondor import ads
 from rusage_exporter.schedulers.htcondor.ads import Ad
-from rusage_exporter.schedulers.htcondor.who import SlotDirectory
+from rusage_exporter.schedulers.htcondor.who import SlotDirectory, hidden
 from rusage_exporter.schedulers.layout import (
     RECORDED,
     GpuAssignment,
@@ -109,7 +109,8 @@ class HTCondorLayout(JobLayout):
         tasks = [p for p in location.processes if p != starter and p.start_ticks >= since]
         directory = None if starter is None else self._job_directory(location.name, starter.pid)
         ad = self._read_ad(directory, _SLOT_AD, tasks)
-        if ad is None and (witness := starter or next(iter(tasks), None)):
+        if ad is None and location.pids:
+            witness = starter or next(iter(tasks), None) or hidden(min(location.pids))
             ad = self._slots.find(witness, location.name, location.pids)
         return ad, directory, tasks
 

@@ -14,26 +14,37 @@ from rusage_exporter.kernel import this_host
 from rusage_exporter.schedulers.client import BY_TYPE, Calls, RpcTable, Statistics
 from rusage_exporter.schedulers.htcondor import ads
 from rusage_exporter.schedulers.htcondor.ads import Ad
+from rusage_exporter.schedulers.htcondor.attendance import is_refusal, is_unreachable
+from rusage_exporter.schedulers.htcondor.pool import Pool
 
 _COMMAND = re.compile(r"DCCommand_([A-Z0-9_]+)")
 _CONCURRENT_SCHEDDS = 16
 
 
-def read(settings: Settings) -> Statistics:
+def read(settings: Settings, known: Pool) -> Statistics:
     timeout, wanted = settings.command_timeout, settings.htcondor_schedds
-    listed, _ = _query(["-attributes", "Name,Machine,MyAddress"], timeout)
-    pool = {name: ad for ad in listed if (name := ad.text("Name"))}
+    try:
+        listed = known.schedds(timeout)
+    except SourceError as error:
+        if not is_refusal(error):
+            raise
+        # The listing of jobs reports a daemon that will not have us.
+        return Statistics(skipped=[error.stripped()])
+    pool = {name: it.ad for name, it in listed.items() if it.is_own or name in wanted}
     local = [name for name, ad in pool.items() if _is_local(ad, settings.rootfs)]
     # Beside a schedd, another's figures would be set against this one's memory.
     schedds = local or [name for name in pool if name in wanted or not wanted]
-    if not schedds:
+    if not schedds and (wanted or not listed):
         raise SourceError(Reason.MISSING, "the collector knows no schedd to ask")
     statistics = Statistics()
     deadline = time.monotonic() + 2 * timeout
     answers = fan_out(partial(_ask, pool, timeout), schedds, _CONCURRENT_SCHEDDS, deadline)
     for schedd, answer in answers.items():
         if isinstance(answer, SourceError):
-            statistics.failures.append(answer.of(schedd, schedd))
+            is_closed = is_refusal(answer) or (schedd not in local and is_unreachable(answer))
+            (statistics.skipped if is_closed else statistics.failures).append(
+                answer.of(schedd, schedd)
+            )
             continue
         statistics.tables[schedd, BY_TYPE], jobs = answer
         if schedd in local and jobs is not None:

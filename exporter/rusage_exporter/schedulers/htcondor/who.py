@@ -28,6 +28,12 @@ _START_SLACK = 15
 _KEPT_SECONDS = 600
 # An ad has hundreds of attributes, and a node may have hundreds of slots.
 _KEPT = ("GlobalJobId", "RemoteOwner", "RemoteUser", "Cpus", "Memory", "JobStart", "AssignedGPUs")
+_HIDDEN = -1
+
+
+def hidden(pid: int) -> Process:
+    """A process that hidepid keeps out of /proc. It lives for as long as its cgroup lists it."""
+    return Process(pid, "", 0, 0, _HIDDEN, is_zombie=False, is_bare_fork=False, threads=0)
 
 
 class _Question(NamedTuple):
@@ -97,7 +103,8 @@ class SlotDirectory:
                 slots[key] = ad, seen_at
         for question in questions:
             key = question.process.pid, question.process.start_ticks
-            if (found := self._match(question, answer)) and self._is_alive(*key):
+            is_there = key[1] == _HIDDEN or self._is_alive(*key)
+            if is_there and (found := self._match(question, answer)):
                 slots[key] = found.only(_KEPT), now
         self._slots = slots
 
@@ -113,7 +120,7 @@ class SlotDirectory:
         named = {name: ad for ad in answer if (name := ad.text("Name")) and _names_no_process(ad)}
         if stem := question.cgroup_name.removesuffix(".slice"):
             fits = [ad for name, ad in named.items() if stem.endswith(f"_{name}")]
-            if fits and self._has_startd(starter):
+            if fits and (starter.start_ticks == _HIDDEN or self._has_startd(starter)):
                 return fits[0]
         else:
             slot = _slot_in(self._procfs.arguments(starter.pid))

@@ -214,6 +214,7 @@ class Runs:
             _in_full(record.state, record.exit_code, has_oom_kill=steps.has_oom_kill),
             steps.has_zero,
             False,  # is_sample
+            False,  # covers_more
         )
         # Several times as fast as `_replace`.
         fields: list[object] = [*facts]
