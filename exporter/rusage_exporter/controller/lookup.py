@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from rusage_exporter.resources import COUNTED, PART_PEAKS
 from rusage_exporter.schedulers.client import AccountedUsage, ListedJob
 
 JOB_ROUTE = "/api/v1/job"
+_FRACTIONAL = re.compile("seconds|ratio|mean|used_cpus")
 
 
 def spellings(typed: str) -> list[tuple[str, bool]]:
@@ -81,7 +83,6 @@ def _describe(run: Run) -> dict[str, Any]:
 def _on_node(part: PartHistory, run: Run) -> dict[str, Any]:
     counts = zip(COUNTED, part.totals)
     figures = {
-        "node": part.node,
         **{it.name.removesuffix("_total"): count and round(count, 6) for it, count in counts},
         "cpus": part.cpus,
         **dict(zip(PART_PEAKS, part.peaks)),
@@ -89,12 +90,16 @@ def _on_node(part: PartHistory, run: Run) -> dict[str, Any]:
         "usage_final": part.is_final if part.end_time or run.end_time else None,
         "unseen_seconds": round(part.unseen(run.may_have_run_until(time.time())), 3),
     }
-    return _with_integers(figures)
+    return {"node": part.node, **_with_integers(figures)}
 
 
 def _with_integers(figures: dict[str, Any]) -> dict[str, Any]:
     """Nodes send doubles, but a typed client reads bytes and counts as integers."""
     return {
-        name: int(it) if isinstance(it, float) and it.is_integer() else it
+        name: int(it) if _is_whole(it) and not _FRACTIONAL.search(name) else it
         for name, it in figures.items()
     }
+
+
+def _is_whole(value: object) -> bool:
+    return isinstance(value, float) and value.is_integer()
