@@ -98,3 +98,14 @@ def test_idle_cluster_costs_two_calls_a_reading(make_world):
     world.run_until(6 * HOUR)
     calls = Counter(call.time for call in world.scheduler.sacct_calls if call.time > 2 * HOUR)
     assert set(calls.values()) == {2}
+
+
+def test_resized_job_that_the_periods_cut_in_two_is_whole(make_world):
+    world = make_world(nodes=2)
+    exporter = world.add_exporter()
+    run = world.add_unseen_run(1, HOUR, 4 * HOUR, nodes=("n1", "n2"), resizes=((2 * HOUR, 1),))
+    world.run_until(20 * MINUTE)
+    world.skip_to(6 * HOUR)
+    world.run_until(7 * HOUR)
+    assert exporter.totals(ALLOCATED) == {"alice": run.allocated()}
+    assert world.scheduler.sacct_calls[-1].ids == 0

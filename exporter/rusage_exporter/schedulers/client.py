@@ -92,6 +92,9 @@ class Answer:
 class Accounting(Answer):
     # Every run that has ended, each with its `accounted`. A requeued job has several.
     runs: list[tuple[JobKey, ListedJob]] = field(default_factory=list)
+    # Ended jobs whose run may have begun with a record from before the period, and so is left out.
+    # Each with its id in an array, if it has one.
+    cut_off: dict[JobKey, str | None] = field(default_factory=dict)
     # The ended jobs that the question was about. The caller fills this in.
     asked_for: frozenset[JobKey] = frozenset()
     # Where only the records up to this end are known to have all been read. The next question

@@ -63,6 +63,8 @@ class AccountingReader:
         self._pass: _Pass | None = None
         # The reading in which each awaited run was last asked for, so that all get their turn.
         self._turns: dict[JobKey, int] = {}
+        # Runs that a period has cut in two, and that have yet to be asked for by id.
+        self._cut_off: dict[JobKey, _Awaited] = {}
         self._readings = self._changed_at = 0
         self._period, self._ids = MAX_PERIOD, policy.max_ids
 
@@ -73,7 +75,10 @@ class AccountingReader:
     def wait_for(self, runs: Iterable[Run], since: float, *, has_worked: bool) -> None:
         # From the latest, so that of a job's runs the earliest start stands.
         awaited = {
-            run.key: _Awaited(run.start_time or since, _name(run)) for run in reversed(list(runs))
+            run.key: _Awaited(
+                run.start_time or since, _name(run.key, run.listed.array_id if run.listed else None)
+            )
+            for run in reversed(list(runs))
         }
         self._wanted = awaited, since, has_worked
 
@@ -111,7 +116,7 @@ class AccountingReader:
                 if self._policy.max_ids:
                     # Not by the answers below, which may hold a record that came meanwhile.
                     answer.read_until = self._newest
-            self._read_by_id(client, answer, older)
+            self._read_by_id(client, answer, {**older, **self._cut_off})
         except SourceError as error:
             answer.failures.append(error.stripped())
         return answer
@@ -155,6 +160,8 @@ class AccountingReader:
             names = [older[key].name for key in batch]
             _include(answer, self._ask(client, earliest, None, names), is_first=True)
             answer.asked_for = answer.asked_for.union(batch)
+            for key in batch:
+                self._cut_off.pop(key, None)
 
     def _ask(
         self, client: Client, since: float, until: float | None, jobids: Collection[str] = ()
@@ -173,15 +180,17 @@ class AccountingReader:
                     period = min((until or time.time()) - since, self._period)
                     self._period = max(int(period / 2), _MIN_PERIOD)
             raise
+        if not jobids and len(self._cut_off) < _MAX_RUNS:
+            # Their starts are unknown. By id, all of history is a small question.
+            self._cut_off.update({k: _Awaited(0, _name(k, it)) for k, it in answer.cut_off.items()})
         ends = (run.end_time or 0 for _, run in answer.runs)
         self._newest = max(self._newest, min(max(ends, default=0), time.time()))
         return answer
 
 
-def _name(run: Run) -> str:
+def _name(key: JobKey, task: str | None) -> str:
     """One task has its array's id for its own, and that id would fetch all the others too."""
-    task = run.listed.array_id if run.listed else None
-    return task if task and task.startswith(f"{run.key.jobid}_") else run.key.jobid
+    return task if task and task.startswith(f"{key.jobid}_") else key.jobid
 
 
 def _include(answer: Accounting, more: Accounting, *, is_first: bool = False) -> None:

@@ -175,7 +175,7 @@ class Runs:
     def finish(self, without: Collection[str] = ()) -> Accounting:
         """In the order of their starts, and without those of the given jobs."""
         resized: dict[tuple[str, float | None], list[JobRecord]] = {}
-        held = self._held
+        held, cut_off = self._held, {}
         held.sort(key=_in_order, reverse=True)
         while held:
             record = held.pop()
@@ -184,10 +184,12 @@ class Runs:
                 resized[record.jobid, record.facts.end_time] = sizes
             elif not self._lacks_beginning(sizes[0]):
                 self._close(_joined(sizes) if len(sizes) > 1 else record)
+            else:
+                cut_off[JobKey(SCHEDULER, record.jobid)] = record.facts.array_id
         runs = [run for run in self._runs if run[0].jobid not in without] if without else self._runs
         runs.sort(key=lambda run: run[0].jobid)
         runs.sort(key=lambda run: run[1].start_time or 0)
-        return Accounting(runs=runs)
+        return Accounting(runs=runs, cut_off=cut_off)
 
     def _lacks_beginning(self, first: JobRecord) -> bool:
         """Whether it may follow a resize whose other record the question left out.
