@@ -104,9 +104,10 @@ groups:
           summary: A setting of {{ $labels.scheduler }} withholds data from the exporter
           description: >-
             {{ range $i, $it := printf "max by (setting) (last_over_time(rusage_scheduler_restricted{cluster=%q, scheduler=%q}[3m]))" $labels.cluster $labels.scheduler | query | sortByLabel "setting" }}{{ if $i }}, and{{ else }}The cause is{{ end }}
-            {{ $it.Labels.setting }}{{ end }}. What it hides is not audited. Under Slurm,
+            {{ $it.Labels.setting }}{{ end }}. What it hides is not audited.
+            {{- if eq $labels.scheduler "slurm" }} Under Slurm,
             PrivateData hides data from the exporter's account, while AccountingStorageEnforce=nojobs
-            and JobAcctGatherType keep it from being recorded.
+            and JobAcctGatherType keep it from being recorded.{{ end }}
           runbook_url: runbooks/restricted.md
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
 

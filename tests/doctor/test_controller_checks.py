@@ -269,8 +269,10 @@ def test_htcondor_pool_names_who_keeps_us_out_and_what_it_lacks(doctor, machine,
     pool.add_schedd("closed").error = htcondor.DENIED
     pool.add_schedd("visitor", home="cm.elsewhere.org")
     pool.negotiators = []
+    pool.add_schedd("slow").configuration = "SHADOW_QUEUE_UPDATE_INTERVAL = 3600\n"
     checks = doctor(machine, "--scheduler=htcondor")
     assert checks.having("fail") == {"htcondor.jobs", "htcondor.nodes"}
     assert "ALLOW_READ or SEC_READ_* of schedd closed" in checks["htcondor.jobs"]["message"]
     assert "no negotiator" in checks["htcondor.nodes"]["message"]
+    assert "SHADOW_QUEUE_UPDATE_INTERVAL=3600" in checks["htcondor.update-intervals"]["message"]
     assert checks["htcondor.schedds"]["message"].endswith(": visitor")

@@ -211,6 +211,37 @@ def test_collector_that_refuses_pages_only_if_it_once_answered(pool, start):
     assert firing(start().poll())["RusageControllerSourceStale"] == "critical"
 
 
+def test_jobs_that_wait_for_their_input_are_idle_and_not_lost(pool, start):
+    own = pool.schedds[OWN]
+    own.queue.append(own.job("3.0", RemoteHost="slot1_2@w1", TransferringInput=True))
+    page = start().poll()
+    assert page.value("cluster_job_cpu_seconds_total", jobid="3.0") == 0
+    assert firing(page) == {}
+
+
+@pytest.mark.parametrize(
+    ("interval", "grace", "alert"),
+    [
+        (7200, "25m", "RusageSchedulerRestricted"),
+        (900, "10m", "RusageAccountingAlwaysZero"),
+        (1000, "25m", "RusageAccountingAlwaysZero"),
+    ],
+)
+def test_zeros_that_a_long_update_interval_explains_are_a_ticket(
+    pool, start, machine, interval, grace, alert
+):
+    own = pool.schedds[OWN]
+    own.configuration = f"SHADOW_QUEUE_UPDATE_INTERVAL = {interval}\n"
+    for n in range(10):
+        machine.condor_job(f"3.{n}", starter=800 + 2 * n, slot=f"slot2_{n}", cpu=3500)
+        own.queue.append(own.job(f"3.{n}", RemoteUserCpu=0, ResidentSetSize_RAW=102400))
+        ad = f"{slot_ad(f'3.{n}')}JobStart = {own.queue[-1]['JobCurrentStartDate']}\n"
+        machine.write({f"var/lib/condor/execute/dir_{800 + 2 * n}/htcondor/.update.ad": ad})
+    controller = start(f"--audit.grace={grace}")
+    controller.poll()
+    assert firing(controller.poll()).keys() == {alert}
+
+
 def test_pool_without_a_negotiator_pages(pool, start):
     pool.negotiators = []
     assert firing(start().poll()) == {"RusageNoNegotiator": "critical"}

@@ -73,6 +73,7 @@ class Schedd:
         self.ad.update(LastHeardFrom=1, DaemonStartTime=1)
         # What its tools say instead of an answer.
         self.error = self.history_error = None
+        self.configuration = ""
 
     def job(self, jobid, status=2, *, ago=0, **attributes):
         """One that began an hour ago, and took this status so many seconds ago."""
@@ -112,6 +113,8 @@ class Pool:
         return output
 
     def condor_config_val(self, arguments):
+        if address := _value(arguments, "-address"):
+            return self._schedd(address).configuration
         return f"{self.HOME}\n" if arguments[1:] == ["COLLECTOR_HOST"] else ""
 
     def condor_status(self, arguments):

@@ -20,7 +20,10 @@ from rusage_exporter.schedulers.scheduler import (
 from rusage_exporter.state import State
 
 if TYPE_CHECKING:
-    from rusage_exporter.schedulers.client import Client, StatisticsReader
+    from rusage_exporter.schedulers.client import Client, Restrictions, StatisticsReader
+
+# The starter reports every 5 minutes, and the shadow forwards every 15.
+GRACE_SECONDS = 1500
 
 
 def _client(settings: Settings, state: State) -> Client:
@@ -45,6 +48,12 @@ def _intents(running: Collection[str], timeout: float) -> Mapping[str, Intent]:
     return intents(running, timeout)
 
 
+def _restrictions(settings: Settings) -> Restrictions:
+    from rusage_exporter.schedulers.htcondor.intervals import restrictions
+
+    return restrictions(settings, GRACE_SECONDS)
+
+
 def _checks(checkup: Checkup) -> Iterable[Finding]:
     from rusage_exporter.schedulers.htcondor.checks import check
 
@@ -59,9 +68,10 @@ HTCONDOR = Scheduler(
         connect=_client,
         is_present=lambda settings: shutil.which("condor_q") is not None,
         # An evicted or held job's run ends, and is in no history.
-        policy=AccountingPolicy(grace=1500, sampling=600, records_every_run=False),
+        policy=AccountingPolicy(grace=GRACE_SECONDS, sampling=600, records_every_run=False),
         remedy=lambda _: "check that the daemons run, and this account's PATH and CONDOR_CONFIG",
         statistics=_statistics,
+        restrictions=_restrictions,
     ),
     daemons=Daemons(
         watched=(

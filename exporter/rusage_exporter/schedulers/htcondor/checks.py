@@ -6,10 +6,11 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 
+from rusage_exporter.config.settings import Settings
 from rusage_exporter.finding import FAIL, OK, WARN, Finding
 from rusage_exporter.health import SourceError
 from rusage_exporter.schedulers import command
-from rusage_exporter.schedulers.htcondor import ads, who
+from rusage_exporter.schedulers.htcondor import GRACE_SECONDS, ads, intervals, who
 from rusage_exporter.schedulers.htcondor.pool import Pool
 from rusage_exporter.schedulers.scheduler import Checkup
 from rusage_exporter.text import some
@@ -21,6 +22,8 @@ def check(checkup: Checkup) -> Iterator[Finding]:
     timeout, runs_jobs = checkup.settings.command_timeout, checkup.runs_jobs
     if checkup.is_asked and not checkup.settings.htcondor_schedds:
         yield from _foreign_schedds(timeout)
+    if checkup.is_asked and "audit" in checkup.settings.collect:
+        yield from _update_intervals(checkup.settings)
     if not (runs_jobs or checkup.runs_daemons):
         return
     try:
@@ -57,6 +60,19 @@ def _foreign_schedds(timeout: float) -> Iterator[Finding]:
     if foreign:
         message = f"not asked, because they only flock here: {some(sorted(foreign))}"
     yield Finding("htcondor.schedds", OK, message)
+
+
+def _update_intervals(settings: Settings) -> Iterator[Finding]:
+    name = "htcondor.update-intervals"
+    try:
+        slow = sorted({it.setting for it in intervals.restrictions(settings, GRACE_SECONDS).found})
+    except SourceError:
+        return
+    if slow:
+        message = f"{some(slow)} lets running jobs' usage lag too far to be audited"
+        yield Finding(name, WARN, message, "raise --audit.grace above the two intervals' sum")
+    else:
+        yield Finding(name, OK, "no setting lets running jobs' usage lag beyond the grace")
 
 
 def _version(version: tuple[int, int], cgroup_mount: str) -> Finding:

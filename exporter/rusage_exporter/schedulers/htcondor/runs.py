@@ -9,7 +9,14 @@ ATTRIBUTES = (
     *("GlobalJobId", "JobStatus", "LastJobStatus", "JobUniverse", "Owner"),
     *("AcctGroup", "AcctGroupUser", "AccountingGroup", "RemotePool", "LastRemotePool"),
     *("CpusProvisioned", "MemoryProvisioned", "GPUsProvisioned", "RequestCpus", "RequestMemory"),
-    *("RemoteHost", "RemoteHosts", "AllRemoteHosts", "LastRemoteHost", "AllowedJobDuration"),
+    *(
+        "RemoteHost",
+        "RemoteHosts",
+        "AllRemoteHosts",
+        "LastRemoteHost",
+        "AllowedJobDuration",
+        "TransferringInput",
+    ),
     *("ServerTime", "JobCurrentStartDate", "EnteredCurrentStatus", "LastRemoteWallClockTime"),
     *("QDate", "JobLastStartDate", "NumJobStarts", "LastHoldReasonCode"),
     *("TotalSuspensions", "LastSuspensionTime"),
@@ -103,6 +110,7 @@ def listed_job(ad: Ad, *, running: bool) -> ListedJob:
         elapsed=_elapsed(ad, start, ad.positive("ServerTime") if running else end),
         time_limit=ad.positive("AllowedJobDuration"),
         wait=_wait(ad, start),
+        may_be_empty=running and ad.is_true("TransferringInput"),
     )
 
 
