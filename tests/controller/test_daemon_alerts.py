@@ -34,7 +34,14 @@ class Hosts(Timeline):
 
 @pytest.fixture
 def hosts(tmp_path, monkeypatch, commands):
-    for name in ("slurmctld", "sacctmgr", "condor_version", "condor_config_val", "condor_who"):
+    for name in (
+        "slurmctld",
+        "sacctmgr",
+        "condor_version",
+        "condor_config_val",
+        "condor_who",
+        "condor_status",
+    ):
         commands.shell(name, "exit 1")
     return Hosts(tmp_path, monkeypatch)
 
@@ -152,13 +159,17 @@ def test_p17_a_standby_negotiator_pages_only_while_the_pool_has_none(
     hosts.check()
 
 
-@pytest.mark.parametrize(("negotiators", "alerts"), [(1, ()), (None, (DOWN,))])
+@pytest.mark.parametrize(
+    ("in_collector", "by_another_exporter", "alerts"),
+    [(1, None, ()), (0, 1, ()), (0, None, (DOWN,))],
+)
 def test_p17_the_collector_knows_of_a_negotiator_that_no_exporter_watches(
-    hosts, machine, negotiators, alerts
+    hosts, machine, commands, in_collector, by_another_exporter, alerts
 ):
+    commands.condor("condor_status", (["-negotiator"], [{"Name": "cm2"}] * in_collector))
     start_condor(machine, "collector", "had")
     hosts.watch(machine, "--daemon=condor_negotiator")
-    hosts.run(10, negotiators)
+    hosts.run(10, by_another_exporter)
     hosts.expect(*alerts)
     hosts.check()
 

@@ -181,10 +181,14 @@ def test_a_named_daemon_that_is_down(head):
     assert head("--daemon=slurmdbd").trouble == {"daemons": "fail"}
 
 
-@pytest.mark.parametrize(("beside", "trouble"), [("had", {}), ("schedd", {"daemons": "fail"})])
+@pytest.mark.parametrize(
+    ("beside", "in_pool", "trouble"),
+    [("had", 1, {}), ("had", 0, {"daemons": "warn"}), ("schedd", 1, {"daemons": "fail"})],
+)
 def test_a_listed_negotiator_is_missed_unless_it_stands_by(
-    doctor, machine, commands, beside, trouble
+    doctor, machine, commands, beside, in_pool, trouble
 ):
+    commands.condor("condor_status", (["-negotiator"], [{"Name": "cm2"}] * in_pool))
     commands.shell("condor_config_val", f"echo 'DAEMON_LIST = COLLECTOR NEGOTIATOR {beside}'")
     for pid, name in enumerate(("master", "collector", beside), 5):
         machine.process(pid, f"condor_{name}")

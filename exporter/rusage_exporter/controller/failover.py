@@ -72,7 +72,7 @@ class Leadership:
         for scheduler, each in self._failovers.items():
             if each.standing.is_moved:
                 labels = {"scheduler": scheduler, "daemon": each.daemon}
-                samples.append((DAEMON_OFF, {**labels, "cause": Intent.STANDBY.value}, 1))
+                samples.append((DAEMON_OFF, {**labels, "cause": Intent.REPLACED.value}, 1))
         return samples
 
 

@@ -59,8 +59,8 @@ DAEMONS = (
     DAEMON_INFO := _daemon("info", "Always 1. Absent if the version is unknown.", "version"),
     DAEMON_OFF := _daemon(
         "off",
-        "1 while it is off on purpose: as a `standby`, `held` by `condor_off`, or `unlisted` in "
-        "`DAEMON_LIST`.",
+        "1 while it is off on purpose: a `standby`, one that is known to be `replaced` on another "
+        "host, `held` by `condor_off`, or `unlisted` in `DAEMON_LIST`.",
         "cause",
     ),
     DAEMONS_NAMED := Metric(

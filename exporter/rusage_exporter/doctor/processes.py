@@ -33,7 +33,7 @@ def check_daemons(settings: Settings, survey: Survey) -> Finding:
     named = schedulers.named_daemons(settings)
     found = [kind[1] for kind in named or schedulers.known_daemons() if kind in survey.daemons]
     wanted = named or [kind for kind, intent in survey.intents.items() if intent is Intent.RUN]
-    off = {k: it for k, it in survey.intents.items() if it in (Intent.STANDBY, Intent.HELD)}
+    off = {k: it for k, it in survey.intents.items() if it not in (Intent.RUN, Intent.UNLISTED)}
     if missing := [kind[1] for kind in wanted if kind not in survey.daemons and kind not in off]:
         if survey.host.procfs.hides_processes():
             return Finding("daemons", SKIP, f"hidepid may hide {', '.join(missing)}")
@@ -42,5 +42,8 @@ def check_daemons(settings: Settings, survey: Survey) -> Finding:
     if not found:
         fix = "run beside the daemons, name them with --daemon, or leave daemons out of --collect"
         return Finding("daemons", WARN, "none found, so no daemon's memory is watched", fix)
+    if waiting := [name for (_, name), intent in off.items() if intent is Intent.STANDBY]:
+        message = f"{', '.join(waiting)} stands by here, and is not known to run elsewhere"
+        return Finding("daemons", WARN, message, "check that another host of its set runs it")
     notes = (f"{name} is off ({intent.value})" for (_, name), intent in off.items())
     return Finding("daemons", OK, "; ".join([f"found {', '.join(found)}", *notes]))

@@ -52,8 +52,10 @@ class Intent(Enum):
     """What a master means to do about a daemon that does not run."""
 
     RUN = "run"
-    # It runs on another machine of a highly available set, or waits to be told to run here.
+    # It is one of a highly available set, and waits to be told to run here.
     STANDBY = "standby"
+    # The same, and another of the set is known to run.
+    REPLACED = "replaced"
     # An administrator has stopped it.
     HELD = "held"
     UNLISTED = "unlisted"

@@ -38,7 +38,8 @@ def intents(running: Collection[str], timeout: float) -> dict[str, Intent]:
         if daemon in running:
             continue
         if name in shared:
-            found[daemon] = Intent.STANDBY
+            is_replaced = name == "NEGOTIATOR" and _pool_has_negotiator(timeout)
+            found[daemon] = Intent.REPLACED if is_replaced else Intent.STANDBY
         elif is_its_list and name not in listed:
             found[daemon] = Intent.UNLISTED
         elif name == "STARTD" and _is_held(name, timeout):
@@ -47,6 +48,13 @@ def intents(running: Collection[str], timeout: float) -> dict[str, Intent]:
         elif is_its_list:
             found[daemon] = Intent.RUN
     return found
+
+
+def _pool_has_negotiator(timeout: float) -> bool:
+    try:
+        return bool(ads.query(["condor_status", "-negotiator"], ["Name"], timeout))
+    except SourceError:
+        return False
 
 
 def _is_held(name: str, timeout: float) -> bool:
