@@ -10,8 +10,11 @@ from tests.support.bundles import Folder
     [
         ("{}", set()),
         ("{daemon_down_for: 9m}", set()),
-        ("{daemon_down_for: 600s}", {("ControllerSourceStale", "DaemonDown")}),
-        ("{daemon_down_for: 15m, source_stale_for: 1h}", set()),
+        (
+            "{daemon_down_for: 600s}",
+            {("ControllerSourceStale", "DaemonDown"), ("NoNegotiator", "DaemonDown")},
+        ),
+        ("{daemon_down_for: 15m, source_stale_for: 1h, no_negotiator_for: 20m}", set()),
         ("{controller_down_for: 2m}", {("ControllerExporterDown", "NoData")}),
         (
             "{nodes_zero_for: 1h}",
