@@ -166,3 +166,16 @@ class TestLegacyHierarchies:
         machine.cgroup(f"freezer/{self.JOB}/step_0", {"cgroup.procs": ""})
         page = node(machine).scrape()
         assert (page.jobids(), page.value("node_jobs")) == (set(), 0)
+
+
+def test_v1_job_whose_memory_cgroup_goes_first_is_no_error(machine, node):
+    path = "slurm/uid_42001/job_8"
+    machine.as_v1().v1_job(path, 10)
+    machine.cgroup(f"freezer/{path}", {"cgroup.procs": "10\n", "tasks": "10\n"})
+    machine.process(10, "work", uid=42001)
+    exporter = node(machine, descriptors=0)
+    assert exporter.scrape().value("job_oom_kills_total") == 0
+    machine.remove(f"memory/{path}")
+    exporter.scrape(after=60)
+    before = exporter.scrape(after=60).total("source_errors_total", source="cgroup")
+    assert exporter.scrape(after=60).total("source_errors_total", source="cgroup") == before

@@ -96,7 +96,7 @@ class JobCgroup:
         """The resources of the last reading, for the caller to add to."""
         usage = dict(self.reading)
         usage.pop(POPULATED, None)
-        if self.oom_kills is not None:
+        if self.oom_kills is not None and "memory" in self.directories:
             kills = self._try("memory.oom_control", self.oom_kills.read)
             if kills is not None:
                 usage[resources.OOM_KILLS] = kills
