@@ -27,6 +27,9 @@ CPUS, BUSY, GIB = 4, 3.5, 2**30
 _TRES = f"cpu={CPUS},mem=8G,node=1,billing={CPUS}"
 _BOOTED_FOR = 30 * 86400
 _TERMS, _PLAIN_BATCH = "normal|1-00:00:00", "N/A|N/A|1|"
+_SACCT = r"""ids=$(printf '%s\n' "$@" | sed -n 's/^--jobs=//p')
+[ -n "$ids" ] || exec cat sacct
+awk -F'[|.]' -v ids="$ids" 'BEGIN { split(ids, a, ","); for (n in a) is[a[n]] } $1 in is' sacct"""
 
 
 class Wave(NamedTuple):
@@ -83,7 +86,7 @@ class SimulatedCluster:
         commands.shell("sinfo", f"cat {directory}/sinfo.out")
         commands.ping(controller=True)
         commands.sdiag({"REQUEST_JOB_INFO": 1}, {f"user{n}": n for n in range(100)})
-        commands.shell("sacct", f"cat {directory}/now/sacct")
+        commands.shell("sacct", f"cd {directory}/now\n{_SACCT}")
         commands.shell(
             "squeue",
             f"cd {directory}; date +%s.%N >> calls; turn=$(wc -l < calls)\n"

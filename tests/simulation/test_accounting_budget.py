@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from rusage_exporter.controller.audit import reader
 from tests.simulation.scenario import HOUR, MINUTE
 from tests.simulation.world import ALLOCATED
 
@@ -40,6 +41,20 @@ def test_p9_two_thousand_and_one_await_their_record_and_one_ran_for_a_week(make_
     assert [run["verdicts"]["cpu"] for run in exporter.runs(1)] == ["agrees"]
     world.run_until(7 * DAY + 2 * READING)
     assert world.scheduler.sacct_calls[-1].ids == 0
+
+
+def test_more_long_jobs_end_than_can_be_asked_for_by_id(make_world, monkeypatch):
+    monkeypatch.setattr(reader.AccountingReader, "_batch_size", lambda *arguments: 1)
+    world = make_world()
+    for jobid in range(1, 31):
+        world.add_run(jobid, 10, 2 * HOUR + 10, first_step=HOUR * (jobid == 7))
+    exporter = world.add_exporter()
+    world.run_until(2 * HOUR + 3 * READING)
+    assert sum(call.ids for call in world.scheduler.sacct_calls) == 1
+    for jobid in range(1, 31):
+        (run,) = exporter.runs(jobid)
+        assert run["verdicts"]["cpu"] == "agrees"
+        assert run["accounted"]["cpu_seconds"] == pytest.approx(4 * 2 * HOUR, abs=1)
 
 
 def test_a_days_backlog_drains_in_eight_readings(make_world):

@@ -100,6 +100,8 @@ class Accounting(Answer):
     # Where only the records up to this end are known to have all been read. The next question
     # goes on from there, and not from the latest record.
     read_until: float | None = None
+    # Whether more records may lack their early steps than can be asked for again.
+    is_overloaded: bool = False
 
 
 PENDING, RUNNING, FINISHED = STATES = ("pending", "running", "finished")

@@ -37,6 +37,7 @@ class _Awaited(NamedTuple):
     start: float
     # What to ask for it by.
     name: str
+    has_partial_record: bool = True
 
 
 class _Pass:
@@ -76,7 +77,9 @@ class AccountingReader:
         # From the latest, so that of a job's runs the earliest start stands.
         awaited = {
             run.key: _Awaited(
-                run.start_time or since, _name(run.key, run.listed.array_id if run.listed else None)
+                run.start_time or since,
+                _name(run.key, run.listed.array_id if run.listed else None),
+                run.audit.is_recorded,
             )
             for run in reversed(list(runs))
         }
@@ -106,7 +109,13 @@ class AccountingReader:
         if self._policy.max_ids:
             whole_from = start + OVERLAP_SECONDS / 2
             older = {key: it for key, it in awaited.items() if it.start < whole_from}
-        answer.asked_for = frozenset(awaited.keys() - older.keys())
+        answer.asked_for = frozenset(key for key in awaited if key not in older)
+        if len(older) > CALLS_BY_ID * self._batch_size(client):
+            # Most records lack nothing, which the nodes' figures show. The rest are asked for next.
+            answer.is_overloaded = True
+            for key, _ in answer.runs:
+                if key in older and not older[key].has_partial_record:
+                    del older[key]
         try:
             if is_backlog:
                 answer.read_until = 0
@@ -153,7 +162,7 @@ class AccountingReader:
         for _ in range(CALLS_BY_ID):
             if not waiting or len(answer.runs) >= 2 * _MAX_RUNS:
                 return
-            size = min(self._ids, getattr(client, "max_ids", self._ids))
+            size = self._batch_size(client)
             batch, waiting = waiting[:size], waiting[size:]
             turns.update(dict.fromkeys(batch, self._readings))
             earliest = min(older[key].start for key in batch) - OVERLAP_SECONDS
@@ -162,6 +171,9 @@ class AccountingReader:
             answer.asked_for = answer.asked_for.union(batch)
             for key in batch:
                 self._cut_off.pop(key, None)
+
+    def _batch_size(self, client: Client) -> int:
+        return min(self._ids, getattr(client, "max_ids", self._ids))
 
     def _ask(
         self, client: Client, since: float, until: float | None, jobids: Collection[str] = ()

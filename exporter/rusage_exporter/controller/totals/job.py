@@ -16,10 +16,12 @@ from rusage_exporter.controller.totals.part import (
 )
 from rusage_exporter.controller.totals.run import Run
 from rusage_exporter.resources import JobKey
-from rusage_exporter.schedulers.client import ListedJob
+from rusage_exporter.schedulers.client import AccountedUsage, ListedJob
 
 # How far a node's clock may lag the scheduler's before a new run's part looks like an old one.
 _CLOCK_SLACK = 30.0
+# A job's cgroup also holds what the scheduler itself uses to run it.
+_NEARLY_ALL = 0.99
 _BY_UPTIME = attrgetter("uptime")
 
 
@@ -67,14 +69,19 @@ class Job:
                 self.release(min(asked_at, run.began), but=run)
         return None
 
-    def take_record(self, record: ListedJob, asked_at: float, poll: Poll, past: Past) -> None:
+    def take_record(
+        self, record: ListedJob, asked_at: float, poll: Poll, past: Past, *, may_do: bool = False
+    ) -> None:
+        """`may_do` lets a record that may lack early steps be the last, if it lacks no usage."""
         run = self._run_of(record, poll, past)
         for each in self.runs:
             each.audit.is_named = True
         if run is None or run.audit.is_closed:
             return
-        if record.accounted is not None and record.accounted.final:
-            run.audit.closing = record.accounted
+        if (usage := record.accounted) is not None and usage.final:
+            run.audit.closing = usage
+        elif may_do and usage is not None and _has_all_of(run, usage):
+            run.audit.closing = usage._replace(final=True)
         elif run.audit.is_recorded:
             return
         run.audit.is_recorded = True
@@ -319,6 +326,17 @@ class Job:
                 else places == 1 or each.place in known
             )
         ]
+
+
+def _has_all_of(run: Run, usage: AccountedUsage) -> bool:
+    """Whether a record has the CPU time that the nodes measured, and the memory that was held."""
+    if run.is_incomplete or not (run.cpu and usage.cpu and usage.memory):
+        return False
+    return (
+        all(part.is_final for part in run.parts)
+        and usage.cpu >= _NEARLY_ALL * run.cpu
+        and (usage.memory_ceiling or usage.memory) >= _NEARLY_ALL * (run.audit.best_held or 0)
+    )
 
 
 def _in_order(sighting: Sighting) -> tuple[float, float, int]:

@@ -179,7 +179,7 @@ class Ledger:
         for key, record in self._news((scheduler, Accounting), records) if runs else ():
             job = self.jobs.get(key) or self.jobs.setdefault(key, Job(key))
             try:
-                job.take_record(record, asked_at, poll, self)
+                job.take_record(record, asked_at, poll, self, may_do=answer.is_overloaded)
                 self._measure(job, poll)
             except Exception as error:
                 self.source.count_fault(error)
