@@ -8,11 +8,11 @@ from rusage_exporter.config import yaml_file
 from rusage_exporter.controller.polling import exchange, poll_round
 from rusage_exporter.schedulers import command, reports
 from rusage_exporter.schedulers.htcondor import layout
-from rusage_exporter.schedulers.slurm import records, rest_api, values
+from rusage_exporter.schedulers.slurm import records, rest_api, rest_stream, values
 from rusage_exporter.web import client, connections
 
 MANUAL = Path(__file__).parents[2] / "docs/configuration.md"
-UNITS = {"KiB": 2**10, "MiB": 2**20}
+UNITS = {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 
 
 def test_the_table_of_limits():
@@ -32,6 +32,8 @@ def test_the_table_of_limits():
         "Line of a Slurm listing": command.MAX_LINE_BYTES,
         "Slurm host list": values._MAX_HOSTS,
         "slurmrestd reply": rest_api.MAX_REPLY_BYTES,
+        "Records in it": rest_stream.MAX_RECORDS,
+        "One of those records": rest_stream.MAX_VALUE_BYTES,
         "Node reply": exchange.MAX_REPLY_BYTES,
         "Node replies under way": poll_round.MAX_HELD_BYTES,
         "HTTP request": connections.MAX_REQUEST_BYTES,

@@ -132,7 +132,7 @@ class Slurm:
             for size in run.sizes()
             if since <= size[1] <= min(until, now - run.lag) and _state(run, size) in states
         ]
-        self.sacct_calls.append(Call(now, until - since, len(jobids or ()), len(found)))
+        self.sacct_calls.append(Call(now, min(until, now) - since, len(jobids or ()), len(found)))
         if len(found) > self.most_records:
             raise SourceError(Reason.TIMEOUT, "sacct gave no answer in time")
         latest = {run.jobid: run for run, _ in found}

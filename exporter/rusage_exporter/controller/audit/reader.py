@@ -28,6 +28,8 @@ _MAX_RUNS = 100_000
 # The longest period in one question, and the shortest that failures reduce it to.
 MAX_PERIOD, _MIN_PERIOD = 3600, 300
 _LATEST_PERIOD = 900
+# The latest period reaches this far ahead, in case the scheduler's clock does.
+_CLOCK_ERROR = 3600
 _MIN_IDS = 50
 # After this many readings without a failure, questions may be twice as large again.
 _READINGS_TO_GROW = 6
@@ -96,7 +98,7 @@ class AccountingReader:
         is_backlog = bool(self._policy.max_ids) and now - since + OVERLAP_SECONDS > self._period
         start = now - min(self._period, _LATEST_PERIOD) if is_backlog else since - OVERLAP_SECONDS
         try:
-            answer = self._ask(client, start, now if is_backlog else None)
+            answer = self._ask(client, start, now + _CLOCK_ERROR if is_backlog else None)
         except NoAccountingError as error:
             if has_worked and not error.is_certain:
                 raise
@@ -189,7 +191,7 @@ class AccountingReader:
                 if jobids:
                     self._ids = max(min(self._ids, len(jobids)) // 2, _MIN_IDS)
                 else:
-                    period = min((until or time.time()) - since, self._period)
+                    period = min(min(until or math.inf, time.time()) - since, self._period)
                     self._period = max(int(period / 2), _MIN_PERIOD)
             raise
         if not jobids and len(self._cut_off) < _MAX_RUNS:
