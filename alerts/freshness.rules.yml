@@ -288,8 +288,14 @@ groups:
           runbook_url: runbooks/source-stale.md
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}
 
+      # Where the exporter knows the setting, RusageSchedulerRestricted names it.
       - alert: RusageControllerSourceUnread
-        expr: source:rusage_source_unread:bool
+        expr: |
+          source:rusage_source_unread:bool
+          unless (
+            source:rusage_source_unread:bool{source=~"sinfo|slurmrestd_nodes|condor_status"}
+            and on (cluster, instance) last_over_time(rusage_scheduler_restricted{hides="nodes"}[3m])
+          )
         for: 30m  # setting: source_unread_for
         labels:
           severity: warning

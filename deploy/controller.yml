@@ -13,7 +13,7 @@
 ## HTCondor: the machines that have a node exporter, if not all do.
 # htcondor.machines: IsDesktop =!= true
 
-## Daemons that must run. Without this, a daemon is missed only once it has been seen.
+## Daemons that must run. Without this, a daemon is missed once seen, or if DAEMON_LIST has it.
 # daemon: [slurmctld, slurmdbd]
 
 ## TLS and passwords: for this server, and for its polls of the nodes.

@@ -170,6 +170,12 @@ tests:
         values: 0x40
       - series: rusage_cluster_nodes{cluster="given", instance="ctl", state="fresh"}
         values: 5x40
+      - series: rusage_source_up{cluster="given", instance="told", source="sinfo"}
+        values: 0x40
+      - series: rusage_cluster_nodes{cluster="given", instance="told", state="fresh"}
+        values: 5x40
+      - series: rusage_scheduler_restricted{cluster="given", instance="told", hides="nodes"}
+        values: 1x40
       - series: rusage_source_up{cluster="unknown", instance="ctl", source="squeue"}
         values: 1x40
       - series: rusage_source_up{cluster="unknown", instance="ctl", source="sinfo"}

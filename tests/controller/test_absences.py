@@ -6,7 +6,14 @@ import pytest
 
 from rusage_exporter.controller.rpcs import RpcCollector
 from rusage_exporter.resources import JobKey
-from rusage_exporter.schedulers.client import JobListing, ListedJob, ListedNode, NodeListing
+from rusage_exporter.schedulers.client import (
+    NODES,
+    JobListing,
+    ListedJob,
+    ListedNode,
+    NodeListing,
+    Restriction,
+)
 from rusage_exporter.schedulers.htcondor.commands import HTCondorClient
 from rusage_exporter.schedulers.slurm.commands import SlurmClient
 from rusage_exporter.web.server import Request
@@ -26,6 +33,7 @@ def host(number):
 class Scheduler:
     def __init__(self, name, domain=""):
         self.name, self.domain, self.busy = name, domain, ()
+        self.restrictions = []
         self.nodes = {n: ListedNode(host(n), up=True) for n in range(1, SIZE + 1)}
 
     def drop(self, numbers):
@@ -35,7 +43,8 @@ class Scheduler:
         self.nodes.update({n: ListedNode(host(n), **state) for n in numbers})
 
     def list_nodes(self):
-        return NodeListing(nodes={f"n{n}{self.domain}": it for n, it in self.nodes.items()})
+        nodes = {f"n{n}{self.domain}": it for n, it in self.nodes.items()}
+        return NodeListing(nodes=nodes, restrictions=self.restrictions)
 
     def list_jobs(self):
         jobs = {
@@ -188,6 +197,17 @@ def test_nodes_that_failed_with_jobs_and_are_then_drained_and_deleted(site):
     site.run(15)
     site.expect()
     site.check()
+
+
+def test_a_pool_that_withholds_its_machines_is_not_empty(site):
+    pool = site.start(Scheduler("htcondor"))
+    pool.restrictions = [Restriction("ALLOW_READ", NODES)]
+    pool.drop(pool.nodes)
+    site.power_off(TWO)
+    site.run(15)
+    site.expect(PAGE)
+    site.check()
+    assert site.controller.scrape().find("scheduler_nodes") == []
 
 
 def test_one_lost_machine_is_a_ticket(site):

@@ -37,6 +37,11 @@ def worth_polling(
     }
 
 
+def _unless_withheld(listing: NodeListing | None) -> NodeListing | None:
+    """A pool that does not show its machines is not an empty one."""
+    return None if listing and listing.restrictions and not listing.nodes else listing
+
+
 class _Polled:
     def __init__(self) -> None:
         # Nodes go on running jobs while their scheduler is down, so they are still polled.
@@ -95,8 +100,7 @@ class Listings:
     ) -> list[Sample]:
         """Gives the samples of who answered, in which a machine in two schedulers counts once."""
         silent = {name for name in targets or () if name not in fresh}
-        listings = {name: feed.latest for name, feed in self._nodes.items()}
-        self._absences.note(listings, self._busy(), silent, fresh, now)
+        self._absences.note(self._shown(), self._busy(), silent, fresh, now)
         self._written = ([], [])
         if targets is None:
             return []
@@ -109,6 +113,9 @@ class Listings:
             (metrics.NODES, {"state": "silent"}, len(silent)),
             *((metrics.NODE_SILENT, {"node": name}, 1) for name in sorted(silent)),
         ]
+
+    def _shown(self) -> dict[str, NodeListing | None]:
+        return {name: _unless_withheld(feed.latest) for name, feed in self._nodes.items()}
 
     def _busy(self) -> dict[str, set[str]]:
         return {name: busy_nodes([listing]) for name, listing in self.jobs().items()}
@@ -128,7 +135,7 @@ class Listings:
                     labels = {"scheduler": scheduler, "state": state}
                     yield metrics.SCHEDULER_JOBS, labels, jobs.counts[state]
         # All from the same listings, or a scrape could take a lost node for one that is off.
-        listings = {name: it for name, feed in self._nodes.items() if (it := feed.latest)}
+        listings = {name: it for name, it in self._shown().items() if it}
         for scheduler, listing in listings.items():
             yield metrics.SCHEDULER_NODES, {"scheduler": scheduler}, len(listing.nodes)
             if listing.negotiators is not None:
@@ -181,7 +188,7 @@ class Discovery:
         """A listing that failed is None, and its nodes stay: they run on without a scheduler."""
         now = self._clock()
         for scheduler, known in self._known.items():
-            if (listing := listings.get(scheduler)) is not None:
+            if (listing := _unless_withheld(listings.get(scheduler))) is not None:
                 nodes: dict[str, tuple[str, float | None]] = {
                     name: (host, now if missed is None or name in busy else missed)
                     for name, (host, missed) in known.nodes.items()
