@@ -226,6 +226,10 @@ def test_limit_holds_for_jobs_that_have_settled_together():
     assert not cluster.ledger.runs
     assert cluster.page.by("jobid", "cluster_job_cpu_seconds_total") == {"1": 1, "2": 2}
     assert cluster.page.value("cluster_jobs_omitted", scheduler="slurm") == 2
+    cluster.limit = 10
+    cluster.poll(a=[])
+    assert cluster.page.jobids() == {"1", "2"}
+    assert cluster.page.value("cluster_jobs_omitted", scheduler="slurm") == 2
 
 
 def test_parts_without_a_trusted_id_stay_out():

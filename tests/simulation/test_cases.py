@@ -1,9 +1,11 @@
 """Days on which totals are known to go wrong, each with figures that can be worked out by hand."""
 
+import json
 import sys
 
 import pytest
 
+from rusage_exporter.controller.polling import poller
 from rusage_exporter.controller.totals import ledger
 from tests.simulation.htcondor import HTCondor
 from tests.simulation.scenario import HOUR, MINUTE
@@ -492,3 +494,69 @@ def test_kill_between_the_old_jobs_and_the_new_ones(replaced, monkeypatch):
     exporter.start()
     world.run_until(3040 + SETTLING)
     assert_totals(exporter, used=48_000, allocated=48_000)
+
+
+@pytest.mark.parametrize(("hours", "used"), [(1.25, 14_400), (26, 13_080)])
+def test_late_figure_counts_once_however_short_the_retention(make_world, hours, used):
+    """After a day the row has gone, and with it the means to tell what is new."""
+    world = make_world(nodes=0)
+    world.add_node(retention=2 * DAY)
+    world.add_node()
+    exporter = world.add_exporter("--state.retention=1h")
+    world.add_run(1, 30, 30 + HOUR)
+    world.run_until(55 * MINUTE)
+    world.nodes["n1"].cut_off = True
+    world.run_until(128 * MINUTE)
+    world.skip_to(55 * MINUTE + hours * HOUR)
+    world.run_until(world.clock.now + 2 * MINUTE)
+    exporter.start()
+    world.nodes["n1"].cut_off = False
+    world.run_until(world.clock.now + SETTLING)
+    assert_totals(exporter, used=used, allocated=14_400)
+
+
+def test_departed_nodes_are_forgotten_after_a_restart(make_world):
+    world = make_world(nodes=2)
+    exporter = world.add_exporter()
+    world.run_until(120)
+    world.nodes.pop("n2").stop()
+    exporter.start()
+    world.skip_to(8 * DAY)
+    world.run_until(8 * DAY + 120)
+    ((cursors,),) = world.state.edit("SELECT value FROM ledger WHERE name = 'cursors'")
+    assert json.loads(cursors).keys() == {"n1"}
+
+
+def test_wide_job_on_targets_under_other_names(make_world):
+    world = make_world(nodes=2)
+    targets = (f"--node.target=n{n}.example.org=127.0.0.{n}:10117" for n in (1, 2))
+    exporter = world.add_exporter(*targets)
+    world.add_run(1, 30, 1830, nodes=("n1", "n2"))
+    world.run_until(1830 + SETTLING)
+    assert exporter.totals(MEASURED) == {"alice": exactly(14_400)}
+    assert [run["verdicts"]["cpu"] for run in exporter.runs(1)] == ["agrees"]
+
+
+def test_t8_srun_job_that_starts_just_after_its_node_exporter_stops(make_world):
+    world = make_world(nodes=2)
+    exporter = world.add_exporter()
+    world.run_until(121)
+    world.nodes["n1"].stop()
+    world.add_run(1, 130, 1930, is_batch=False)
+    world.run_until(1500)
+    assert used_by_runs(exporter, 1) == [None]
+    assert (exporter.totals(USED), exporter.totals(MEASURED)) == ({}, {"alice": 0})
+
+
+def test_one_busy_node_gets_more_than_an_even_share_of_a_poll(make_world, monkeypatch):
+    """Its even share is 20 ended jobs, and it ends 40 a minute."""
+    monkeypatch.setattr(poller, "_ENDED_PARTS_PER_POLL", 80)
+    world = make_world(nodes=0)
+    for _ in range(4):
+        world.add_node(retention=300.25)
+    exporter = world.add_exporter()
+    for number in range(600):
+        start = 61 + 60 * (number // 40) + number % 40
+        world.add_run(number + 1, start, start + 2, cpus=1)
+    world.run_until(20 * MINUTE)
+    assert exporter.totals(USED) == {"alice": exactly(1200)}

@@ -33,9 +33,10 @@ class Snapshot:
         hide_users: bool = False,
     ) -> None:
         self.hide_users = hide_users
-        chosen = heapq.nsmallest(limit, jobs, key=_BY_RANK)
+        chosen = heapq.nsmallest(limit, filter(_has_figures, jobs), key=_BY_RANK)
         totals = [_TOTALS.row(_key(job)).update(shown_values(job)) for job in chosen]
-        for job in heapq.nsmallest(limit - len(chosen), only_accounted, key=_BY_RANK):
+        late = filter(_has_figures, only_accounted)
+        for job in heapq.nsmallest(limit - len(chosen), late, key=_BY_RANK):
             values = shown_values(job)
             totals.append(
                 _TOTALS.row(_key(job)).update({k: values[k] for k in values.keys() & _ACCOUNTED})
@@ -60,6 +61,10 @@ class Snapshot:
         return page_format.headed(
             self._families if page_format.hide_users == self.hide_users else []
         )
+
+
+def _has_figures(job: Run | Lingering) -> bool:
+    return isinstance(job, Run) or bool(job.figures)
 
 
 def _key(job: Run | Lingering) -> JobKey:

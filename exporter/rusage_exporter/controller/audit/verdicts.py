@@ -70,7 +70,6 @@ def judge(resource: str, recorded: float | None, ceiling: float | None, seen: Bo
 def observe(run: Run, now: float, grace: float) -> bool:
     """Call at every poll, with or without a record. Returns whether the history spans a grace."""
     if run.end_time is not None:
-        run.audit.forget_history()
         return False
     return run.audit.observe(now, run.cpu, _anonymous_memory(run), grace)
 

@@ -16,6 +16,8 @@ _BATCHES = (5000, 100, 5)
 _MAX_TRANSACTIONS = 40
 # More than most runs take, so that little more is deleted than has to be.
 _RUN_BYTES = 1000
+# A silent node may yet amend a run, for as long as nodes keep final figures by default.
+_LATE_SECONDS = 86400
 
 
 def file_size(db: sqlite3.Connection) -> int:
@@ -24,6 +26,8 @@ def file_size(db: sqlite3.Connection) -> int:
 
 def by_age(db: sqlite3.Connection, ledger: Ledger, now: float, retention: float) -> None:
     old = f"end_time < {now - retention!r} AND coalesce(noticed_at, 0) < {now - RECENT_SECONDS!r}"
+    owed = "is_incomplete OR EXISTS (SELECT 1 FROM parts WHERE run = id AND parts.end_time IS NULL)"
+    old += f" AND (coalesce(noticed_at, 0) < {now - _LATE_SECONDS!r} OR NOT coalesce({owed}, 0))"
     _in_batches(lambda most: _delete(db, ledger, old, most))
 
 

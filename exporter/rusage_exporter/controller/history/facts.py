@@ -21,6 +21,7 @@ _READERS: dict[str, Callable[[Any], object]] = {
     **dict.fromkeys(("began_at", "forgotten_until", "polled_at"), number),
     **dict.fromkeys(("clock_drift", "stepped_at"), number),
     "accounted_until": numbers_by_name,
+    "caught_up_at": numbers_by_name,
     "cursors": lambda found: {node: text(cursor) for node, cursor in found.items()},
     "missed": lambda found: Counter(numbers_by_name(found)),
     "verdicts": lambda found: Counter(

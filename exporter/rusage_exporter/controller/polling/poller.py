@@ -57,6 +57,7 @@ class NodePoller:
         # For how many polls in a row each address has shown no sign of life. A reload forgets
         # this on purpose, since the new settings may be the cure.
         self._dead_for: dict[Address, int] = {}
+        self._behind: set[Address] = set()
         # By how much the clock of each node of the last poll is ahead, where that matters.
         self.skews: dict[str, float] = {}
 
@@ -67,12 +68,16 @@ class NodePoller:
 
         Each node is asked for the ended parts after its cursor, or of the last `within` seconds.
         """
-        limit = min(_MAX_PAGE, max(_MIN_PAGE, _ENDED_PARTS_PER_POLL // (len(targets) or 1)))
+        # Those that had more to say share as many again, or a busy one would never catch up.
+        behind = self._behind
+        usual, large = (_page_size(len(sharing)) for sharing in (targets, behind))
         # Names that share an address share an exporter, and get the same replies.
         after = {address: cursors[name] for name, address in targets.items() if name in cursors}
 
         def path(address: Address) -> str:
-            query = protocol.query(after.get(address), within, limit)
+            query = protocol.query(
+                after.get(address), within, large if address in behind else usual
+            )
             return f"{protocol.ROUTE}?{query}&{packed_reply.PARAMETER}={packed_reply.FORM}"
 
         answers = self._ask(self._due(targets), path)
@@ -82,6 +87,7 @@ class NodePoller:
             for name, address in sorted(targets.items())
             if isinstance(answer := answers.get(address), _Answer)
         }
+        self._behind = {targets[name] for name, answer in good.items() if answer.reply.more}
         self.skews = {name: answer.skew for name, answer in good.items() if answer.skew}
         # A node that has left the targets is no longer asked, and so goes stale like any other.
         misses = {name: count + 1 for name, count in self._answering.misses.items()}
@@ -153,6 +159,10 @@ class NodePoller:
                 isinstance(answer, SourceError) and answer.reason in _SIGNS_OF_DEATH
             ):
                 self._dead_for[address] = before.get(address, 0) + 1
+
+
+def _page_size(nodes: int) -> int:
+    return min(_MAX_PAGE, max(_MIN_PAGE, _ENDED_PARTS_PER_POLL // (nodes or 1)))
 
 
 def _is_due(dead_for: int) -> bool:

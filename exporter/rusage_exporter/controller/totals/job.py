@@ -48,7 +48,7 @@ class Job:
         # The open ones, oldest first.
         self.runs: list[Run] = []
         # Fetched when the open ones do not explain something, and dropped at the end of the poll.
-        self._settled: list[Run] | None = None if may_have_settled else []
+        self._settled: Sequence[Run] | None = None if may_have_settled else ()
 
     def forget_settled(self) -> None:
         self._settled = None
@@ -283,7 +283,7 @@ class Job:
         if whole:
             self.runs.remove(source)
 
-    def _settled_runs(self, past: Past) -> list[Run]:
+    def _settled_runs(self, past: Past) -> Sequence[Run]:
         if self._settled is None:
             self._settled = past.settled_runs(self.key)
         return self._settled
@@ -294,7 +294,7 @@ class Job:
 
     def _open(self, run: Run, past: Past) -> Run:
         if self._settled and run in self._settled:
-            self._settled.remove(run)
+            self._settled = [each for each in self._settled if each is not run]
             past.reopen(run)
             self.runs = sorted([*self.runs, run], key=_start_of)
         return run

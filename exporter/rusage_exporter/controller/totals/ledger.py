@@ -29,7 +29,7 @@ from rusage_exporter.health import Source
 from rusage_exporter.kernel.clock import StepDetector
 from rusage_exporter.packed_reply import PackedReply
 from rusage_exporter.resources import JobKey
-from rusage_exporter.schedulers.client import Accounting, ListedJob
+from rusage_exporter.schedulers.client import Accounting, JobListing, ListedJob
 
 # How long an ended run waits for its nodes and its record, and counts in the audit's verdicts.
 RECENT_SECONDS = 3600
@@ -67,8 +67,9 @@ class Lingering(NamedTuple):
     @classmethod
     def omitted(cls, run: Run) -> Lingering:
         """Of a run that will only be counted among those beyond --jobs.limit."""
-        rank = (math.inf, 0, run.start_time or 0, run.key)
-        return cls(rank, None, (), run.noticed_at or 0, run.audit.closed_at)
+        return cls(
+            (0, 0, run.start_time or 0, run.key), None, (), run.noticed_at or 0, run.audit.closed_at
+        )
 
 
 def shown_values(job: Run | Lingering) -> dict[str, float]:
@@ -97,6 +98,8 @@ class Ledger:
         self.verdicts: Counter[tuple[int, str, str, str]] = Counter()
         # By node: how far its ended parts have been fetched.
         self.cursors: dict[str, str] = {}
+        # By node: when it last had nothing more to say.
+        self.caught_up_at: dict[str, float] = {}
         # By scheduler: how far its accounting has been read.
         self.accounted_until: dict[str, float] = {}
         # It tells the store whether its contents are this ledger's, or another exporter's.
@@ -121,7 +124,6 @@ class Ledger:
         self._lingering: dict[JobKey, Lingering] = {}
         self._moves: list[tuple[Run, Run]] = []
         self._nameless: dict[str, set[str]] = defaultdict(set)
-        self._caught_up_at: dict[str, float] = {}
         # By who said it: the hashes of what it last said of ended runs, which it will repeat.
         self._said: dict[Hashable, Sequence[int]] = {}
         self._clock = StepDetector(_MIN_CLOCK_STEP)
@@ -135,7 +137,7 @@ class Ledger:
         poll = self._complete(poll)
         sightings = self._sightings(poll)
         starting: list[JobKey] = []
-        ended: list[tuple[dict[JobKey, ListedJob], list[JobKey]]] = []
+        to_prune: list[JobListing] = []
         for name, listing in poll.listings.items():
             if listing is not None:
                 jobs = listing.jobs.items()
@@ -144,13 +146,13 @@ class Ledger:
                 if keys:
                     news = self._news(name, ((key, listing.jobs[key]) for key in keys))
                     self._add_jobs(key for key, _ in news)
-                    ended.append((listing.jobs, keys))
+                    to_prune.append(listing)
         self._add_jobs(filterfalse(set(starting).__contains__, sightings))
         ending = self._take(self.jobs.values(), sightings, poll)
         # Like the accounting's records, they are let go of once they are taken.
-        for jobs_listed, keys in ended:
-            for key in keys:
-                del jobs_listed[key]
+        for listing in to_prune:
+            jobs = listing.jobs.items()
+            listing.jobs = {k: it for k, it in jobs if it.running or not tells_its_end(it, poll)}
         self._held_back = starting, sightings
         if not self._are_mostly_replaced(min(ending, len(starting))):
             self.take_held_back(poll)
@@ -168,7 +170,7 @@ class Ledger:
             if reply.cursor is not None:
                 self.cursors[node] = reply.cursor
             if not reply.more:
-                self._caught_up_at[node] = poll.time
+                self.caught_up_at[node] = poll.time
         return True
 
     def take_accounting(self, scheduler: str, answer: Accounting, poll: Poll) -> None:
@@ -311,7 +313,7 @@ class Ledger:
         self.groups.follow_clock(step)
         for run in self.runs:
             run.follow_clock(step)
-        self._caught_up_at = {node: when + step for node, when in self._caught_up_at.items()}
+        self.caught_up_at = {node: when + step for node, when in self.caught_up_at.items()}
         self._lingering = {
             key: it._replace(
                 noticed_at=it.noticed_at + step, closed_at=it.closed_at and it.closed_at + step
@@ -328,8 +330,12 @@ class Ledger:
                 self._nameless[scheduler].add(node)
             keys = reply.job_keys()
             # What follows a cursor comes once. Anything else may have been counted before.
-            may_repeat = reply.cursor is None or node not in self.cursors
-            for index in self._uncounted(node, reply, poll) if may_repeat else reply.parts:
+            indexes: Iterable[int] = reply.parts
+            if reply.cursor is None or node not in self.cursors:
+                indexes = self._uncounted(node, reply, poll)
+            elif self.caught_up_at.get(node, 0) <= self.forgotten_until:
+                indexes = self._after_absence(node, reply, poll)
+            for index in indexes:
                 found[keys[index]] = node, index, found.get(keys[index])
         return found
 
@@ -340,15 +346,27 @@ class Ledger:
         for index in reply.parts:
             if reply.lifetime(index)[1] is not None:
                 it = Sighting(node, reply, index, poll.skews.get(node, 0.0))
-                key, end = keys[index], it.end_time or 0
-                said.append(form := hash((key, it.place, it.node_end, it.figures)))
-                runs = self.jobs[key].runs if key in self.jobs else ()
-                is_open = any(run.began < end for run in runs)
-                if form in before or (end <= self.forgotten_until and not is_open):
+                said.append(form := hash((keys[index], it.place, it.node_end, it.figures)))
+                if form in before or self._is_forgotten(keys[index], it):
                     continue
             yield index
         if said and reply.cursor is None:
             self._said[node, PackedReply] = said
+
+    def _after_absence(self, node: str, reply: PackedReply, poll: Poll) -> Iterator[int]:
+        """What it showed before it fell silent has been counted, and that row may have gone."""
+        heard_at, keys = self.caught_up_at.get(node, math.inf), reply.job_keys()
+        for index in reply.parts:
+            it = Sighting(node, reply, index, poll.skews.get(node, 0.0))
+            if it.start_time > heard_at or not self._is_forgotten(keys[index], it):
+                yield index
+
+    def _is_forgotten(self, key: JobKey, part: Sighting) -> bool:
+        if part.end_time is None or part.end_time > self.forgotten_until:
+            return False
+        kept = [run for run in self.settled_runs(key) if (run.end_time or 0) >= part.start_time]
+        runs = [*kept, *(self.jobs[key].runs if key in self.jobs else ())]
+        return not any(run.began < part.end_time for run in runs)
 
     def _news(
         self, speaker: Hashable, ended: Iterable[tuple[JobKey, ListedJob]]
@@ -405,7 +423,7 @@ class Ledger:
     def _owing(self, run: Run) -> Iterator[str]:
         """Its nodes that have not said all that they know since its end was noticed."""
         told = {part.node for part in run.parts if part.end_time is not None}
-        since, caught_up_at = run.noticed_at or 0, self._caught_up_at
+        since, caught_up_at = run.noticed_at or 0, self.caught_up_at
         return (n for n in run.nodes if n not in told and caught_up_at.get(n, 0) < since)
 
     def _is_due(self, run: Run, poll: Poll, patience: float) -> bool:
@@ -470,8 +488,8 @@ class Ledger:
         minute = (poll.time - RECENT_SECONDS) // 60
         self.verdicts = Counter({key: n for key, n in self.verdicts.items() if key[0] > minute})
         # A node that comes back without its cursor repeats itself, which does no harm.
-        for node in [n for n, at in self._caught_up_at.items() if poll.time - at > 7 * 86400]:
-            del self._caught_up_at[node]
+        for node in [n for n, at in self.caught_up_at.items() if poll.time - at > 7 * 86400]:
+            del self.caught_up_at[node]
             self.cursors.pop(node, None)
             self._said.pop((node, PackedReply), None)
 

@@ -244,6 +244,7 @@ class Run:
             return
         if self.noticed_at is None:
             self.noticed_at = max(poll.time, self.released_at or 0)
+            self.audit.forget_history()
         if listed and listed.end_time:
             self.end_time = listed.end_time
         elif parts and not is_running:
@@ -264,8 +265,13 @@ class Run:
         # These may be running a part of this job under another name.
         unsure = poll.with_nameless_jobs.get(self.key.scheduler, ())
         others = [node for node in listed if node not in reporting]
-        unheard = [node for node in others if node not in fresh or node in unsure]
         # Counted, not matched, so that targets need not have the scheduler's names.
+        if strangers := len(reporting.difference(listed)):
+            renamed = set([node for node in others if node not in poll.targets][:strangers])
+            others = [node for node in others if node not in renamed]
+        # Only a node that answers now can show that a whole run has no process.
+        heard = fresh if parts else poll.replies
+        unheard = [node for node in others if node not in heard or node in unsure]
         known = len(reporting - owing) + len(others) - len(unheard)
         is_known = parts or self._is_empty()
         self.coverage = min(1.0, known / max(len(listed), len(reporting), 1)) if is_known else 0.0
