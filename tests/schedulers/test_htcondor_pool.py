@@ -96,6 +96,7 @@ def test_jobs_of_a_machine_that_has_vanished_are_still_ours(pool, start):
         ("condor.example.org", "master", True),
         ("cm.example.org:9700", None, False),
         ("cm.elsewhere.org", None, False),
+        ("cm.elsewhere.org", "untagged submitter", False),
     ],
 )
 def test_schedd_is_ours_by_its_collector_under_any_name(pool, start, home, evidence, is_own):
@@ -103,6 +104,8 @@ def test_schedd_is_ours_by_its_collector_under_any_name(pool, start, home, evide
     other.queue = [other.job("9.0", 1)]
     if evidence == "submitter":
         pool.submitters.append({"ScheddName": "other", "SubmitterTag": ""})
+    elif evidence == "untagged submitter":
+        pool.submitters.append({"ScheddName": "other"})
     elif evidence == "master":
         pool.masters.append({**other.ad, "SCHEDD_Timestamp": 1})
     assert counts(start().poll())["pending"] == 1 + is_own
@@ -156,6 +159,8 @@ def test_own_schedd_that_stops_pages_also_after_a_restart(pool, start, fault):
     own = pool.schedds[OWN]
     if fault == "expired when empty":
         own.queue = []
+    # As a backup is, it is started before the file is written.
+    successor = start()
     with start() as controller:
         assert controller.poll().value("source_up", source="condor_q") == 1
         own.error = DENIED if fault == "refuses" else NO_CONNECTION
@@ -163,7 +168,7 @@ def test_own_schedd_that_stops_pages_also_after_a_restart(pool, start, fault):
         controller.poll()
     if "expired" in fault:
         del pool.schedds[OWN]
-    assert firing(start().poll()) == PAGE
+    assert firing(successor.poll()) == PAGE
 
 
 def test_schedd_that_was_dead_before_the_exporter_came_pages(pool, start):

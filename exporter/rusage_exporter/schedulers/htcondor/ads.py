@@ -47,6 +47,10 @@ class Ad:
     def is_true(self, name: str) -> bool:
         return self._attributes.get(name.lower()) is True
 
+    def is_empty(self, name: str) -> bool:
+        """An empty string, which `text` does not tell from no attribute."""
+        return self._attributes.get(name.lower()) == ""
+
     def accounted(self) -> AccountedUsage:
         """The usage of the job's present or last run, as the schedd has it."""
         # The schedd rounds the plain attribute up, by as much as a quarter.

@@ -35,14 +35,22 @@ class Attendance:
     def __init__(self, directory: str | None) -> None:
         self._directory = directory
         # By schedd: when it last answered, and when it last had jobs or was listed as it failed.
-        self._answered, self._owed = self._load()
+        self._answered: dict[str, float] = {}
+        self._owed: dict[str, float] = {}
         # Its ad when it began to fail.
         self._failing: dict[str, Ad] = {}
-        self._saved: tuple[object, ...] = (set(self._answered), set(self._owed), None)
+        # What the file holds. None until it has been read.
+        self._saved: tuple[object, ...] | None = None
+
+    def recall(self) -> None:
+        """At the first listing, which on a backup comes long after the exporter's start."""
+        if self._saved is None:
+            self._answered, self._owed = self._load()
+            self._saved = ()
 
     @property
     def knows_any(self) -> bool:
-        return bool(self._answered or self._owed)
+        return any(self._load() if self._saved is None else (self._answered, self._owed))
 
     def note_answer(self, schedd: str, *, has_jobs: bool) -> None:
         self._failing.pop(schedd, None)

@@ -74,6 +74,7 @@ class HTCondorClient:
 
     def list_jobs(self) -> JobListing:
         known = self._known
+        self._attendance.recall()
         try:
             pool = self._pool.schedds(self._timeout)
         except SourceError as error:

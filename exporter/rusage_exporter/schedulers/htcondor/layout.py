@@ -53,8 +53,8 @@ class HTCondorLayout(JobLayout):
     remedy = "start condor_master as root, and leave BASE_CGROUP set"
     naming_remedy = (
         "an HTCondor job's id is known some 10 s after its start; if this lasts, make "
-        "`condor_who -long` list the job for this account: it needs PATH, CONDOR_CONFIG, a "
-        "readable LOG directory and the startd's READ authorization; it sees only one startd, "
+        "`condor_who -long` list the job for this account: it needs PATH, CONDOR_CONFIG and "
+        "the startd's READ authorization; it sees only one startd, "
         "so the jobs of a second one need root"
     )
 

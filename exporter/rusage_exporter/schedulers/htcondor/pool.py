@@ -69,7 +69,9 @@ class Pool:
         # flocks to one, and with nothing at home. And its master reports only at home.
         tags: dict[str | None, set[str | None]] = {}
         for ad in ads.query(["condor_status", "-submitters"], _SUBMITTER, timeout):
-            tags.setdefault(ad.text("ScheddName"), set()).add(ad.text("SubmitterTag"))
+            # The last ad of a submitter who has no more jobs goes to every pool, without a tag.
+            if ad.text("SubmitterTag") or ad.is_empty("SubmitterTag"):
+                tags.setdefault(ad.text("ScheddName"), set()).add(ad.text("SubmitterTag"))
         masters = set(map(_place, masters_of_schedds(timeout)))
         for key, ad in doubtful.items():
             own = tags.get(key[0])
