@@ -135,7 +135,8 @@ def test_real_process_named_like_a_line_of_its_status():
 def test_job_that_is_first_seen_with_thousands_of_steps_has_its_user(machine, node):
     path = machine.slurm_job(7)
     machine.remove(f"{path}/step_batch")
-    for step in range(5000):
+    # With an even number, the limit on directories happens to leave room for one task.
+    for step in range(5001):
         for child, pid in (("slurm", 70), ("user/task_0", 71)):
             machine.write({f"step_{step}/{child}/cgroup.procs": pid}, f"sys/fs/cgroup/{path}")
     assert node(machine).scrape().users() == {"7": "alice"}
