@@ -560,3 +560,16 @@ def test_one_busy_node_gets_more_than_an_even_share_of_a_poll(make_world, monkey
         world.add_run(number + 1, start, start + 2, cpus=1)
     world.run_until(20 * MINUTE)
     assert exporter.totals(USED) == {"alice": exactly(1200)}
+
+
+@pytest.mark.parametrize("min_job_age", [2, 300])
+def test_short_job_under_three_different_clocks(make_world, min_job_age):
+    world = make_world()
+    world.scheduler.min_job_age = min_job_age
+    exporter = world.add_exporter()
+    exporter.ahead += 45
+    world.nodes["n1"].step_clock(-90)
+    world.add_run(1, 610, 622)
+    world.run_until(622 + SETTLING)
+    assert used_by_runs(exporter, 1) == [48]
+    assert_totals(exporter, used=48, allocated=48)

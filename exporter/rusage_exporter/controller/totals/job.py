@@ -22,6 +22,7 @@ from rusage_exporter.schedulers.client import AccountedUsage, ListedJob
 _CLOCK_SLACK = 30.0
 # A job's cgroup also holds what the scheduler itself uses to run it.
 _NEARLY_ALL = 0.99
+_MAX_CLOCK_ERROR, _CLEAN_UP_SECONDS = 7500, 120
 _BY_UPTIME = attrgetter("uptime")
 
 
@@ -217,6 +218,9 @@ class Job:
         last = runs[-1] if runs else None
         if last is None or (last.listed is None and sighting.end_time is None):
             return last if last and _last_alive(last, sighting) == math.inf else None
+        is_lone = len(runs) == 1 and last.listed and not last.parts
+        if is_lone and _is_alike(last, sighting.start_time, sighting.end_time):
+            return last
         run = max(reversed(runs), key=lambda each: _time_shared(each, sighting))
         if run is fitting or _time_shared(run, sighting) <= _CLOCK_SLACK:
             return fitting
@@ -244,6 +248,8 @@ class Job:
         if not listed.running and any(_was_listed_at(run, start) for run in others):
             return None  # another form of a run that is known, such as its half after a resize
         unlisted = [run for run in others if not run.listed and _overlaps(run, start, end)]
+        if len(others) == 1 and not others[0].listed and _is_alike(others[0], start, end):
+            unlisted = others
         if unlisted:
             found = self._open(unlisted[0], past)
         elif listed.running or (end and listed.nodes and not past.is_before_history(end)):
@@ -389,6 +395,14 @@ def _overlaps(run: Run, start: float, end: float | None) -> bool:
         and (last + skew > start + START_SLACK or run.began + skew >= start - START_SLACK)
         for skew in {0.0, *(part.skew for part in run.parts)}
     )
+
+
+def _is_alike(run: Run, start: float, end: float | None) -> bool:
+    """Where the scheduler's clock is neither the node's nor this one, only the length compares."""
+    until = run.listed.end_time if run.listed and not run.listed.running else run.end_time
+    if end is None or until is None or abs(run.began - start) > _MAX_CLOCK_ERROR:
+        return False
+    return abs(until - _start_of(run) - (end - start)) <= _CLEAN_UP_SECONDS
 
 
 def _holds(run: Run, began: float, start: float, sighting: Sighting) -> bool:
