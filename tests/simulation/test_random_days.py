@@ -47,6 +47,9 @@ def describe(world, exporter, trouble):
         found = [run["totals"].get(USED, 0) for run in exporter.runs(jobid)]
         if found != pytest.approx([kept(run) for run in runs], abs=ROUNDING):
             print(f"job {jobid} has", found, "for", *((kept(run), run) for run in runs), sep="\n  ")
+        found = [run["totals"].get(ALLOCATED, 0) for run in exporter.runs(jobid)]
+        if sum(found) != pytest.approx(sum(run.allocated() for run in runs), rel=0.001):
+            print(f"job {jobid} was given", found, "for", *runs, sep="\n  ")
 
 
 def test_quiet_day_of_plain_jobs(make_world):

@@ -11,7 +11,7 @@ import math
 import sys
 
 MANY_JOBS = 10_000
-_YOUNG_ONLY = (2000, 2**30, 2**30)
+_YOUNG_ONLY = (2000, 10, 2**30)
 _USUAL = gc.get_threshold()
 _UNEXPLAINED_GROWTH = 1.3
 
