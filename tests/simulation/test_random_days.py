@@ -13,9 +13,14 @@ from tests.simulation import scenario
 from tests.simulation.scenario import BUSY, QUIET, Trouble
 from tests.simulation.world import ALLOCATED, DIMENSIONS, MEASURED, ROUNDING, USED
 
+# Beside the first three, those that have shown a fault which no other test does.
+SEEDS = (0, 1, 2, 18, 20, 22, 30, 34, 35)
+
 
 def seeds():
-    first, dash, last = os.environ.get("SIMULATION_SEEDS", "3").partition("-")
+    if "SIMULATION_SEEDS" not in os.environ:
+        return SEEDS
+    first, dash, last = os.environ["SIMULATION_SEEDS"].partition("-")
     return range(int(first), int(last) + 1) if dash else range(int(first))
 
 

@@ -18,7 +18,7 @@ from rusage_exporter.controller.history.store import MAX_MATCHES, Store
 from rusage_exporter.controller.polling.poll import Poll
 from rusage_exporter.controller.polling.poller import NodePoller
 from rusage_exporter.controller.restrictions import RestrictionWatch
-from rusage_exporter.controller.snapshot import Snapshot
+from rusage_exporter.controller.snapshot import CounterDoubts, Snapshot
 from rusage_exporter.controller.targets import Listings
 from rusage_exporter.controller.totals.ledger import Ledger
 from rusage_exporter.health import Reason, Source, SourceError
@@ -38,6 +38,7 @@ class _Totals:
         self.lock = threading.Lock()
         self.store: Store | None = None
         self.snapshot = Snapshot()
+        self.doubts = CounterDoubts()
 
     def follow(self, settings: Settings) -> Store:
         if self.store is None or not self.store.is_in(settings.state_dir):
@@ -46,6 +47,7 @@ class _Totals:
         with self.lock:
             before, self.ledger = self.ledger, self.store.attach(self.ledger)
             if self.ledger is not before:
+                self.doubts.note_replaced(before)
                 for run in self.store.lately_ended(time.time() - settings.linger):
                     self.ledger.let_linger(run)
         self.ledger.linger, self.ledger.jobs_limit = settings.linger, settings.jobs_limit
@@ -195,8 +197,9 @@ class JobCollector:
         samples += self.listings.note_poll(targets, poll.fresh, poll.uptime)
         answering = [name for name, found in poll.listings.items() if found and not found.failures]
         (current, late), limit = ledger.shown(poll.time), self._settings.jobs_limit
+        doubted = self._totals.doubts.among(current, None if with_counters else ledger.began_at)
         self._totals.snapshot = Snapshot(
-            current, limit, answering, samples, late, hide_users=hide_users
+            current, limit, answering, samples, late, hide_users=hide_users, doubted=doubted
         )
 
 

@@ -97,6 +97,8 @@ class Accounting(Answer):
     cut_off: dict[JobKey, str | None] = field(default_factory=dict)
     # The ended jobs that the question was about. The caller fills this in.
     asked_for: frozenset[JobKey] = frozenset()
+    # How far the accounting had been read before. The caller fills this in.
+    read_from: float = 0.0
     # Where only the records up to this end are known to have all been read. The next question
     # goes on from there, and not from the latest record.
     read_until: float | None = None

@@ -62,7 +62,7 @@ class AccountingReader:
         # Whether the scheduler has said that it keeps no accounting.
         self.is_off = False
         # The latest end in any record so far.
-        self._newest = 0.0
+        self._newest = self._read_from = 0.0
         self._pass: _Pass | None = None
         # The reading in which each awaited run was last asked for, so that all get their turn.
         self._turns: dict[JobKey, int] = {}
@@ -89,12 +89,8 @@ class AccountingReader:
 
     def read(self, client: Client) -> Accounting:
         (awaited, since, has_worked), now = self._wanted, time.time()
+        self._begin_reading(since)
         since = min(max(since, now - _MAX_BACKLOG_SECONDS), now)
-        self._readings += 1
-        if self._readings - self._changed_at > _READINGS_TO_GROW:
-            self._changed_at = self._readings
-            self._period = min(2 * self._period, MAX_PERIOD)
-            self._ids = min(2 * self._ids, self._policy.max_ids)
         is_backlog = bool(self._policy.max_ids) and now - since + OVERLAP_SECONDS > self._period
         start = now - min(self._period, _LATEST_PERIOD) if is_backlog else since - OVERLAP_SECONDS
         try:
@@ -106,7 +102,7 @@ class AccountingReader:
                 log.info("%s: there is no audit, because %s", client.accounting_source, error)
             self.is_off = True
             return Accounting()
-        self.is_off = False
+        self.is_off, answer.read_from = False, self._read_from
         older = {}
         if self._policy.max_ids:
             whole_from = start + OVERLAP_SECONDS / 2
@@ -131,6 +127,16 @@ class AccountingReader:
         except SourceError as error:
             answer.failures.append(error.stripped())
         return answer
+
+    def _begin_reading(self, since: float) -> None:
+        if since < self._read_from:
+            self._pass = None  # the stored ledger has taken the place of a new one
+        self._read_from = since
+        self._readings += 1
+        if self._readings - self._changed_at > _READINGS_TO_GROW:
+            self._changed_at = self._readings
+            self._period = min(2 * self._period, MAX_PERIOD)
+            self._ids = min(2 * self._ids, self._policy.max_ids)
 
     def _read_backlog(self, client: Client, answer: Accounting, since: float, end: float) -> None:
         for call in range(BACKLOG_CALLS):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple, Optional
 
 from rusage_exporter.controller import metrics
@@ -59,11 +59,24 @@ class Groups:
         if run.alive:
             sums[_ALLOCATED] = plus(sums[_ALLOCATED], run.allocation.memory)
 
-    def move(self, source: Run, target: Run, *, is_whole: bool, with_unnamed: bool) -> None:
-        """What `source` was credited with, beyond what it now has, counts as `target`'s."""
+    def move(
+        self, source: Run, targets: Sequence[Run], *, is_whole: bool, with_unnamed: bool
+    ) -> None:
+        """What `source` was credited with, beyond what it now has, counts as the targets'.
+
+        Each gets what it has not been credited with, and the last all that is left.
+        """
         kept = NO_CREDIT if is_whole else source.counters
+        for target in targets:
+            credited = source.credited or NO_CREDIT
+            surplus = _excess(credited, kept)
+            if target is not targets[-1]:
+                owed = _excess(target.counters, target.credited or NO_CREDIT)
+                surplus = [more and min(more, due or 0) for more, due in zip(surplus, owed)]
+            self._hand_over(source, target, surplus, with_unnamed=with_unnamed)
+
+    def _hand_over(self, source: Run, target: Run, surplus: Figures, *, with_unnamed: bool) -> None:
         credited = source.credited or NO_CREDIT
-        surplus = [had and max(0, had - (has or 0)) for had, has in zip(credited, kept)]
         source.credited = [had and had - (more or 0) for had, more in zip(credited, surplus)]
         labels = self._labels(target, with_unnamed=with_unnamed)
         self._back_pay(target, labels, ~source.credited_to, surplus)
@@ -135,6 +148,10 @@ class Groups:
             if key.dimension == "user":
                 rest = self.groups.setdefault(key._replace(label=""), Group())
                 rest.counters = add_up((rest.counters, group.counters))
+
+
+def _excess(amounts: Figures, over: Figures) -> Figures:
+    return [amount and max(0, amount - (other or 0)) for amount, other in zip(amounts, over)]
 
 
 def _named(labels: Labels, *, with_unnamed: bool) -> Labels:

@@ -218,9 +218,9 @@ class Job:
         last = runs[-1] if runs else None
         if last is None or (last.listed is None and sighting.end_time is None):
             return last if last and _last_alive(last, sighting) == math.inf else None
-        is_lone = len(runs) == 1 and last.listed and not last.parts
-        if is_lone and _is_alike(last, sighting.start_time, sighting.end_time):
-            return last
+        for run in runs if sighting.end_time else ():
+            if _lacks(run, sighting, is_lone=len(runs) == 1):
+                return run
         run = max(reversed(runs), key=lambda each: _time_shared(each, sighting))
         if run is fitting or _time_shared(run, sighting) <= _CLOCK_SLACK:
             return fitting
@@ -403,6 +403,16 @@ def _is_alike(run: Run, start: float, end: float | None) -> bool:
     if end is None or until is None or abs(run.began - start) > _MAX_CLOCK_ERROR:
         return False
     return abs(until - _start_of(run) - (end - start)) <= _CLEAN_UP_SECONDS
+
+
+def _lacks(run: Run, ended: Sighting, *, is_lone: bool) -> bool:
+    """Whether it is the run's part by one of its times, where a clock has spoilt the others."""
+    if run.listed is None or any(part.node == ended.node for part in run.parts):
+        return False
+    if abs(ended.node_start - _start_of(run)) <= START_SLACK:
+        return True
+    ends_with = run.end_time and abs((ended.end_time or 0) - run.end_time) <= _CLEAN_UP_SECONDS
+    return is_lone and bool(ends_with or _is_alike(run, ended.start_time, ended.end_time))
 
 
 def _holds(run: Run, began: float, start: float, sighting: Sighting) -> bool:

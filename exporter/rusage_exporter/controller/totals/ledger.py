@@ -188,6 +188,8 @@ class Ledger:
             job.forget_settled()
             until = max(until, record.end_time or 0)
         # By the scheduler's own clock, unless this one is behind it.
+        if answer.read_from > max(self.accounted_until.get(scheduler, 0), self.began_at or 0):
+            return  # it was asked for a ledger that had read further
         if answer.read_until is not None:
             until = max(self.accounted_until.get(scheduler, 0), answer.read_until)
         if until and (answer.read_until or not answer.failures):
@@ -197,8 +199,10 @@ class Ledger:
         """Credits the groups, and settles the runs of which nothing more will be heard."""
         unnamed = not poll.waits_for_users
         for source, target in self._moves:
-            is_whole = source not in self.jobs[source.key].runs
-            self.groups.move(source, target, is_whole=is_whole, with_unnamed=unnamed)
+            # One run's parts can have gone to several, or on from one to the next.
+            runs = self.jobs[source.key].runs
+            targets = [*(run for run in runs if run not in (source, target)), target]
+            self.groups.move(source, targets, is_whole=source not in runs, with_unnamed=unnamed)
         self._moves = []
         patience, settled = self._patience(poll.time), []
         for job in self.jobs.values():
