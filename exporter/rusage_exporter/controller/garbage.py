@@ -13,7 +13,8 @@ import sys
 MANY_JOBS = 10_000
 _YOUNG_ONLY = (2000, 10, 2**30)
 _USUAL = gc.get_threshold()
-_UNEXPLAINED_GROWTH = 1.3
+# A run grows by a third between its first poll and its second.
+_UNEXPLAINED_GROWTH = 1.5
 
 
 class GarbageCollection:

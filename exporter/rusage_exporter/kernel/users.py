@@ -116,5 +116,7 @@ class Users:
             if error.errno in (errno.EMFILE, errno.ENFILE):
                 raise
             return None
+        if b":%d" % uid not in passwd:
+            return None
         entries = re.finditer(rb"^([^:\n+#-][^:\n]*):[^:\n]*:(\d+)\b", passwd, re.MULTILINE)
         return next((e[1].decode(errors="replace") for e in entries if e[2] == b"%d" % uid), None)

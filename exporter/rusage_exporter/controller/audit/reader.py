@@ -89,6 +89,7 @@ class AccountingReader:
 
     def read(self, client: Client) -> Accounting:
         (awaited, since, has_worked), now = self._wanted, time.time()
+        self._wanted = {}, since, has_worked
         self._begin_reading(since)
         since = min(max(since, now - _MAX_BACKLOG_SECONDS), now)
         is_backlog = bool(self._policy.max_ids) and now - since + OVERLAP_SECONDS > self._period
