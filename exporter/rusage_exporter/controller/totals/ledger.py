@@ -201,7 +201,7 @@ class Ledger:
         for source, target in self._moves:
             # One run's parts can have gone to several, or on from one to the next.
             runs = self.jobs[source.key].runs
-            targets = [*(run for run in runs if run not in (source, target)), target]
+            targets = [*(it for it in runs if it.listed and it not in (source, target)), target]
             self.groups.move(source, targets, is_whole=source not in runs, with_unnamed=unnamed)
         self._moves = []
         patience, settled = self._patience(poll.time), []
