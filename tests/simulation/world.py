@@ -113,6 +113,8 @@ class Exporter(Host):
 
     def start(self):
         self.stop()
+        # Known at its first poll.
+        self.lacks_store = None
         with self._world.clock.on(self):
             self._controller = Controller(*self._flags)
 
@@ -255,6 +257,9 @@ class World:
     def kill(self, exporter):
         """It forgets what it could not save."""
         exporter.stop(killed=True)
+        self._forget_unsaved()
+
+    def _forget_unsaved(self):
         for part in self._parts():
             part.told = part.saved
 
@@ -273,6 +278,12 @@ class World:
         return (part for run in self.runs for part in run.parts)
 
     def _poll(self, exporter):
+        if exporter.lacks_store is None:
+            exporter.lacks_store = self.state.is_away
+        if exporter.lacks_store and not self.state.is_away:
+            # It goes on from the stored ledger, so the nodes must still have all that came since.
+            exporter.lacks_store = False
+            self._forget_unsaved()
         try:
             exporter.poll()
         finally:
