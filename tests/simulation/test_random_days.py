@@ -14,7 +14,7 @@ from tests.simulation.scenario import BUSY, QUIET, Trouble
 from tests.simulation.world import ALLOCATED, DIMENSIONS, MEASURED, ROUNDING, USED
 
 # Beside the first three, those that have shown a fault which no other test does.
-SEEDS = (0, 1, 2, 18, 20, 22, 30, 34, 35)
+SEEDS = (0, 1, 2, 18, 20, 22, 30, 34, 41)
 
 
 def seeds():

@@ -398,11 +398,14 @@ def _overlaps(run: Run, start: float, end: float | None) -> bool:
 
 
 def _is_alike(run: Run, start: float, end: float | None) -> bool:
-    """Where the scheduler's clock is neither the node's nor this one, only the length compares."""
+    """Where the scheduler's clock is neither the node's nor this one, only the length compares.
+
+    Where the node's clock was set while the job ran, only the end does.
+    """
     until = run.listed.end_time if run.listed and not run.listed.running else run.end_time
     if end is None or until is None or abs(run.began - start) > _MAX_CLOCK_ERROR:
         return False
-    return abs(until - _start_of(run) - (end - start)) <= _CLEAN_UP_SECONDS
+    return min(abs(until - end), abs(until - _start_of(run) - (end - start))) <= _CLEAN_UP_SECONDS
 
 
 def _lacks(run: Run, ended: Sighting, *, is_lone: bool) -> bool:
