@@ -71,13 +71,18 @@ class Database:
         ]
 
 
-def awaiting(starts, array_id=None):
+def reading_for(starts, array_id=None):
+    """Reads as the auditor does, which names the awaited runs before each reading."""
     reader, runs = AccountingReader(SLURM.remote.policy), []
     for jobid, start in starts.items():
         runs.append(Run(JobKey("slurm", str(jobid))))
         runs[-1].start_time, runs[-1].listed = start, ListedJob(False, array_id=array_id)
-    reader.wait_for(runs, time.time() - 300, has_worked=False)
-    return reader
+
+    def read(client):
+        reader.wait_for(runs, time.time() - 300, has_worked=False)
+        return reader.read(client)
+
+    return read
 
 
 @pytest.mark.parametrize(("version", "release"), RELEASES)
@@ -85,7 +90,7 @@ def test_p10_p11_long_job_is_found_without_its_whole_week(server, version, relea
     now = int(time.time())
     week = {n: (now - n * 600, now - n * 600 + 60) for n in range(2, 1000)}
     database = Database(server, version, release, {1: (now - 7 * DAY, now - 5), **week})
-    answer = awaiting({1: now - 7 * DAY}).read(server.client())
+    answer = reading_for({1: now - 7 * DAY})(server.client())
     assert [key.jobid for key, run in answer.runs if run.accounted.final] == ["1"]
     assert max(database.sizes) <= 2
 
@@ -93,8 +98,8 @@ def test_p10_p11_long_job_is_found_without_its_whole_week(server, version, relea
 def test_jobs_that_never_get_a_record_do_not_keep_others_from_their_turn(server):
     now, client = int(time.time()), server.client()
     database = Database(server, 40, "23.11.4", {})
-    reader = awaiting(dict.fromkeys(range(2 * CALLS_BY_ID), now - DAY))
-    asked = [reader.read(client).asked_for for _ in range(2)]
+    read = reading_for(dict.fromkeys(range(2 * CALLS_BY_ID), now - DAY))
+    asked = [read(client).asked_for for _ in range(2)]
     assert len(asked[0] | asked[1]) == 2 * CALLS_BY_ID
     assert len(database.sizes) == 2 * (1 + CALLS_BY_ID)
 
@@ -102,7 +107,7 @@ def test_jobs_that_never_get_a_record_do_not_keep_others_from_their_turn(server)
 @pytest.mark.parametrize(("task", "name"), [("7_900", "7_900"), ("5_1", "7")])
 def test_task_with_its_arrays_id_is_asked_for_as_a_task(server, task, name):
     Database(server, 45, "26.05.5", {})
-    awaiting({7: time.time() - DAY}, task).read(server.client())
+    reading_for({7: time.time() - DAY}, task)(server.client())
     assert server.requests[-1][1]["step"] == [name]
 
 
@@ -112,8 +117,8 @@ def test_gateway_that_refuses_long_urls_gets_shorter_ones(server):
         handler.wfile.write(b"HTTP/1.0 " + status + b'\r\n\r\n{"jobs": []}')
 
     server.answers[BOOKS] = gateway
-    reader = awaiting(dict.fromkeys(range(10**6, 10**6 + 2000), time.time() - DAY))
-    answers = [reader.read(server.client()) for _ in range(3)]
+    read = reading_for(dict.fromkeys(range(10**6, 10**6 + 2000), time.time() - DAY))
+    answers = [read(server.client()) for _ in range(3)]
     assert [len(each.asked_for) for each in answers] == [0, 0, 2000]
 
 
@@ -148,7 +153,7 @@ def test_job_that_a_sibling_cluster_runs_is_not_ours(server):
 
 
 def test_slurmrestd_without_its_database_plugin_is_a_choice_unless_it_once_had_it(server):
-    client, reader = server.lists(JOBS, []), awaiting({})
+    client, reader = server.lists(JOBS, []), AccountingReader(SLURM.remote.policy)
     client.list_jobs()
     assert (reader.read(client).runs, reader.is_off) == ([], True)
     reader.wait_for([], time.time(), has_worked=True)
