@@ -13,9 +13,9 @@ from rusage_exporter.resources import CPU_SYSTEM, CPU_USER, FIGURES, SHMEM, JobK
 from rusage_exporter.text import valid_text
 
 ROUTE = "/api/v1/jobs"
-VERSION = 1
+_VERSION = 1
 _NUMBERS = (int, float)
-MAX_NUMBER = 2**64
+_MAX_NUMBER = 2**64
 # The kernel's limit for a path.
 MAX_TEXT = 4096
 # The usage that a controller's figures are made of.
@@ -89,7 +89,7 @@ def parse_query(values: Mapping[str, str]) -> Query | None:
     """None if nothing was asked. A value that is left out sets no bound. Raises ValueError."""
     if values.keys().isdisjoint(Query._fields):
         return None
-    within, limit = (values.get(name, str(MAX_NUMBER)) for name in ("within", "limit"))
+    within, limit = (values.get(name, str(_MAX_NUMBER)) for name in ("within", "limit"))
     if not re.fullmatch(r"[0-9]{1,20}(\.[0-9]{1,20})?", within):
         raise ValueError(f"within: expected seconds, 0 or more, found {within[:40]!r}")
     if not re.fullmatch("[0-9]{1,20}", limit):
@@ -98,7 +98,7 @@ def parse_query(values: Mapping[str, str]) -> Query | None:
 
 
 def document(reply: NodeReply) -> dict[str, object]:
-    body = {"version": VERSION, **reply._asdict(), "parts": list(map(_part_document, reply.parts))}
+    body = {"version": _VERSION, **reply._asdict(), "parts": list(map(_part_document, reply.parts))}
     if reply.cursor is None:
         del body["cursor"], body["more"]
     if body.pop("held"):
@@ -124,9 +124,9 @@ def parsed(raw: bytes, read: Callable[[Any], _Reply]) -> _Reply:
     """What `read` makes of a reply of this version. Raises ValueError."""
     try:
         body = json.loads(raw)
-        if (version := number(body["version"])) != VERSION:
-            kind = NewerFormatError if version > VERSION else ValueError
-            raise kind(f"reply version {version:g}; this release reads {VERSION}")
+        if (version := number(body["version"])) != _VERSION:
+            kind = NewerFormatError if version > _VERSION else ValueError
+            raise kind(f"reply version {version:g}; this release reads {_VERSION}")
         return read(body)
     except (KeyError, TypeError, AttributeError, RecursionError) as error:
         raise ValueError(f"not a node's reply ({error!r})") from error
@@ -174,7 +174,7 @@ def text(value: object) -> str:
 
 def number(value: Any) -> float:
     # NaN fails the comparison too.
-    if type(value) not in _NUMBERS or not 0 <= value <= MAX_NUMBER:
+    if type(value) not in _NUMBERS or not 0 <= value <= _MAX_NUMBER:
         found = f"{value!r:.40}" if type(value) in (int, float) else type(value).__name__
         raise ValueError(f"expected a number that is not negative, found {found}")
     checked: float = value

@@ -137,7 +137,7 @@ def of_run(row_id: int, run: Run, *, is_open: bool) -> tuple[object, ...]:
         *run.key,
         listed.user or run.node_user,
         *_of_listed(listed),
-        (accounted and accounted.outcome) or listed.outcome,
+        run.outcome,
         len(listed.nodes) if run.listed else None,
         has_end,
         run.noticed_at if is_open or run.noticed_at is None else int(run.noticed_at),

@@ -180,18 +180,16 @@ class Ledger:
         asked_at, until = poll.time_of(answer), self.accounted_until.get(scheduler, 0)
         for key, record in self._news((scheduler, Accounting), records) if runs else ():
             job = self.jobs.get(key) or self.jobs.setdefault(key, Job(key))
-            try:
+            with self.source.contained():
                 job.take_record(record, asked_at, poll, self, may_do=answer.is_overloaded)
                 self._measure(job, poll)
-            except Exception as error:
-                self.source.count_fault(error)
             job.forget_settled()
             until = max(until, record.end_time or 0)
-        # By the scheduler's own clock, unless this one is behind it.
         if answer.read_from > max(self.accounted_until.get(scheduler, 0), self.began_at or 0):
             return  # it was asked for a ledger that had read further
         if answer.read_until is not None:
             until = max(self.accounted_until.get(scheduler, 0), answer.read_until)
+        # By the scheduler's own clock, unless this one is behind it.
         if until and (answer.read_until or not answer.failures):
             self.accounted_until[scheduler] = min(until, asked_at)
 
@@ -336,17 +334,18 @@ class Ledger:
             # What follows a cursor comes once. Anything else may have been counted before.
             indexes: Iterable[int] = reply.parts
             if reply.cursor is None or node not in self.cursors:
-                indexes = self._uncounted(node, reply, poll)
+                indexes = self._uncounted(node, reply, keys, poll)
             elif self.caught_up_at.get(node, 0) <= self.forgotten_until:
-                indexes = self._after_absence(node, reply, poll)
+                indexes = self._after_absence(node, reply, keys, poll)
             for index in indexes:
                 found[keys[index]] = node, index, found.get(keys[index])
         return found
 
-    def _uncounted(self, node: str, reply: PackedReply, poll: Poll) -> Iterator[int]:
+    def _uncounted(
+        self, node: str, reply: PackedReply, keys: list[JobKey], poll: Poll
+    ) -> Iterator[int]:
         """The nodes of earlier releases send an ended part for as long as it lingers."""
         before, said = set(self._said.pop((node, PackedReply), ())), array("q")
-        keys = reply.job_keys()
         for index in reply.parts:
             if reply.lifetime(index)[1] is not None:
                 it = Sighting(node, reply, index, poll.skews.get(node, 0.0))
@@ -357,9 +356,11 @@ class Ledger:
         if said and reply.cursor is None:
             self._said[node, PackedReply] = said
 
-    def _after_absence(self, node: str, reply: PackedReply, poll: Poll) -> Iterator[int]:
+    def _after_absence(
+        self, node: str, reply: PackedReply, keys: list[JobKey], poll: Poll
+    ) -> Iterator[int]:
         """What it showed before it fell silent has been counted, and that row may have gone."""
-        heard_at, keys = self.caught_up_at.get(node, math.inf), reply.job_keys()
+        heard_at = self.caught_up_at.get(node, math.inf)
         for index in reply.parts:
             it = Sighting(node, reply, index, poll.skews.get(node, 0.0))
             if it.start_time > heard_at or not self._is_forgotten(keys[index], it):

@@ -8,6 +8,7 @@ from functools import lru_cache
 from operator import itemgetter
 
 from rusage_exporter import resources
+from rusage_exporter.controller.totals.folds import higher
 from rusage_exporter.packed_reply import PackedReply
 from rusage_exporter.resources import COUNTED, FIGURES, PART_PEAKS, Figures
 
@@ -175,8 +176,7 @@ class PartHistory:
                 break
         self.counts, peaks = counts, _peaks_of(figures)
         if self.peaks is not NO_PEAKS:
-            pairs = zip(peaks, self.peaks)
-            peaks = tuple([a if b is None or (a is not None and a > b) else b for a, b in pairs])
+            peaks = tuple(map(higher, self.peaks, peaks))
         self.peaks = peaks
         if figures[_CPUS] is not None:
             self.cpus = figures[_CPUS]

@@ -26,7 +26,12 @@ from rusage_exporter.schedulers.htcondor import accounting, ads, history, queue,
 from rusage_exporter.schedulers.htcondor.ads import Ad
 from rusage_exporter.schedulers.htcondor.attendance import Attendance, is_refusal
 from rusage_exporter.schedulers.htcondor.machines import Machines
-from rusage_exporter.schedulers.htcondor.pool import Pool, Schedd, masters_of_schedds
+from rusage_exporter.schedulers.htcondor.pool import (
+    Pool,
+    Schedd,
+    count_negotiators,
+    masters_of_schedds,
+)
 from rusage_exporter.state import State
 
 _CONCURRENT_QUEUES, _CONCURRENT_HISTORIES = 16, 8
@@ -66,8 +71,7 @@ class HTCondorClient:
         except SourceError as error:
             return NodeListing(restrictions=[self._closed_collector(error, NODES)])
         try:
-            asking = ["condor_status", "-negotiator"]
-            listing.negotiators = len(ads.query(asking, ["Name"], self._timeout))
+            listing.negotiators = count_negotiators(self._timeout)
         except SourceError as error:
             listing.skipped.append(error.stripped())
         return listing

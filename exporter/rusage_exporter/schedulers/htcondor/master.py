@@ -8,6 +8,7 @@ from collections.abc import Collection
 from rusage_exporter.health import SourceError
 from rusage_exporter.schedulers import command
 from rusage_exporter.schedulers.htcondor import ads
+from rusage_exporter.schedulers.htcondor.pool import count_negotiators
 from rusage_exporter.schedulers.scheduler import Intent
 
 # The master adds itself and condor_shared_port to DAEMON_LIST, so that list says nothing of them.
@@ -52,7 +53,7 @@ def intents(running: Collection[str], timeout: float) -> dict[str, Intent]:
 
 def _pool_has_negotiator(timeout: float) -> bool:
     try:
-        return bool(ads.query(["condor_status", "-negotiator"], ["Name"], timeout))
+        return count_negotiators(timeout) > 0
     except SourceError:
         return False
 

@@ -79,6 +79,10 @@ class Pool:
             self._aliases.update(*(_collectors(tag) for tag in own or () if tag))
 
 
+def count_negotiators(timeout: float) -> int:
+    return len(ads.query(["condor_status", "-negotiator"], ["Name"], timeout))
+
+
 def masters_of_schedds(timeout: float) -> list[Ad]:
     """The masters in this pool that have a schedd in their DAEMON_LIST, running or not."""
     arguments = ["condor_status", "-master", "-constraint", "SCHEDD_Timestamp >= 0"]
