@@ -32,7 +32,7 @@ class Machine:
             {
                 "sys/fs/cgroup/cgroup.controllers": "cpuset cpu memory\n",
                 "proc/stat": f"cpu  1 0 1 1 0 0 0 0 0 0\nbtime {BOOT_TIME}\n",
-                "proc/meminfo": f"MemTotal: {64 * GIB // 1024} kB\n",
+                "proc/meminfo": f"MemTotal: {64 * MIB} kB\nMemAvailable: {48 * MIB} kB\n",
                 "etc/passwd": "root:x:0:0\nalice:x:42001:1\nbob:x:42002:1\nslurm:x:64030:1\n",
             }
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import os
 import re
@@ -18,7 +17,7 @@ from rusage_exporter.daemons.finder import DaemonFinder
 from rusage_exporter.daemons.intents import Intents, witnesses
 from rusage_exporter.health import Reason, SourceError
 from rusage_exporter.kernel.cgroup_tree import find_hierarchies
-from rusage_exporter.kernel.limits import tightest_memory_limit
+from rusage_exporter.kernel.limits import MemoryBounds, memory_bounds
 from rusage_exporter.kernel.procfs import PSUTIL_ERRORS, Process
 from rusage_exporter.metric import Metric
 from rusage_exporter.schedulers import command
@@ -47,6 +46,11 @@ DAEMONS = (
     DAEMON_SWAP := _daemon("swap_bytes", "Memory that is swapped out."),
     DAEMON_LIMIT := _daemon(
         "memory_limit_bytes", "The tightest cgroup limit above it, or else the machine's memory."
+    ),
+    DAEMON_AVAILABLE := _daemon(
+        "memory_available_bytes",
+        "What it could still take: the least of its cgroups' room and the machine's. Page cache "
+        "counts as room, and swap does not.",
     ),
     DAEMON_START := _daemon("start_time_seconds", "When the process started."),
     DAEMON_RECONFIGURE := _daemon(
@@ -237,7 +241,9 @@ class DaemonSampler:
         memory = self._procfs.memory(life.pid)
         yield DAEMON_ANON, labels, memory.anon
         yield DAEMON_SWAP, labels, memory.swap
-        yield DAEMON_LIMIT, labels, self._memory_limit(life.pid)
+        bounds = self._memory_bounds(life.pid)
+        yield DAEMON_LIMIT, labels, bounds.limit
+        yield DAEMON_AVAILABLE, labels, bounds.available
         yield DAEMON_START, labels, life.start_time
         yield DAEMON_RECONFIGURE, labels, life.start_time if life.by_reconfigure else None
         yield DAEMON_MAX_FDS, labels, self._procfs.max_descriptors(life.pid)
@@ -265,12 +271,13 @@ class DaemonSampler:
                 return count
             raise
 
-    def _memory_limit(self, pid: int) -> int | None:
-        limits = [self._procfs.total_memory()]
-        with contextlib.suppress(SourceError):
+    def _memory_bounds(self, pid: int) -> MemoryBounds:
+        machine = self._procfs.machine_memory()
+        try:
             hierarchies = find_hierarchies(self._cgroup_mount)
-            limits.append(tightest_memory_limit(hierarchies, self._procfs.cgroups(pid)))
-        return min(filter(None, limits), default=None)
+        except SourceError:
+            return machine
+        return memory_bounds(machine, hierarchies, self._procfs.cgroups(pid))
 
 
 def _as_source_error(error: Exception, daemon: str, metric: Metric) -> SourceError:

@@ -126,6 +126,11 @@ def _with_cache(values: dict[str, int], shmem: int | None, cache: int | None) ->
     return values
 
 
+def v1_reclaimable(raw: bytes) -> int:
+    """From memory.stat. Not `total_cache`, which holds tmpfs and locked pages too."""
+    return field(raw, b"total_active_file ") + field(raw, b"total_inactive_file ")
+
+
 def parse_oom_control(raw: bytes) -> int | None:
     """Kills in this directory alone. The line dates from Linux 4.13."""
     field(raw, b"under_oom ")
@@ -184,6 +189,12 @@ def parse_v2_memory_stat(raw: bytes) -> Usage:
     values = {resources.RSS: field(raw, b"anon ") + (optional_field(raw, b"hugetlb ") or 0)}
     shmem, cache = optional_field(raw, b"shmem "), optional_field(raw, b"file ")
     return _with_cache(values, shmem, cache)
+
+
+def v2_reclaimable(raw: bytes) -> int:
+    """From memory.stat. Not `file`, which holds tmpfs and locked pages too."""
+    slab = optional_field(raw, b"slab_reclaimable ") or 0
+    return field(raw, b"active_file ") + field(raw, b"inactive_file ") + slab
 
 
 def parse_memory_events(raw: bytes) -> Usage:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from rusage_exporter.kernel import cgroup_files
 from rusage_exporter.kernel.cgroup_files import UNIFIED, parse_cpu_max
@@ -61,21 +61,55 @@ def _memory_limit_file(directories: Directories) -> tuple[str, str]:
     return ("memory", "memory.limit_in_bytes") if is_v1 else (UNIFIED, "memory.max")
 
 
-def tightest_memory_limit(hierarchies: Directories, paths: Mapping[str, str]) -> int | None:
-    """The lowest limit on a process's cgroup or above it. `paths` is its /proc/PID/cgroup."""
-    controller, name = _memory_limit_file(hierarchies)
+class MemoryBounds(NamedTuple):
+    """Each is None if it is unknown."""
+
+    limit: int | None
+    # What could still be taken, once the kernel has dropped its caches.
+    available: int | None
+
+
+def memory_bounds(
+    machine: MemoryBounds, hierarchies: Directories, paths: Mapping[str, str]
+) -> MemoryBounds:
+    """The tightest of the machine and a process's cgroups. `paths` is its /proc/PID/cgroup."""
+    limits, rooms = [machine.limit], [machine.available]
+    for cgroup in _memory_cgroups(hierarchies, paths):
+        if (limit := memory_limit(cgroup)) is not None:
+            used = _unreclaimable(cgroup)
+            limits.append(limit)
+            rooms.append(None if used is None else max(0, limit - used))
+    known = [room for room in rooms if room is not None]
+    # The room that is unknown may be the least.
+    available = min(known) if len(known) == len(rooms) else None
+    return MemoryBounds(min(filter(None, limits), default=None), available)
+
+
+def _memory_cgroups(hierarchies: Directories, paths: Mapping[str, str]) -> list[Directories]:
+    """A process's own, and all above it."""
+    controller, _ = _memory_limit_file(hierarchies)
     if controller not in hierarchies or controller not in paths:
-        return None
+        return []
     steps = paths[controller].rstrip("/").split("/")
     if ".." in steps:  # outside this process's cgroup namespace
-        return None
-    limits = (
-        _setting(
-            {controller: hierarchies[controller] + "/".join(steps[:depth])},
-            controller,
-            name,
-            cgroup_files.limit,
-        )
+        return []
+    return [
+        {controller: hierarchies[controller] + "/".join(steps[:depth])}
         for depth in range(1, len(steps) + 1)
-    )
-    return min((value for value in limits if value is not None), default=None)
+    ]
+
+
+def _unreclaimable(cgroup: Directories) -> int | None:
+    if "memory" in cgroup:
+        charge = _setting(cgroup, "memory", "memory.usage_in_bytes", cgroup_files.number)
+        caches = _setting(cgroup, "memory", "memory.stat", cgroup_files.v1_reclaimable)
+        # v1 does not split this up. What grows large in it is the cache of names and inodes.
+        kernel = _setting(cgroup, "memory", "memory.kmem.usage_in_bytes", cgroup_files.number)
+    else:
+        charge = _setting(cgroup, UNIFIED, "memory.current", cgroup_files.number)
+        caches = _setting(cgroup, UNIFIED, "memory.stat", cgroup_files.v2_reclaimable)
+        kernel = 0
+    if charge is None or caches is None:
+        return None
+    # The files are not read at one instant.
+    return max(0, charge - caches - (kernel or 0))

@@ -14,6 +14,7 @@ from rusage_exporter.health import Reason, Source, SourceError
 from rusage_exporter.kernel.cgroup_files import UNIFIED, number
 from rusage_exporter.kernel.clock import StepDetector
 from rusage_exporter.kernel.files import read_bytes, read_optional
+from rusage_exporter.kernel.limits import MemoryBounds
 
 # The kernel keeps this many bytes of a process's name.
 NAME_LENGTH = 15
@@ -202,8 +203,9 @@ class Procfs:
             return None
         return self._boot_time + process.start_ticks / _TICKS_PER_SECOND
 
-    def total_memory(self) -> int | None:
-        return _kib_field(read_optional(f"{self.root}/meminfo") or b"", b"MemTotal:")
+    def machine_memory(self) -> MemoryBounds:
+        raw = read_optional(f"{self.root}/meminfo") or b""
+        return MemoryBounds(_kib_field(raw, b"MemTotal:"), _kib_field(raw, b"MemAvailable:"))
 
     def machine_id(self) -> str:
         """The same for every exporter on this machine, until it reboots."""
