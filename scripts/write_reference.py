@@ -10,6 +10,7 @@ from rusage_exporter.config import load
 from rusage_exporter.config.flags import BOTH, CONTROLLER, NODE, Flag
 from rusage_exporter.config.settings import FLAGS
 from rusage_exporter.controller import failover, rpcs
+from rusage_exporter.controller import load as scheduler_load
 from rusage_exporter.controller import metrics as controller
 from rusage_exporter.daemons import sampler
 from rusage_exporter.health import Reason
@@ -62,6 +63,7 @@ _TABLES = {
     "groups": _metrics(controller.GROUPS.values()),
     "cluster": _metrics((*controller.CLUSTER, failover.ACTIVE)),
     "rpcs": _metrics(rpcs.RPCS),
+    "load": _metrics(scheduler_load.METRICS),
     "audit": _metrics(controller.AUDIT),
     "daemons": _metrics(sampler.DAEMONS),
     "reasons": _table("`reason` | Meaning", ((f"`{r}`", r.meaning) for r in sorted(Reason))),

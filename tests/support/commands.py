@@ -136,8 +136,11 @@ def node(name, state="mixed", reason="none"):
     return {"NodeList": name, "NodeAddr": "127.0.0.1", "StateLong": state, "Reason": reason}
 
 
-def sdiag_text(types, users, since=1_700_000_000):
-    """Each table maps a name to its calls, which take 1 ms each, or to calls and microseconds."""
+def sdiag_text(types, users, since=1_700_000_000, backlog=0):
+    """Each table maps a name to its calls, which take 1 ms each, or to calls and microseconds.
+
+    `backlog` is the number of messages that wait for slurmdbd.
+    """
 
     def rows(table, name_width, id_width):
         for name, figures in table.items():
@@ -149,7 +152,10 @@ def sdiag_text(types, users, since=1_700_000_000):
             )
 
     return (
-        f"Data since      Tue Nov 14 22:13:20 2023 ({since})\n\n"
+        f"Data since      Tue Nov 14 22:13:20 2023 ({since})\n"
+        f"Server thread count:  3\nAgent queue size:     0\nDBD Agent queue size: {backlog}\n\n"
+        "Main schedule statistics (microseconds):\n\tLast cycle:   2000\n\n"
+        "Backfilling stats\n\tLast cycle: 500000\n\n"
         f"Remote Procedure Call statistics by message type\n{''.join(rows(types, 40, 5))}\n"
         f"Remote Procedure Call statistics by user\n{''.join(rows(users, 16, 8))}\n"
         "Pending RPC statistics\n\tNo pending RPCs\n"
@@ -242,4 +248,5 @@ class Commands:
         self.condor("condor_q", (["-allusers"], ads("condor_q")))
         schedds, slots = ads("condor_status-schedd"), ads("condor_status")
         direct = (["-direct"], ads("condor_status-direct"))
-        self.condor("condor_status", direct, (["-schedd"], schedds), ([], slots))
+        negotiators = (["-negotiator"], ads("condor_status-negotiator"))
+        self.condor("condor_status", direct, negotiators, (["-schedd"], schedds), ([], slots))

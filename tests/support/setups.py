@@ -74,6 +74,14 @@ def slurm(bench):
 
 
 @setup
+def slurm_with_a_backlog_for_slurmdbd(bench):
+    bench.commands.slurm([])
+    bench.commands.configure()
+    bench.commands.sdiag({}, {}, backlog=5000)
+    yield bench.controller("--scheduler=slurm", "--collect=rpcs").poll()
+
+
+@setup
 def htcondor(bench):
     bench.commands.recorded_condor("htcondor-25.14-v2")
     yield from _recorded(bench, "htcondor-25.14-v2", "--scheduler=htcondor")

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from rusage_exporter.config.settings import Settings
+from rusage_exporter.controller import load
 from rusage_exporter.health import Source
 from rusage_exporter.metric import Metric
 from rusage_exporter.schedulers.client import (
@@ -225,6 +226,7 @@ class RpcCollector:
                     samples += ((m, labels, value) for m, value in zip(_METRICS[kind], values))
             for schedd, jobs in self._counts.latest.local_jobs.items():
                 samples.append((LOCAL_JOBS, {**own, "schedd": schedd}, jobs))
+            samples += load.samples(self._scheduler, self._counts.latest.load)
         return samples
 
     def _may_be_anothers(self, statistics: Statistics) -> bool:

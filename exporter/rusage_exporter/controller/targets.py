@@ -10,7 +10,7 @@ from typing import Any
 
 from rusage_exporter.config.settings import Settings
 from rusage_exporter.config.values import Address
-from rusage_exporter.controller import metrics
+from rusage_exporter.controller import load, metrics
 from rusage_exporter.controller.absences import MISSED_FOR_SECONDS, Absences, aliases
 from rusage_exporter.controller.feed import Feed, refresh
 from rusage_exporter.schedulers.client import STATES, Client, JobListing, NodeListing
@@ -140,6 +140,8 @@ class Listings:
             yield metrics.SCHEDULER_NODES, {"scheduler": scheduler}, len(listing.nodes)
             if listing.negotiators is not None:
                 yield metrics.NEGOTIATORS, {"scheduler": scheduler}, listing.negotiators
+            cycle = {"scheduler": scheduler, "cycle": "negotiation"}
+            yield load.CYCLE, cycle, listing.negotiation_seconds
             for name, node in listing.nodes.items():
                 yield metrics.NODE_UP, {"scheduler": scheduler, "node": name}, node.up
         for name, is_lost in self._absences.verdicts(listings, self._busy()).items():

@@ -166,6 +166,8 @@ class NodeListing(Answer):
     nodes: dict[str, ListedNode] = field(default_factory=dict)
     # For a scheduler whose matchmaker is a daemon of its own: how many of them it knows.
     negotiators: int | None = None
+    # The longest of their last cycles.
+    negotiation_seconds: float | None = None
 
 
 class Client(Protocol):
@@ -211,11 +213,26 @@ class RpcTable(NamedTuple):
 
 
 @dataclass
+class Load:
+    """How busy a scheduler says that it is. What it does not say has no entry."""
+
+    # By queue: the messages that wait to be sent, and how many it may hold.
+    queued: dict[str, float] = field(default_factory=dict)
+    queue_limits: dict[str, float] = field(default_factory=dict)
+    # By kind of scheduling cycle, how long the last one took.
+    cycle_seconds: dict[str, float] = field(default_factory=dict)
+    threads: float | None = None
+    # By schedd.
+    duty_cycles: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass
 class Statistics(Answer):
     # By schedd ("" for a scheduler with one queue), and by BY_TYPE or BY_USER.
     tables: dict[tuple[str, str], RpcTable] = field(default_factory=dict)
     # The jobs in the memory of each schedd on this host.
     local_jobs: dict[str, float] = field(default_factory=dict)
+    load: Load = field(default_factory=Load)
 
 
 class StatisticsReader(NamedTuple):

@@ -29,8 +29,8 @@ from rusage_exporter.schedulers.htcondor.machines import Machines
 from rusage_exporter.schedulers.htcondor.pool import (
     Pool,
     Schedd,
-    count_negotiators,
     masters_of_schedds,
+    negotiators,
 )
 from rusage_exporter.state import State
 
@@ -71,7 +71,9 @@ class HTCondorClient:
         except SourceError as error:
             return NodeListing(restrictions=[self._closed_collector(error, NODES)])
         try:
-            listing.negotiators = count_negotiators(self._timeout)
+            cycles = negotiators(self._timeout)
+            listing.negotiators = len(cycles)
+            listing.negotiation_seconds = max((it for it in cycles if it is not None), default=None)
         except SourceError as error:
             listing.skipped.append(error.stripped())
         return listing

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from rusage_exporter.health import SourceError
 from rusage_exporter.schedulers import command
 from rusage_exporter.schedulers.htcondor import ads
-from rusage_exporter.schedulers.htcondor.pool import count_negotiators
+from rusage_exporter.schedulers.htcondor.pool import negotiators
 from rusage_exporter.schedulers.scheduler import Intent
 
 # The master adds itself and condor_shared_port to DAEMON_LIST, so that list says nothing of them.
@@ -53,7 +53,7 @@ def intents(running: Collection[str], timeout: float) -> dict[str, Intent]:
 
 def _pool_has_negotiator(timeout: float) -> bool:
     try:
-        return count_negotiators(timeout) > 0
+        return bool(negotiators(timeout))
     except SourceError:
         return False
 

@@ -14,6 +14,7 @@ from rusage_exporter.schedulers.htcondor import ads
 from rusage_exporter.schedulers.htcondor.ads import Ad
 
 _ATTRIBUTES = ("Name", "Machine", "MyAddress", "CollectorHost", "LastHeardFrom", "DaemonStartTime")
+_LAST_CYCLE = "LastNegotiationCycleDuration0"
 _SUBMITTER = ("ScheddName", "SubmitterTag")
 # As in COLLECTOR_HOST: a host, perhaps with a port, parameters and the brackets of an address.
 _COLLECTOR = re.compile(r"<?(\[[^]]+\]|[^:?>]+)(?::(\d+))?")
@@ -79,8 +80,10 @@ class Pool:
             self._aliases.update(*(_collectors(tag) for tag in own or () if tag))
 
 
-def count_negotiators(timeout: float) -> int:
-    return len(ads.query(["condor_status", "-negotiator"], ["Name"], timeout))
+def negotiators(timeout: float) -> list[float | None]:
+    """For each negotiator, the whole seconds that its last cycle took, if it has had one."""
+    listed = ads.query(["condor_status", "-negotiator"], ["Name", _LAST_CYCLE], timeout)
+    return [ad.number(_LAST_CYCLE) for ad in listed]
 
 
 def masters_of_schedds(timeout: float) -> list[Ad]:

@@ -1,4 +1,4 @@
-"""The commands that a schedd has handled, which are HTCondor's counterpart of Slurm's RPCs."""
+"""How busy a schedd is, and the commands that it has handled, which are HTCondor's RPCs."""
 
 from __future__ import annotations
 
@@ -46,9 +46,12 @@ def read(settings: Settings, known: Pool) -> Statistics:
                 answer.of(schedd, schedd)
             )
             continue
-        statistics.tables[schedd, BY_TYPE], jobs = answer
-        if schedd in local and jobs is not None:
+        statistics.tables[schedd, BY_TYPE], ad = answer
+        if schedd in local and (jobs := ad.number("TotalJobAds")) is not None:
             statistics.local_jobs[schedd] = jobs
+        # The attribute without `Recent` is the mean of the daemon's whole life.
+        if (duty := ad.number("RecentDaemonCoreDutyCycle")) is not None:
+            statistics.load.duty_cycles[schedd] = duty
     return statistics
 
 
@@ -59,7 +62,7 @@ def _is_local(ad: Ad, rootfs: str) -> bool:
     )
 
 
-def _ask(pool: dict[str, Ad], timeout: float, schedd: str) -> tuple[RpcTable, float | None]:
+def _ask(pool: dict[str, Ad], timeout: float, schedd: str) -> tuple[RpcTable, Ad]:
     # The collector's copy has no figures by command. An address needs no name that DNS knows.
     address = pool[schedd].text("MyAddress") or schedd
     found, output = _query(["-direct", address, "-statistics", "DC:2"], timeout)
@@ -74,7 +77,7 @@ def _ask(pool: dict[str, Ad], timeout: float, schedd: str) -> tuple[RpcTable, fl
         raise SourceError(Reason.MISSING, "its ad has no DCCommand_ statistics")
     # Most of the commands that it knows are never used, and need no series.
     used = {name: row for name, row in rows.items() if row.calls}
-    return RpcTable(used, ad.number("DaemonStartTime")), ad.number("TotalJobAds")
+    return RpcTable(used, ad.number("DaemonStartTime")), ad
 
 
 def _query(arguments: list[str], timeout: float) -> tuple[list[Ad], str]:

@@ -1,4 +1,4 @@
-"""slurmctld's tables of RPCs, from sdiag's text or slurmrestd's JSON."""
+"""slurmctld's statistics, with its tables of RPCs, from sdiag's text or slurmrestd's JSON."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from collections.abc import Iterable
 
 from rusage_exporter.health import Reason, SourceError
 from rusage_exporter.schedulers import command
-from rusage_exporter.schedulers.client import BY_TYPE, BY_USER, Calls, RpcTable, Statistics
-from rusage_exporter.schedulers.slurm import rest_values
+from rusage_exporter.schedulers.client import BY_TYPE, BY_USER, Calls, Load, RpcTable, Statistics
+from rusage_exporter.schedulers.slurm import load, rest_values
 from rusage_exporter.schedulers.slurm.commands import KEPT_VARIABLES
 
 # Compiled into slurmctld. It records nothing of a type or a user that finds its table full.
@@ -36,7 +36,13 @@ _Row = tuple[str, str, int, "int | None"]
 
 
 def ask_sdiag(timeout: float) -> Statistics:
-    return parse_text(command.run(["sdiag"], command.clean_environment(*KEPT_VARIABLES), timeout))
+    output = command.run(["sdiag"], command.clean_environment(*KEPT_VARIABLES), timeout)
+    statistics = parse_text(output)
+    try:
+        statistics.load.queue_limits = load.ask_limits(statistics.load, timeout)
+    except SourceError as error:
+        statistics.skipped.append(error.stripped())
+    return statistics
 
 
 def parse_text(output: str) -> Statistics:
@@ -52,7 +58,7 @@ def parse_text(output: str) -> Statistics:
         elif section is not None and text not in ("", _NO_ROWS):
             row = _ROW.search(text)
             section.append(row and (row[1], text[: row.start()].strip(), int(row[2]), int(row[3])))
-    return _statistics(tables, since, "sdiag")
+    return _statistics(tables, since, load.parse_text(output), "sdiag")
 
 
 def parse_json(reply: object) -> Statistics:
@@ -63,7 +69,8 @@ def parse_json(reply: object) -> Statistics:
             for kind, (listed, key, name) in _JSON_FIELDS.items()
             if rest_values.at(reply, listed) is not None
         }
-        return _statistics(tables, rest_values.number(reply, "req_time_start"), "slurmrestd's diag")
+        since = rest_values.number(reply, "req_time_start")
+        return _statistics(tables, since, load.parse_json(reply), "slurmrestd's diag")
     except ValueError as error:
         raise SourceError(Reason.MALFORMED, f"slurmrestd's diag: {error}") from error
 
@@ -80,11 +87,13 @@ def _json_row(row: object, id_field: str, name_field: str) -> _Row | None:
     return None if not key or calls is None else (key, name, calls, microseconds)
 
 
-def _statistics(tables: dict[str, list[_Row | None]], since: int | None, origin: str) -> Statistics:
+def _statistics(
+    tables: dict[str, list[_Row | None]], since: int | None, busy: Load, origin: str
+) -> Statistics:
     """No message quotes a row, since it may name a user."""
     if not tables:
         raise SourceError(Reason.MALFORMED, f"{origin} has no table of RPCs")
-    statistics = Statistics()
+    statistics = Statistics(load=busy)
     for kind, rows in tables.items():
         unreadable = SourceError(
             Reason.MALFORMED, f"{origin}: a row of RPCs by {kind} is unreadable"
