@@ -21,7 +21,7 @@ route:
       routes:
         - matchers: ['severity="critical"']
           receiver: page
-    - matchers: ['alertname=~"RusageDaemon.*(Leak|MemoryExhaustion|Growing)"']
+    - matchers: ['alertname=~"RusageDaemon.*(Leak|LeakSuspected|MemoryExhaustion|Growing)"']
       group_by: [cluster, instance, daemon]
       routes:
         - matchers: ['severity="critical"']
@@ -117,5 +117,6 @@ inhibit_rules:
     target_matchers: ['alertname="RusageDaemonMemoryLeak"']
     equal: [cluster, instance, daemon]
   - source_matchers: ['alertname=~"RusageDaemonMemory(Leak|Exhaustion)"']
-    target_matchers: ['alertname=~"RusageDaemon(SlowMemoryLeak|DescriptorsGrowing|ThreadsGrowing)"']
+    target_matchers:
+      - alertname=~"RusageDaemon(MemoryLeakSuspected|SlowMemoryLeak|DescriptorsGrowing|ThreadsGrowing)"
     equal: [cluster, instance, daemon]

@@ -259,22 +259,86 @@ groups:
             or daemon:rusage_growth_bytes_per_second:rate > 0
           )
 
-      # It keeps firing for eight hours after the last evidence. That outlasts a restart with its
-      # warm-up, or a pause between bursts, and still resolves within half a day of a fix.
+  - name: rusage-daemon-memory-alerts
+    interval: 1m
+    rules:
+      # Healthy growth looks like a leak for hours, but it ends. This is how long the growth has
+      # gone on, once that is too long. At 0 hours, the first evidence pages.
+      - record: daemon:rusage_leak_seconds:lasting
+        expr: |
+          time() - daemon:rusage_leak_onset_seconds:first
+            >= 3600 * 18  # setting: leak_page_after_hours
+
+      # Evidence that cannot wait. Once it has paged, a leak pages for as long as it goes on.
+      - record: daemon:rusage_leak:urgent
+        expr: |
+          daemon:rusage_leak:evidence and (
+            daemon:rusage_leak_seconds:lasting
+            or daemon:rusage_memory_left_seconds:estimate < 86400 * 3  # setting: leak_page_days_left
+            or last_over_time(daemon:rusage_leak:urgent[8h])
+          )
+
+      # Both alerts keep firing for eight hours after the last evidence. That outlasts a restart
+      # with its warm-up, or a pause between bursts, and still resolves within half a day of a fix.
+      - alert: RusageDaemonMemoryLeakSuspected
+        expr: |
+          daemon:rusage_heap_lost_bytes_per_hour:rising
+          or last_over_time(daemon:rusage_growth_bytes_per_second:rate[8h]) * 3600
+            and last_over_time(daemon:rusage_leak:evidence[8h])
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.daemon }} on {{ $labels.instance }} may be leaking memory"
+          description: >-
+            {{ $it := printf "{cluster=%q,instance=%q,daemon=%q}" $labels.cluster $labels.instance $labels.daemon -}}
+            {{ if printf "daemon:rusage_heap_lost_bytes_per_hour:rising%s" $it | query -}}
+            {{ $labels.daemon }} loses {{ $value | humanize1024 }}B an hour in heap blocks that
+            nothing points to.
+            {{- with printf "daemon:rusage_heap_lost_blocks:largest%s" $it | query }}
+            Most of that is in {{ . | first | value | printf "%.0f" }} blocks of
+            {{ . | first | label "size" }} bytes{{ with . | first | label "type" }}, of type {{ . }}{{ end }}.{{ end }}
+            {{- else -}}
+            {{ $labels.daemon }} grows by {{ $value | humanize1024 }}B an hour more than its job
+            count explains
+            {{- with printf "round(last_over_time(daemon:rusage_leak_onset_seconds:first%s[8h]), 60)" $it | query }},
+            since about {{ . | first | value | humanizeTimestamp }}{{ end }}.
+            A leak does that, and so can a change of load.
+            {{- end }}
+            {{- with printf "round(daemon:rusage_memory_left_seconds:estimate%s)" $it | query }}
+            Unless it is restarted, its memory runs out in {{ . | first | value | humanizeDuration }}.
+            {{- else }} The time left is unknown.{{ end }}
+            {{- with printf "daemon:rusage_restarts:count1d%s > 0" $it | query }}
+            Restarts in the last day, which hide the growth: {{ . | first | value }}.
+            {{- else }} It has not restarted in the last day.{{ end }}
+          runbook_url: runbooks/daemon-memory-leak.md
+          dashboard_url: /d/rusage-controller?var-cluster={{ $labels.cluster | urlquery }}&var-instance={{ $labels.instance | urlquery }}&var-daemon={{ $labels.daemon | urlquery }}
+
       - alert: RusageDaemonMemoryLeak
         expr: |
-          last_over_time(daemon:rusage_growth_bytes_per_second:rate[8h]) * 3600
-          and last_over_time(daemon:rusage_leak:evidence[8h])
+          daemon:rusage_heap_lost_bytes_per_hour:fast
+          or last_over_time(daemon:rusage_growth_bytes_per_second:rate[8h]) * 3600
+            and last_over_time(daemon:rusage_leak:urgent[8h])
         labels:
           severity: critical
         annotations:
           summary: "{{ $labels.daemon }} on {{ $labels.instance }} is probably leaking memory"
           description: >-
             {{ $it := printf "{cluster=%q,instance=%q,daemon=%q}" $labels.cluster $labels.instance $labels.daemon -}}
+            {{ if printf "daemon:rusage_heap_lost_bytes_per_hour:fast%s" $it | query -}}
+            {{ $labels.daemon }} loses {{ $value | humanize1024 }}B an hour in heap blocks that
+            nothing points to.
+            {{- with printf "daemon:rusage_heap_lost_blocks:largest%s" $it | query }}
+            Most of that is in {{ . | first | value | printf "%.0f" }} blocks of
+            {{ . | first | label "size" }} bytes{{ with . | first | label "type" }}, of type {{ . }}{{ end }}.{{ end }}
+            {{- else -}}
             {{ $labels.daemon }} grows by {{ $value | humanize1024 }}B an hour more than its job
             count explains
             {{- with printf "round(last_over_time(daemon:rusage_leak_onset_seconds:first%s[8h]), 60)" $it | query }},
             since about {{ . | first | value | humanizeTimestamp }}{{ end }}.
+            {{- with printf "round(last_over_time(daemon:rusage_leak_seconds:lasting%s[8h]) / 60) * 60" $it | query }}
+            This pages because it has gone on for {{ . | first | value | humanizeDuration }}.
+            {{- else }} This pages because that rate leaves little time.{{ end }}
+            {{- end }}
             {{- with printf "round(daemon:rusage_memory_left_seconds:estimate%s)" $it | query }}
             Unless it is restarted, its memory runs out in {{ . | first | value | humanizeDuration }}.
             {{- else }} The time left is unknown.{{ end }}

@@ -4,7 +4,8 @@ import math
 
 from tests.support.daemon_histories import GIB, MIB, History
 
-LEAK, EXHAUSTION = "RusageDaemonMemoryLeak", "RusageDaemonMemoryExhaustion"
+TICKET, PAGE = "RusageDaemonMemoryLeakSuspected", "RusageDaemonMemoryLeak"
+EXHAUSTION = "RusageDaemonMemoryExhaustion"
 SLOW = "RusageDaemonSlowMemoryLeak"
 DESCRIPTORS, THREADS = "RusageDaemonDescriptorsGrowing", "RusageDaemonThreadsGrowing"
 RATE, LEFT = (
@@ -40,7 +41,7 @@ def test_a_cured_leak_resolves_within_twelve_hours(tmp_path):
         history.daemon("by-upgrade", upgraded, jobs=5000, **restart),
         history.daemon("the-user-stopped", leak(until=24), jobs=5000),
     ):
-        daemon.is_quiet(0, 14).fires(LEAK, 16, 30).is_quiet(36)
+        daemon.is_quiet(0, 14).fires(TICKET, 16, 30).is_quiet(36)
     history.check(tmp_path)
 
 
@@ -51,15 +52,15 @@ def test_restarts_and_reconfigures_hide_nothing(tmp_path):
         return lambda hour: GIB * (1 + 0.05 * (hour % 6) - cold * math.exp(-3 * (hour % 6)))
 
     restarted = history.daemon("cron", cut_back(0), start_time_seconds=every_six_hours)
-    restarted.fires(LEAK, 5, 48).has("daemon:rusage_restarts:count1d", 45, 4, 4)
+    restarted.fires(TICKET, 5, 48).has("daemon:rusage_restarts:count1d", 45, 4, 4)
     restarted.has(RATE, 47, 0.9 * 0.05 * GIB / 3600, 1.1 * 0.05 * GIB / 3600)
     # These keep their start time.
-    history.daemon("reconfigure-frees-much", cut_back(0.3)).fires(LEAK, 5, 48)
-    history.daemon("reconfigure-frees-little", cut_back(0)).fires(LEAK, 5, 48)
+    history.daemon("reconfigure-frees-much", cut_back(0.3)).fires(TICKET, 5, 48)
+    history.daemon("reconfigure-frees-little", cut_back(0)).fires(TICKET, 5, 48)
     once = history.daemon(
         "reconfigured-once", lambda hour: leak()(hour if hour < 30 else hour - 16)
     )
-    once.fires(LEAK, 16, 48)
+    once.fires(TICKET, 16, 48)
 
     def warming(hour):
         return GIB * (1 - 0.4 * math.exp(-3 * (hour % 6)))
@@ -80,22 +81,22 @@ def test_each_daemon_is_judged_by_its_own_jobs(tmp_path):
     def queue(hour):
         return 5000 * (1 + 0.1 * ramp(hour, 14))
 
-    history.daemon("no-job-counts", leak()).is_quiet(0, 14).fires(LEAK, 16, 24)
-    history.daemon("no-jobs", leak(), jobs=0).fires(LEAK, 16, 24)
+    history.daemon("no-job-counts", leak()).is_quiet(0, 14).fires(TICKET, 16, 24)
+    history.daemon("no-jobs", leak(), jobs=0).fires(TICKET, 16, 24)
     history.daemon("counts-stop", leak(), jobs=lambda h: None if h > 10 else 5000).fires(
-        LEAK, 16, 24
+        TICKET, 16, 24
     )
     history.daemon("longer-queue", leak(), jobs=queue).is_quiet()
-    history.daemon("longer-queue-and-leak", leak(share=0.2), jobs=queue).fires(LEAK, 16, 24)
+    history.daemon("longer-queue-and-leak", leak(share=0.2), jobs=queue).fires(TICKET, 16, 24)
     history.daemon("jobs-grow-dearer", leak(), jobs=80_000).is_quiet()
 
     history.daemon("two-daemons", jobs=80_000).is_quiet()
-    history.daemon("two-daemons", leak(), name="slurmdbd").fires(LEAK, 16, 24)
+    history.daemon("two-daemons", leak(), name="slurmdbd").fires(TICKET, 16, 24)
     history.daemon("same-name", leak(), jobs=queue, cluster="busy").is_quiet()
-    history.daemon("same-name", leak(), jobs=5000, cluster="leaky").fires(LEAK, 16, 24)
+    history.daemon("same-name", leak(), jobs=5000, cluster="leaky").fires(TICKET, 16, 24)
     # The primary's queue excuses nothing on the backup, nor the pool's on one schedd.
-    history.daemon("backup", leak(), cluster="busy").fires(LEAK, 16, 24)
-    history.daemon("submit", leak(), jobs=queue, name="condor_schedd").fires(LEAK, 16, 24)
+    history.daemon("backup", leak(), cluster="busy").fires(TICKET, 16, 24)
+    history.daemon("submit", leak(), jobs=queue, name="condor_schedd").fires(TICKET, 16, 24)
     own_jobs = {"instance": "submit", "scheduler": "htcondor", "schedd": "submit"}
     history.add("rusage_scheduler_local_jobs", own_jobs, 1000)
 
@@ -116,8 +117,8 @@ def test_prometheus_restarts(tmp_path):
         series = {"swap_bytes": lambda _: 0, "start_time_seconds": lambda _: -1, **others}
         return history.daemon(instance, away(anon), **{k: away(v) for k, v in series.items()})
 
-    interrupted("while-firing", leak(), 20, 23).fires(LEAK, 16, 30)
-    interrupted("at-the-onset", leak(), 13, 17).is_quiet(0, 17).fires(LEAK, 19, 30)
+    interrupted("while-firing", leak(), 20, 23).fires(TICKET, 16, 30)
+    interrupted("at-the-onset", leak(), 13, 17).is_quiet(0, 17).fires(TICKET, 19, 30)
     interrupted("a-step-meanwhile", lambda h: GIB * (1 + 0.3 * (h > 15)), 14, 18).is_quiet()
     interrupted(
         "a-restart-meanwhile",
@@ -134,7 +135,7 @@ def test_exhaustion(tmp_path):
     limit = {"memory_limit_bytes": 8 * GIB}
     for name in ("slurmctld", "slurmdbd", "condor_schedd"):
         runaway = history.daemon(name, leak(20, 2, until=23.5), name=name, **limit)
-        runaway.is_quiet(0, 20).fires(EXHAUSTION, 22, 23).fires(LEAK, 22, 23)
+        runaway.is_quiet(0, 20).fires(EXHAUSTION, 22, 23).fires(PAGE, 22, 23)
         runaway.has(LEFT, 22, 0.95 * 1.5 * 3600, 1.05 * 1.5 * 3600)
     young = history.daemon("young", lambda hour: GIB * min(7.9, 1 + 4 * hour), **limit)
     young.fires(EXHAUSTION, 1.5, 1.75)

@@ -77,7 +77,8 @@ class Leak(Incident):
     healthy = "rusage_daemon_anon_bytes{%s}"
     established = 'ALERTS{%s, alertstate="firing", alertname="RusageDaemonMemoryLeak"}'
     scrape_interval = shorten("5m", LEAK_SPEEDUP)
-    base_mib, machine_mib = 20, 65536
+    # That leaves under two days, so the first evidence pages.
+    base_mib, machine_mib = 20, 2048
 
     def set_up(self):
         arguments = ["xcectld", str(self.base_mib), str(3600 / 48 / LEAK_SPEEDUP)]

@@ -50,6 +50,7 @@ class Display:
             "shortened too: import them into a Grafana that can reach this Prometheus.",
             "The scheduler records 0 for every job, which pages first. Its daemon leaks, which "
             f"pages in about {_HOURS_UNTIL_LEAK_PAGES * hour:.0f} s, once it has warmed up. "
+            "The demo pages at the first evidence; by default that makes a ticket. "
             f"A restart every {HOURS_BETWEEN_RESTARTS * hour:g} s does not end that alert.",
             'A "-" is unknown: job 4 asked for no memory to measure against. '
             "Ctrl-C stops everything.",

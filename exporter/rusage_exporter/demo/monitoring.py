@@ -10,9 +10,14 @@ from typing import Any
 import yaml
 
 from rusage_exporter import bundle
+from rusage_exporter.bundle import rules
+from rusage_exporter.bundle.site import Site
 from rusage_exporter.config.values import Address
 from rusage_exporter.demo.children import ChildError, Children, local_session
 from rusage_exporter.demo.speedup import shorten, shorten_document
+
+# With the default, the leak's page would take nine minutes, or depend on this machine's memory.
+_SITE = Site(thresholds={"leak_page_after_hours": "0"})
 
 
 def scrape_interval(speedup: int) -> str:
@@ -29,8 +34,14 @@ def _program(*names: str) -> str:
     return program
 
 
-def _shortened(path: Path, speedup: int) -> Any:
-    return shorten_document(yaml.safe_load(path.read_text()), speedup)
+def _shortened(text: str, speedup: int) -> Any:
+    return shorten_document(yaml.safe_load(text), speedup)
+
+
+def _rule_files(children: Children, speedup: int) -> list[Path]:
+    catalogue = rules.Catalogue.shipped()
+    texts = {p.name: rules.apply(p.read_text(), _SITE, catalogue) for p in bundle.rule_files()}
+    return [_write(children, name, _shortened(text, speedup)) for name, text in texts.items()]
 
 
 def _write(children: Children, name: str, document: object) -> Path:
@@ -40,7 +51,7 @@ def _write(children: Children, name: str, document: object) -> Path:
 
 
 def start_alertmanager(children: Children, webhook_url: str, speedup: int) -> Address:
-    config = _shortened(bundle.root() / "alerts/alertmanager.yml", speedup)
+    config = _shortened((bundle.root() / "alerts/alertmanager.yml").read_text(), speedup)
     for receiver in config["receivers"]:
         receiver["webhook_configs"] = [{"url": webhook_url}]
     arguments = [
@@ -74,10 +85,9 @@ def start_scraping(
     alertmanager: Address | None = None,
 ) -> Address:
     interval = scrape_interval(speedup)
-    rules = [_write(children, path.name, _shortened(path, speedup)) for path in bundle.rule_files()]
     config: dict[str, object] = {
         "global": {"scrape_interval": interval, "evaluation_interval": interval},
-        "rule_files": [path.name for path in rules],
+        "rule_files": [path.name for path in _rule_files(children, speedup)],
         "scrape_configs": list(scrape_configs),
     }
     if alertmanager is not None:
