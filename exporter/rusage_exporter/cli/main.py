@@ -66,6 +66,8 @@ def build_parser() -> argparse.ArgumentParser:
         add("leak-report", "Write a report on a daemon's memory leak, to send to the vendor.")
     )
 
+    _add_heap_scan_flags(add("heap-scan", "Count a Slurm daemon's live and lost heap blocks."))
+
     add("condor-ad", "Turn the HTCondor job ad on standard input into a line for --reports.file.")
 
     bundle = add("bundle", "Write rules, dashboards, server configuration and systemd units.")
@@ -103,6 +105,30 @@ def _add_http_config(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="TLS and credentials, in Prometheus's http_config format.",
     )
+
+
+def _add_heap_scan_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--daemon",
+        dest="daemons",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="A daemon to scan. Repeatable. "
+        "Default: each slurmctld, slurmdbd, slurmd and slurmrestd that runs here.",
+    )
+    add(
+        "--pid",
+        dest="pids",
+        action="append",
+        default=[],
+        type=int,
+        metavar="N",
+        help="A process to scan, whatever its name. Repeatable.",
+    )
+    add("--json", action="store_true", help="Print the figures as JSON.")
+    add("--output", metavar="DIR", help="Also leave them here, for an exporter's --heap.dir.")
 
 
 def _add_leak_report_flags(parser: argparse.ArgumentParser) -> None:

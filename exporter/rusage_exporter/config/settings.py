@@ -126,6 +126,11 @@ class Settings:
         "An account that daemons run as, besides system accounts and the schedulers' own.",
         of=CONTROLLER, repeatable=True,
     )
+    heap_dir: str | None = flag(
+        "heap.dir", values.path, "DIR",
+        "Where `heap-scan --output` leaves its results, which are then published.",
+        of=BOTH,
+    )
     htcondor_schedds: tuple[str, ...] = flag(
         "htcondor.schedd", values.word, "NAME",
         "A schedd to ask. By default, all of the pool's own, and none that flocks to it.",

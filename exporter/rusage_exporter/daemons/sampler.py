@@ -16,6 +16,7 @@ from rusage_exporter.config.settings import Settings
 from rusage_exporter.daemons.finder import DaemonFinder
 from rusage_exporter.daemons.intents import Intents, witnesses
 from rusage_exporter.health import Reason, SourceError
+from rusage_exporter.heap.results import Figures, ResultDirectory
 from rusage_exporter.kernel.cgroup_tree import find_hierarchies
 from rusage_exporter.kernel.limits import MemoryBounds, memory_bounds
 from rusage_exporter.kernel.procfs import PSUTIL_ERRORS, Process
@@ -27,6 +28,7 @@ from rusage_exporter.state import State
 from rusage_exporter.web.exposition import Sample
 
 _Kind = tuple[str, str]
+_LOST_SIZES = 5
 _OVERLAP_SAMPLES = 20
 _SAMPLES_BETWEEN_LOOKUPS = 20
 # A master that takes longer to say its intents is heard by a later sample.
@@ -61,6 +63,17 @@ DAEMONS = (
     DAEMON_OPEN_FDS := _daemon("open_fds", "Open file descriptors."),
     DAEMON_MAX_FDS := _daemon("max_fds", "The soft limit on file descriptors."),
     DAEMON_INFO := _daemon("info", "Always 1. Absent if the version is unknown.", "version"),
+    HEAP_LIVE := _daemon(
+        "heap_live_bytes", "Allocated blocks, the lost included, at the last scan of this life."
+    ),
+    HEAP_LOST := _daemon("heap_lost_bytes", "Those of them that nothing points to."),
+    HEAP_LOST_BLOCKS := _daemon(
+        "heap_lost_blocks",
+        "How many are lost, for the five sizes with most lost bytes. `type` is there if known.",
+        "size",
+        "type",
+    ),
+    HEAP_SCAN_TIME := _daemon("heap_scan_timestamp_seconds", "When that scan began."),
     DAEMON_OFF := _daemon(
         "off",
         "1 while it is off on purpose: a `standby`, one that is known to be `replaced` on another "
@@ -133,6 +146,7 @@ class DaemonSampler:
         self._procfs, self.source = host.procfs, host.procfs.source
         self._cgroup_mount = settings.cgroup_mount
         self._finder = DaemonFinder(host, settings)
+        self._scans = ResultDirectory(settings.heap_dir, host.procfs) if settings.heap_dir else None
         self._named = schedulers.named_daemons(settings)
         self._kinds = self._named or schedulers.known_daemons()
         # Through a reload, a daemon keeps its label and start time, and a dead one stays down.
@@ -230,7 +244,7 @@ class DaemonSampler:
     def _sample(self, labels: dict[str, str], life: _DaemonLife | None) -> list[Sample]:
         if life is not None:
             life.note_sample()
-            samples = list(self._read(labels, life))
+            samples = [*self._read(labels, life), *self._last_scan(labels, life)]
             # If it ended meanwhile, some of those may be of another process that got its pid.
             process = self._procfs.process(life.pid)
             if process is not None and (process.pid, process.start_ticks) == life.key:
@@ -261,6 +275,21 @@ class DaemonSampler:
                 yield metric, labels, read(self._procfs.handle(life.pid))
             except PSUTIL_ERRORS as error:
                 self.source.count(_as_source_error(error, labels["daemon"], metric))
+
+    def _last_scan(self, labels: dict[str, str], life: _DaemonLife) -> Iterator[Sample]:
+        try:
+            result = self._scans and self._scans.read(life.pid, life.origin_ticks)
+        except SourceError as error:
+            self.source.count(error)
+            return
+        if result is None or not isinstance(result.outcome, Figures):
+            return
+        yield HEAP_LIVE, labels, result.outcome.live_bytes
+        yield HEAP_LOST, labels, result.outcome.lost_bytes
+        yield HEAP_SCAN_TIME, labels, result.timestamp
+        for lost in result.outcome.lost[:_LOST_SIZES]:
+            kind = {**labels, "size": str(lost.size), **({"type": lost.type} if lost.type else {})}
+            yield HEAP_LOST_BLOCKS, kind, lost.blocks
 
     def _open_descriptors(self, handle: psutil.Process) -> int:
         try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import socket
 import time
 from collections.abc import Iterable
@@ -23,6 +24,7 @@ PSUTIL_ERRORS = (psutil.Error, OSError, ValueError, LookupError)
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _FORKED_WITHOUT_EXEC = 0x40
 _BOOT_TIME_MAX_AGE = 60
+_PRIVATE_WRITABLE = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) rw.p ", re.MULTILINE)
 
 
 class Process(NamedTuple):
@@ -54,6 +56,11 @@ def parse_stat(raw: bytes) -> Process:
         is_bare_fork=bool(int(fields[6]) & _FORKED_WITHOUT_EXEC),
         threads=int(fields[17]),
     )
+
+
+def ticks_since_boot() -> int:
+    """Now, on the clock of `Process.start_ticks`."""
+    return int(time.clock_gettime(time.CLOCK_BOOTTIME) * _TICKS_PER_SECOND)
 
 
 def first_number(raw: bytes, label: bytes) -> int | None:
@@ -185,6 +192,11 @@ class Procfs:
                     paths[controller.removeprefix("name=") or UNIFIED] = fields[2]
         return paths
 
+    def private_mappings(self, pid: int) -> list[tuple[int, int]]:
+        """The start and end of each that is writable. Raises OSError."""
+        found = _PRIVATE_WRITABLE.findall(read_bytes(f"{self.root}/{pid}/maps"))
+        return [(int(start, 16), int(end, 16)) for start, end in found]
+
     def max_descriptors(self, pid: int) -> int | None:
         return first_number(self._read(pid, "limits") or b"", b"Max open files")
 
@@ -207,9 +219,11 @@ class Procfs:
         raw = read_optional(f"{self.root}/meminfo") or b""
         return MemoryBounds(_kib_field(raw, b"MemTotal:"), _kib_field(raw, b"MemAvailable:"))
 
+    def boot_id(self) -> str:
+        raw = read_optional(f"{self.root}/sys/kernel/random/boot_id")
+        # A copy of /proc has no boot id, and stands for a machine of its own.
+        return os.path.realpath(self.root) if raw is None else raw.decode().strip()
+
     def machine_id(self) -> str:
         """The same for every exporter on this machine, until it reboots."""
-        boot_id = read_optional(f"{self.root}/sys/kernel/random/boot_id")
-        # A copy of /proc has no boot id, and stands for a machine of its own.
-        boot = os.path.realpath(self.root) if boot_id is None else boot_id.decode().strip()
-        return f"{socket.gethostname()}/{boot}"
+        return f"{socket.gethostname()}/{self.boot_id()}"

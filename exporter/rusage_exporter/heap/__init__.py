@@ -1,0 +1,1 @@
+"""Counts the live and the lost blocks of a Slurm daemon, by reading its memory."""
