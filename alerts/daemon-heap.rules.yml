@@ -47,7 +47,7 @@ groups:
       - record: daemon:rusage_heap_lost_bytes_per_hour:evidence
         expr: |
           daemon:rusage_heap_lost_bytes_per_hour:rate
-          and daemon:rusage_heap_lost_bytes:total >= 1048576 * 1  # setting: leak_lost_min_mib
+          and daemon:rusage_heap_lost_bytes:total >= 1048576 * 1  # setting: leak_lost_least_mib
           and max_over_time(rusage_daemon_heap_lost_bytes[6h])
             - min_over_time(rusage_daemon_heap_lost_bytes[6h]) > 8192
 

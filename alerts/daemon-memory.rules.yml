@@ -294,9 +294,9 @@ groups:
             {{ if printf "daemon:rusage_heap_lost_bytes_per_hour:rising%s" $it | query -}}
             {{ $labels.daemon }} loses {{ $value | humanize1024 }}B an hour in heap blocks that
             nothing points to.
-            {{- with printf "daemon:rusage_heap_lost_blocks:largest%s" $it | query }}
-            Most of that is in {{ . | first | value | printf "%.0f" }} blocks of
-            {{ . | first | label "size" }} bytes{{ with . | first | label "type" }}, of type {{ . }}{{ end }}.{{ end }}
+            {{- range printf "sort_desc(daemon:rusage_heap_lost_blocks:largest%s)" $it | query }}
+            Lost: {{ . | value | printf "%.0f" }} blocks of {{ . | label "size" }} bytes
+            {{- with . | label "type" }}, of type {{ . }}{{ end }}.{{ end }}
             {{- else -}}
             {{ $labels.daemon }} grows by {{ $value | humanize1024 }}B an hour more than its job
             count explains
@@ -327,9 +327,9 @@ groups:
             {{ if printf "daemon:rusage_heap_lost_bytes_per_hour:fast%s" $it | query -}}
             {{ $labels.daemon }} loses {{ $value | humanize1024 }}B an hour in heap blocks that
             nothing points to.
-            {{- with printf "daemon:rusage_heap_lost_blocks:largest%s" $it | query }}
-            Most of that is in {{ . | first | value | printf "%.0f" }} blocks of
-            {{ . | first | label "size" }} bytes{{ with . | first | label "type" }}, of type {{ . }}{{ end }}.{{ end }}
+            {{- range printf "sort_desc(daemon:rusage_heap_lost_blocks:largest%s)" $it | query }}
+            Lost: {{ . | value | printf "%.0f" }} blocks of {{ . | label "size" }} bytes
+            {{- with . | label "type" }}, of type {{ . }}{{ end }}.{{ end }}
             {{- else -}}
             {{ $labels.daemon }} grows by {{ $value | humanize1024 }}B an hour more than its job
             count explains

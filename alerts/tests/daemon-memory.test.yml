@@ -104,8 +104,8 @@ tests:
             exp_annotations:
               summary: slurmctld on ctl may be leaking memory
               description: >-
-                slurmctld loses 1MiB an hour in heap blocks that nothing points to. Most of that is
-                in 2500 blocks of 500 bytes. The time left is unknown. It has not restarted in the
+                slurmctld loses 1MiB an hour in heap blocks that nothing points to.
+                Lost: 2500 blocks of 500 bytes. The time left is unknown. It has not restarted in the
                 last day.
               runbook_url: runbooks/daemon-memory-leak.md
               dashboard_url: *plain
@@ -116,8 +116,8 @@ tests:
             exp_annotations:
               summary: slurmctld on ctl is probably leaking memory
               description: >-
-                slurmctld loses 14MiB an hour in heap blocks that nothing points to. Most of that is
-                in 3931 blocks of 4064 bytes, of type list_t. The time left is unknown. It has not
+                slurmctld loses 14MiB an hour in heap blocks that nothing points to.
+                Lost: 3931 blocks of 4064 bytes, of type list_t. The time left is unknown. It has not
                 restarted in the last day.
               runbook_url: runbooks/daemon-memory-leak.md
               dashboard_url: *plain

@@ -278,7 +278,7 @@ class DaemonSampler:
 
     def _last_scan(self, labels: dict[str, str], life: _DaemonLife) -> Iterator[Sample]:
         try:
-            result = self._scans and self._scans.read(life.pid, life.origin_ticks)
+            result = self._scans.read(life.pid, life.origin_ticks) if self._scans else None
         except SourceError as error:
             self.source.count(error)
             return
