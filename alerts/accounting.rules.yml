@@ -42,11 +42,15 @@ groups:
       # A job's CPU time and memory can become auditable at different times. The first ten minutes
       # of waiting are shared between them, so that one fault in both sends one notification. `for`
       # comes on top of those ten minutes.
+      #
+      # Records that wait in slurmctld count as missing. A long backlog has its own alert, and a
+      # short one is named in the message.
       - alert: RusageAccountingAlwaysZero
         expr: |
           resource:rusage_audit_jobs:too_many_zero
           and on (cluster, scheduler) resource:rusage_audit_jobs:too_many_zero offset 10m
           and on (cluster, scheduler) resource:rusage_audit_jobs:too_many_zero offset 5m
+          unless on (cluster, scheduler) ALERTS{alertname="RusageAccountingBacklog", alertstate="firing"}
         for: 5m  # setting: accounting_for
         labels:
           severity: critical
@@ -56,6 +60,9 @@ groups:
             The nodes measured {{ $labels.resource }} usage for {{ $value }}
             job{{ if ne $value 1.0 }}s{{ end }}, but {{ $labels.scheduler }} recorded zero or
             nothing. Usage reports and bills that come from its accounting are wrong.
+            {{- range printf "min_over_time(scheduler:rusage_backlog_messages:last{cluster=%q, scheduler=%q}[10m]) > 0" $labels.cluster $labels.scheduler | query }}
+            The records may only be late: slurmctld's queue for slurmdbd has held at least
+            {{ printf "%.0f" .Value }} for ten minutes.{{ end }}
           runbook_url: runbooks/accounting.md
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
 

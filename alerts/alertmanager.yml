@@ -88,6 +88,20 @@ inhibit_rules:
       - source!~"squeue|condor_q|slurmrestd_jobs|procfs|state"
     equal: [cluster]
 
+  # Records wait in slurmctld's memory. That does not excuse the pages for its growth: lost blocks
+  # are no backlog, and memory that runs out is urgent whatever fills it.
+  - source_matchers: ['alertname="RusageAccountingBacklog"']
+    target_matchers: ['alertname="RusageDaemonMemoryLeakSuspected"', 'daemon="slurmctld"']
+    equal: [cluster]
+  - source_matchers: ['alertname="RusageAccountingBacklog"']
+    target_matchers: ['alertname="RusageAccountingAlwaysZero"']
+    equal: [cluster, scheduler]
+  - source_matchers: ['alertname="RusageAccountingBacklog"']
+    target_matchers:
+      - alertname="RusageControllerSourceStale"
+      - source=~"sacct|slurmrestd_accounting"
+    equal: [cluster]
+
   # Many nodes fail at once.
   - source_matchers: ['alertname="RusageClusterNodesStale"']
     target_matchers:

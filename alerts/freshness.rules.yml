@@ -258,6 +258,8 @@ groups:
                 alertname=~"RusageDaemonDown|RusageDaemonRestarting", alertstate="firing",
                 daemon="slurmdbd"
               }
+            or source:rusage_controller_stale:bool{source=~"sacct|slurmrestd_accounting"}
+              and on (cluster) ALERTS{alertname="RusageAccountingBacklog", alertstate="firing"}
             or (
               source:rusage_controller_stale:bool{source=~"sinfo|condor_status|slurmrestd_nodes"}
               or source:rusage_controller_stale:bool{source="nodes"}

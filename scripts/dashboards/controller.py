@@ -6,7 +6,7 @@ from grafana_foundation_sdk.builders import dashboard, timeseries
 
 from . import board, links, panels
 from .panels import BYTES, COUNT, CPUS, PER_SECOND, RATIO, SECONDS, Label, Line, Value
-from .promql import INSTANCE, last, rate, select
+from .promql import INSTANCE, last, once, rate, select
 
 _DAEMON = "cluster, scheduler, instance, daemon"
 _WHICH = "{{daemon}} {{instance}}"
@@ -215,6 +215,53 @@ def _details(dash: dashboard.Dashboard) -> None:
     board.lay_out(dash, 7, (8, cpu), (8, threads), (8, descriptors))
 
 
+def _load(dash: dashboard.Dashboard) -> None:
+    def figure(suffix: str, labels: str = "", *matchers: str) -> str:
+        return once(f"rusage_scheduler_{suffix}", labels, INSTANCE, *matchers)
+
+    only_slurm = "Only Slurm reports this"
+    backlog = panels.graph(
+        "Backlog for slurmdbd",
+        "Accounting messages that wait in slurmctld's memory. At the limit, Slurm discards "
+        "records. The limit is shown only while sdiag reports 1,000 messages or more.",
+        COUNT,
+        Line("waiting {{cluster}}", figure("queue_messages", "", 'queue="dbd_agent"')),
+        Line("limit {{cluster}}", figure("queue_limit_messages"), "red", dashed=True),
+        empty=only_slurm,
+    )
+    agent = panels.graph(
+        "Messages for nodes",
+        "Messages that slurmctld has yet to send. They pile up when nodes answer slowly.",
+        COUNT,
+        Line("waiting {{cluster}}", figure("queue_messages", "", 'queue="agent"')),
+        empty=only_slurm,
+    )
+    threads = panels.graph(
+        "Requests being served",
+        "slurmctld's server threads. From Slurm 24.11, the size of its pool of threads caps this.",
+        COUNT,
+        Line("threads {{cluster}}", figure("server_threads")),
+        empty=only_slurm,
+    )
+    cycles = panels.graph(
+        "Scheduling cycles",
+        "How long the last cycle of each kind took. HTCondor counts in whole seconds.",
+        SECONDS,
+        Line("{{cycle}} {{cluster}}", figure("cycle_seconds", "cycle")),
+    )
+    duty = panels.graph(
+        "Duty cycle",
+        "The share of its time in which each schedd was busy. Near 100%, it cannot keep up.",
+        RATIO,
+        Line("{{schedd}} {{cluster}}", figure("duty_cycle_ratio", "schedd")),
+        empty="Only HTCondor reports this",
+    )
+    upper, lower = (backlog, agent), (threads, cycles, duty)
+    board.fold(
+        dash, "The scheduler's load", *((12, 7, it) for it in upper), *((8, 7, it) for it in lower)
+    )
+
+
 def build() -> dashboard.Dashboard:
     dash = board.new(
         links.CONTROLLER,
@@ -234,4 +281,5 @@ def build() -> dashboard.Dashboard:
     _headlines(dash)
     _stack(dash)
     _details(dash)
+    _load(dash)
     return dash

@@ -279,6 +279,18 @@ def test_controller_shows_the_leak_beside_jobs_and_rpcs(view, running):
     settles(lambda: sorted(line[-1] for line in both.lines(held).values()), [1, 3, 4])
 
 
+def test_controller_shows_the_schedulers_load_once_for_two_exporters(view):
+    page = view(CONTROLLER)
+    for title, expected in {
+        "Backlog for slurmdbd": [busy_cluster.BACKLOG, 40008],
+        "Messages for nodes": [0],
+        "Requests being served": [3],
+        "Scheduling cycles": [0.002, 0.5],
+        "Duty cycle": [busy_cluster.DUTY_CYCLE] * len(CONDOR),
+    }.items():
+        settles(lambda t=title: sorted(line[-1] for line in page.lines(t).values()), expected)
+
+
 def test_data_quality_compares_the_accounting_with_the_measurement(view):
     page = view(DATA_QUALITY)
     shows(

@@ -80,6 +80,26 @@ def test_leak_mutes_only_its_own_daemons_tickets(world):
     assert world.site.bodies("two daemons")[1]["commonLabels"]["daemon"] == "slurmdbd"
 
 
+def test_backlog_mutes_only_the_suspicion_of_slurmctld(world):
+    def alert(name, severity, **labels):
+        return {"cluster": "backlog", "alertname": name, "severity": severity, **labels}
+
+    backlog, suspected = "RusageAccountingBacklog", "RusageDaemonMemoryLeakSuspected"
+    world.fire(alert(backlog, "critical"))
+    eventually(lambda: world.site.messages("backlog"))
+    world.fire(alert(suspected, "warning", daemon="slurmctld"))
+    world.fire(alert(suspected, "warning", daemon="slurmdbd"))
+    eventually(lambda: len(world.site.messages("backlog")) > 1)
+    world.fire(alert(LEAK, "critical", daemon="slurmctld"))
+    eventually(lambda: len(world.site.messages("backlog")) > 2)
+    assert world.site.messages("backlog") == [
+        Message("page", "firing", {backlog}),
+        Message("ticket", "firing", {suspected}),
+        Message("page", "firing", {LEAK}),
+    ]
+    assert world.site.bodies("backlog")[1]["commonLabels"]["daemon"] == "slurmdbd"
+
+
 def test_message_stays_short_for_many_alerts(world):
     node = {"alertname": "RusageNodeExporterDown", "severity": "warning", "cluster": "large"}
     world.fire(*({**node, "instance": f"n{n}"} for n in range(500)))

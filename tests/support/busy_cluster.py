@@ -19,6 +19,9 @@ AGE = 3600
 LEAK_BYTES_PER_SECOND = 8 * MIB
 # Of the first of job 101's two GPUs on n1. The other is idle.
 GPU_PERCENT, GPU_WATTS = 80, 300
+# Messages that wait for slurmdbd: enough for their limit to be read, and too few for an alert.
+BACKLOG = 1200
+DUTY_CYCLE = 0.25
 RPCS_PER_SECOND = {"REQUEST_JOB_INFO": 50, "REQUEST_UPDATE_JOB": 20}
 # Dots, brackets and a backslash mean something to a pattern.
 ODD_USER = r"lab\d.(o'neil)"
@@ -168,13 +171,14 @@ class BusyCluster:
         if changes_to_103:
             return
         self._commands.sacct([])
-        self._commands.ping(head=True)
+        self._commands.configure(primary="head")
         queues = [([schedd], [self._condor_ad(schedd, work)]) for schedd, work in CONDOR.items()]
         self._commands.condor("condor_q", *queues)
         self._commands.condor("condor_history", ([], []))
         local, remote = CONDOR
         schedds = [{"Name": local, "Machine": "head"}, {"Name": remote}]
         statistics = {"DaemonStartTime": self._start, "TotalJobAds": 1, "DCCommand_NEGOTIATE": 1}
+        statistics["RecentDaemonCoreDutyCycle"] = DUTY_CYCLE
         self._commands.condor(
             "condor_status",
             (["-direct"], [statistics]),
@@ -228,7 +232,7 @@ class BusyCluster:
             "RssShmem:\t0 kB\nVmSwap:\t0 kB\nThreads:\t12\n",
         )
         calls = {kind: round(rate * age) for kind, rate in RPCS_PER_SECOND.items()}
-        self._commands.sdiag(types=calls, users={"bob": sum(calls.values())})
+        self._commands.sdiag(types=calls, users={"bob": sum(calls.values())}, backlog=BACKLOG)
 
     def end_job_103(self):
         with self._lock:

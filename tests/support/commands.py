@@ -211,13 +211,13 @@ class Commands:
         )
         self.prints("scontrol", "".join(lines), status=0 if any(hosts.values()) else 1)
 
-    def configure(self, release="26.05", **changes):
+    def configure(self, release="26.05", primary="ctl", **changes):
         """`scontrol show config`, as recorded but for the changes."""
         text = (FIXTURES / f"doctor/scontrol-{release}.txt").read_text()
         for name, value in changes.items():
             text, count = re.subn(rf"(?m)^({name} +=).*", rf"\1 {value}", text)
             assert count == 1
-        ping = "echo 'Slurmctld(primary) at ctl is UP'"
+        ping = f"echo 'Slurmctld(primary) at {primary} is UP'"
         log = 'echo "$*" >> "$0.calls"'
         self.shell("scontrol", f"if [ $1 = ping ]; then {ping}; else {log}; echo '{text}'; fi")
 

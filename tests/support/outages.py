@@ -26,6 +26,7 @@ class Cluster:
         self.name, self.minute, self.size = name, minute, 4
         self.controller_up = self.slurmctld_up = self.totals = True
         self.backup = None
+        self.backlog = 0
         self.blind_to_memory = False
         self.failing, self.zero_books = set(), set()
         self.dead = self.silent = self.off = self.blind = ()
@@ -77,6 +78,7 @@ class Cluster:
             yield sample("source_up", active and source not in self.failing, source=source)
         if not active:
             return
+        yield sample("scheduler_queue_messages", self.backlog, queue="dbd_agent", **slurm)
         yield sample("cluster_nodes", len(self.silent), state="silent")
         yield sample("cluster_nodes", self.size - len(self.silent), state="fresh")
         for resource in ("cpu", "memory"):
@@ -133,6 +135,22 @@ def hung_scheduler(c):
 @outage(once("page", "RusageAccountingAlwaysZero"))
 def zero_books(c):
     c.zero_books = {name for name, after in (("cpu", 0), ("memory", LAG)) if c.during(after)}
+
+
+@outage(once("page", "RusageAccountingBacklog"))
+def stuck_database(c):
+    c.backlog = 6000 * c.during(1)
+    c.zero_books = {"cpu", "memory"} if c.during(2, lag=LAG) else set()
+    c.fail(sacct=0)
+
+
+@outage(
+    [Message("page", "firing", {"RusageAccountingAlwaysZero"})],
+    once("page", "RusageAccountingBacklog"),
+)
+def missing_records_are_not_called_found_when_their_backlog_pages(c):
+    c.backlog = 6000 * c.during(22)
+    c.zero_books = {"cpu"} if c.during() else set()
 
 
 @outage(once("page", "RusageClusterNodesStale"))

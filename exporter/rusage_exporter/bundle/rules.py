@@ -18,7 +18,7 @@ from rusage_exporter.bundle.site import Site
 
 _MARKER = re.compile(r"(?m)^ *[^#\s].*#\s*setting:\s*(\S*)")
 _SETTING = re.compile(
-    r"(?m)(?<![\w.])(?P<value>[0-9][\w.]*)(?P<rest>[\])\"' ]*#\s*setting:\s*(?P<name>\w+) *$)"
+    r"(?m)(?<![\w.])(?P<value>[0-9][\w.]*)(?P<rest>[\]),\"' ]*#\s*setting:\s*(?P<name>\w+) *$)"
 )
 _DURATION = re.compile(r"([0-9]+(ms|[smhdwy]))+")
 _SUPPRESSOR = re.compile(r'\bALERTS\{[^}]*?\balertname=~?"([^"]+)"')
