@@ -43,6 +43,7 @@ bench: $(VENV)/.development servers
 	$(BIN)/python -m tests.benchmarks.prometheus_cost
 	$(BIN)/python -m tests.benchmarks.node_churn
 	$(BIN)/python -m tests.benchmarks.idle_connections
+	$(BIN)/python -m tests.benchmarks.heap_scan
 	$(BIN)/python -m tests.benchmarks.leak_suspects
 	$(BIN)/python -m tests.benchmarks.leak_rules
 

@@ -16,6 +16,9 @@
 ## Daemons that must run. Without this, a daemon is missed once seen, or if DAEMON_LIST has it.
 # daemon: [slurmctld, slurmdbd]
 
+## Slurm: the results of rusage-heap-scan.timer, if you have turned that on.
+# heap.dir: /run/rusage-heap
+
 ## TLS and passwords: for this server, and for its polls of the nodes.
 # web.config.file: /etc/rusage-exporter/web.yml
 # node.http.config.file: /etc/rusage-exporter/node-client.yml

@@ -79,6 +79,8 @@ RENDERERS: dict[str, Callable[[str, Site], str]] = {
     "deploy/controller.yml": _as_shipped,
     "deploy/systemd/rusage-node.service": _unit,
     "deploy/systemd/rusage-controller.service": _unit,
+    "deploy/systemd/rusage-heap-scan.service": _unit,
+    "deploy/systemd/rusage-heap-scan.timer": _as_shipped,
     "deploy/systemd/read-all.conf": _as_shipped,
     "deploy/Containerfile": _as_shipped,
     "deploy/compose.yml": _dashboards_at("services", "grafana", "volumes", 0, "target"),

@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace) -> None:
             with _writing_to(directory):
                 directory.write(result, began)
         if isinstance(result.outcome, Obstacle):
-            problems.append(f"{_title(result)}: {result.outcome.cause}. {result.outcome.fix}")
+            problems.append(f"{_title(result)}: {result.outcome.cause}; {result.outcome.fix}")
     if arguments.json:
         print(json.dumps({"daemons": [result.as_json() for result in results]}, indent=2))
     else:

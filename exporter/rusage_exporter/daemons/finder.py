@@ -13,6 +13,8 @@ from rusage_exporter.schedulers.layout import Host
 
 # Distributions give people uids from here up.
 _FIRST_PERSON = 1000
+# A companion that is younger than its daemon by more than this came with a re-execution.
+_START_UP_TICKS = 30 * os.sysconf("SC_CLK_TCK")
 
 
 class DaemonFinder:
@@ -26,7 +28,7 @@ class DaemonFinder:
             dict, per=(DaemonFinder, host.procfs)
         )
         # By the daemon's pid, as of the last search.
-        self.companions: dict[int, Process] = {}
+        self._companions: dict[int, Process] = {}
 
     def find(self, daemons: Sequence[tuple[str, str]]) -> dict[tuple[str, str], list[Process]]:
         """The processes of each (scheduler, name), oldest first."""
@@ -36,7 +38,7 @@ class DaemonFinder:
         for key in self._workers.keys() - alive:
             del self._workers[key]
         names = {each.daemons.companion for each in schedulers.SCHEDULERS}
-        self.companions = {p.parent: p for p in reversed(processes.values()) if p.name in names}
+        self._companions = {p.parent: p for p in reversed(processes.values()) if p.name in names}
         found = {}
         for scheduler, name in daemons:
             spellings = {name, name + schedulers.daemons_of(scheduler).suffix}
@@ -58,6 +60,12 @@ class DaemonFinder:
             masters = {pid for pid, process in processes.items() if process.name == master}
             found[scheduler, name] = [p for p in genuine if p.parent in masters] or genuine
         return found
+
+    def origin(self, process: Process) -> Process:
+        """`scontrol reconfigure` can keep the pid and its start time, but never slurmscriptd."""
+        companion = self._companions.get(process.pid, process)
+        is_later = companion.start_ticks - process.start_ticks > _START_UP_TICKS
+        return companion if is_later else process
 
     def _has_name(self, process: Process, name: str) -> bool:
         if process.name != name[:NAME_LENGTH]:

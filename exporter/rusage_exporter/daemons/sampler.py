@@ -33,8 +33,6 @@ _OVERLAP_SAMPLES = 20
 _SAMPLES_BETWEEN_LOOKUPS = 20
 # A master that takes longer to say its intents is heard by a later sample.
 _PATIENCE_SECONDS = 1.0
-# A companion that is younger than its daemon by more than this came with a re-execution.
-_START_UP_TICKS = 30 * os.sysconf("SC_CLK_TCK")
 
 
 def _daemon(suffix: str, meaning: str, *labels: str) -> Metric:
@@ -205,7 +203,7 @@ class DaemonSampler:
                 # A second one that came and went is no daemon that is down.
                 if label != name and life.samples == 1:
                     del lives[label]
-            elif (origin := self._origin(process)).start_ticks > life.origin_ticks:
+            elif (origin := self._finder.origin(process)).start_ticks > life.origin_ticks:
                 life.begin(origin, self._procfs.start_time(origin), by_reconfigure=True)
         for label, life in list(lives.items()):
             base, _, number = label.rpartition(":")
@@ -217,7 +215,7 @@ class DaemonSampler:
             label = next(label for label in labels if lives.get(label) is None)
             if base != name and lives == {name: None}:
                 del lives[name]  # the one that was asked for turns out to have a longer name
-            origin = self._origin(process)
+            origin = self._finder.origin(process)
             is_reexecution = schedulers.daemons_of(kind[0]).is_reexecution
             lives[label] = _DaemonLife(
                 kind,
@@ -227,12 +225,6 @@ class DaemonSampler:
                 beside_older=label not in lives and self._sampled.samples is not None,
                 by_reconfigure=any(is_reexecution(self._procfs, old, process) for old in earlier),
             )
-
-    def _origin(self, process: Process) -> Process:
-        """`scontrol reconfigure` can keep the pid and its start time, but never slurmscriptd."""
-        companion = self._finder.companions.get(process.pid, process)
-        is_later = companion.start_ticks - process.start_ticks > _START_UP_TICKS
-        return companion if is_later else process
 
     def _instance_name(self, kind: _Kind, process: Process) -> str:
         scheduler, name = kind

@@ -6,7 +6,16 @@ from collections.abc import Collection, Iterator
 
 from rusage_exporter import schedulers
 from rusage_exporter.config.settings import Settings
-from rusage_exporter.doctor import cgroups, cluster, files, gpus, jobs, processes, state_directory
+from rusage_exporter.doctor import (
+    cgroups,
+    cluster,
+    files,
+    gpus,
+    heap,
+    jobs,
+    processes,
+    state_directory,
+)
 from rusage_exporter.doctor.survey import Survey, describe, roles_of, take
 from rusage_exporter.finding import FAIL, Finding
 from rusage_exporter.schedulers.scheduler import Checkup
@@ -26,6 +35,7 @@ def examine(settings: Settings) -> Iterator[Finding]:
         yield from gpus.check(settings, survey, roles.node_of)
     if roles.watches_daemons:
         yield processes.check_daemons(settings, survey)
+    yield from heap.check(settings, survey)
     asked = schedulers.asked(settings) if roles.keeps_totals else {}
     if roles.keeps_totals:
         yield from _commands_missing(settings, survey, asked)

@@ -26,24 +26,24 @@ class Obstacle(Enum):
 
     PERMISSION = (
         "this account may not read its memory",
-        "Use rusage-heap-scan.service, or run as root.",
+        "use rusage-heap-scan.service, or run as root",
     )
     SWAPPED = (
         "some of its memory is swapped out, and reading that would swap it in",
-        "Set MemorySwapMax=0 in the daemon's unit, and restart it when convenient.",
+        "set MemorySwapMax=0 in the daemon's unit, and restart it when convenient",
     )
     NO_HEADERS = (
         "its memory has no block headers of Slurm's",
-        "Scan only Slurm's daemons, on 64-bit little-endian machines.",
+        "scan only Slurm's daemons, on 64-bit little-endian machines",
     )
     ALLOCATOR = (
         "it uses another allocator than glibc's",
-        "Start it without jemalloc or tcmalloc, or do without the scan.",
+        "start it without jemalloc or tcmalloc, or do without the scan",
     )
-    ENDED = ("it ended or began anew during the scan", "Wait for the next scan.")
+    ENDED = ("it ended or began anew during the scan", "wait for the next scan")
     UNREADABLE = (
         "the kernel does not offer /proc/PID/mem and /proc/PID/pagemap for it",
-        "Scan on the host, outside any sandbox.",
+        "scan on the host, outside any sandbox",
     )
 
     def __init__(self, cause: str, fix: str) -> None:
