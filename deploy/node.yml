@@ -14,4 +14,7 @@
 ## HTCondor's EXECUTE, if jobs have no cgroups.
 # htcondor.execute-dir: /var/lib/condor/execute
 
+## Slurm: the results of rusage-heap-scan.timer, if you have turned that on.
+# heap.dir: /run/rusage-heap
+
 # log.level: info

@@ -65,6 +65,11 @@ def test_systemd_accepts_the_unit_and_its_drop_in(folder, command, tmp_path):
     assert "rusage" not in accepted("systemd-analyze", "verify", unit)
 
 
+def test_systemd_accepts_the_heap_scan_and_its_timer(folder):
+    units = [folder / f"deploy/systemd/rusage-heap-scan.{kind}" for kind in ("service", "timer")]
+    assert "rusage" not in accepted("systemd-analyze", "verify", *units)
+
+
 @pytest.mark.parametrize("command", EXPORTERS)
 @pytest.mark.parametrize("switched_on", [False, True])
 def test_the_units_commands_take_the_example_configuration(tmp_path, command, switched_on):

@@ -1,16 +1,10 @@
-"""Real processes with heaps like Slurm's, and results such as `heap-scan` leaves."""
+"""Real processes with heaps like Slurm's."""
 
 import contextlib
 import subprocess
-import time
 from pathlib import Path
 
-from rusage_exporter.health import Source
-from rusage_exporter.heap.results import Figures, Lost, Result, ResultDirectory
-from rusage_exporter.kernel.procfs import Procfs
-
 LIST = 0xDEADBEEF
-LEAKING = Figures(21_000_000, 15_976_084, (Lost(4064, 3931, "list_t"), Lost(500, 1, None)), 1)
 
 
 def build(directory):
@@ -31,12 +25,3 @@ class Daemon(subprocess.Popen):
             print(verb, count, size, word, file=self.stdin, flush=True)
         assert self.stdout.readline(), f"it died at {verb}"
         return self
-
-
-def leave_result(machine, pid, outcome=LEAKING, *, began_ticks=2**40, age=0):
-    """For a process of a made-up machine. Gives the flag that makes an exporter read it."""
-    path = machine.root / "heap"
-    path.mkdir(exist_ok=True)
-    directory = ResultDirectory(str(path), Procfs(str(machine.root / "proc"), Source("procfs")))
-    directory.write(Result("slurmctld", pid, time.time() - age, outcome), began_ticks)
-    return f"--heap.dir={path}"

@@ -11,7 +11,8 @@ from collections.abc import Iterable
 from itertools import accumulate
 
 SLICE = 4096
-_MAX_ONE_IN = 256
+# A denser sample costs nearly as much as the whole. A key has only 256 values.
+_MIN_ONE_IN, _MAX_ONE_IN = 8, 256
 # A slice's key is its number, folded so that no stride of the allocator's keeps step with it.
 # These give the parts of the key that come from an address's second and third bytes.
 _KEY_OF_SECOND = bytes(byte >> 4 for byte in range(256))
@@ -35,7 +36,7 @@ class Sample:
         return sample
 
     def thinner(self) -> Sample | None:
-        return Sample(2 * self.one_in) if self.one_in < _MAX_ONE_IN else None
+        return Sample(max(_MIN_ONE_IN, 2 * self.one_in)) if self.one_in < _MAX_ONE_IN else None
 
     def has(self, address: int) -> bool:
         key = _KEY_OF_SECOND[address >> 8 & 0xFF] ^ _KEY_OF_THIRD[address >> 16 & 0xFF]
