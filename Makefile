@@ -42,6 +42,7 @@ bench: $(VENV)/.development servers
 	$(BIN)/python -m tests.benchmarks.controller_start
 	$(BIN)/python -m tests.benchmarks.prometheus_cost
 	$(BIN)/python -m tests.benchmarks.node_churn
+	$(BIN)/python -m tests.benchmarks.node_leak_rules
 	$(BIN)/python -m tests.benchmarks.idle_connections
 	$(BIN)/python -m tests.benchmarks.heap_scan
 	$(BIN)/python -m tests.benchmarks.leak_suspects

@@ -72,8 +72,11 @@ inhibit_rules:
   # The scheduler is down or hangs.
   - source_matchers:
       - alertname=~"RusageDaemon(Down|Restarting)"
-      - daemon!~"(slurmdbd|condor_negotiator|condor_startd)(:.+)?"
+      - daemon!~"(slurmdbd|slurmrestd|condor_negotiator|condor_startd)(:.+)?"
     target_matchers: ['alertname="RusageControllerSourceStale"', 'source!~"procfs|state"']
+    equal: [cluster]
+  - source_matchers: ['alertname=~"RusageDaemon(Down|Restarting)"', 'daemon=~"slurmrestd(:.+)?"']
+    target_matchers: ['alertname="RusageControllerSourceStale"', 'source=~"slurmrestd_.+"']
     equal: [cluster]
   - source_matchers: ['alertname=~"RusageDaemon(Down|Restarting)"', 'daemon="slurmdbd"']
     target_matchers:

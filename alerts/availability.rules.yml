@@ -5,9 +5,10 @@ groups:
       # An exporter that restarts forgets which daemons it had discovered. Such a daemon is missed
       # for a day, unless the exporter has since said that it is off on purpose. A numbered one
       # may only have been a second process that has since taken the first one's label.
+      # slurmrestd is never missed unless --daemon names it.
       - record: daemon:rusage_forgotten:up
         expr: |
-          0 * (max_over_time(rusage_daemon_up{daemon!~".+:[0-9]+"}[1d]) == 1)
+          0 * (max_over_time(rusage_daemon_up{daemon!~".+:[0-9]+|slurmrestd"}[1d]) == 1)
           and on (cluster, job, instance) last_over_time(rusage_exporter_named_daemons[3m]) == 0
           unless last_over_time(rusage_daemon_up[3m])
 
@@ -67,10 +68,15 @@ groups:
               == last_over_time(rusage_daemon_reconfigure_time_seconds[1d])
           or last_over_time(rusage_daemon_start_time_seconds[3m])
 
-      # One restart by cron, or two for an upgrade, stays below the threshold.
+      # One restart by cron, or two for an upgrade, stays below the threshold. slurmrestd may be
+      # started for each connection, so it counts only where --daemon names it.
       - alert: RusageDaemonRestarting
         expr: |
           changes(daemon:rusage_launch_time_seconds:last[1h]) >= 3  # setting: restarts_per_hour
+          unless (
+            last_over_time(daemon:rusage_launch_time_seconds:last{daemon=~"slurmrestd(:.+)?"}[1h])
+            unless on (cluster, job, instance) min_over_time(rusage_exporter_named_daemons[1h]) > 0
+          )
         for: 1m
         labels:
           severity: critical

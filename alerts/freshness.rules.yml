@@ -251,7 +251,11 @@ groups:
           unless (
             source:rusage_controller_stale:bool{source!~"procfs|state"} and on (cluster) ALERTS{
               alertname=~"RusageDaemonDown|RusageDaemonRestarting", alertstate="firing",
-              daemon!~"(slurmdbd|condor_negotiator|condor_startd)(:.+)?"
+              daemon!~"(slurmdbd|slurmrestd|condor_negotiator|condor_startd)(:.+)?"
+            }
+            or source:rusage_controller_stale:bool{source=~"slurmrestd_.+"} and on (cluster) ALERTS{
+              alertname=~"RusageDaemonDown|RusageDaemonRestarting", alertstate="firing",
+              daemon=~"slurmrestd(:.+)?"
             }
             or source:rusage_controller_stale:bool{source=~"sacct|slurmrestd_accounting"}
               and on (cluster) ALERTS{

@@ -17,4 +17,7 @@
 ## Slurm: the results of rusage-heap-scan.timer, if you have turned that on.
 # heap.dir: /run/rusage-heap
 
+## The daemons to watch. Without this, slurmd and condor_startd where they run.
+# daemon: [slurmd, munged]
+
 # log.level: info

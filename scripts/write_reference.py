@@ -15,6 +15,7 @@ from rusage_exporter.controller import metrics as controller
 from rusage_exporter.daemons import sampler
 from rusage_exporter.health import Reason
 from rusage_exporter.metric import Metric
+from rusage_exporter.node import daemons as node_daemons
 from rusage_exporter.node import series as node
 from rusage_exporter.node import step_series
 from rusage_exporter.node.gpus import gpu_series
@@ -59,6 +60,7 @@ _TABLES = {
     "node steps": _metrics(step_series.PER_STEP),
     "node gpus": _metrics(gpu_series.PER_GPU),
     "node": _metrics(node.PER_NODE),
+    "node daemons": _metrics(node_daemons.NODE_DAEMONS.values()),
     "totals": _metrics(column.metric for column in (controller.INFO, *controller.TOTALS)),
     "groups": _metrics(controller.GROUPS.values()),
     "cluster": _metrics((*controller.CLUSTER, failover.ACTIVE)),

@@ -527,6 +527,27 @@ tests:
               runbook_url: runbooks/source-stale.md
               dashboard_url: /d/rusage-data-quality?var-cluster=
 
+  - name: a dead slurmrestd explains its own sources, and not squeue
+    interval: 1m
+    input_series:
+      - series: rusage_daemon_up{instance="api", scheduler="slurm", daemon="slurmrestd"}
+        values: 0x40
+      - series: rusage_source_up{job="rusage-controller", instance="api", source="slurmrestd_jobs"}
+        values: 0x40
+      - series: rusage_source_up{job="rusage-controller", instance="ctl", source="squeue"}
+        values: 1x19 0x20
+    alert_rule_test:
+      - {alertname: RusageControllerSourceStale, eval_time: 20m, exp_alerts: []}
+      - alertname: RusageControllerSourceStale
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {job: rusage-controller, instance: ctl, source: squeue, severity: critical}
+            exp_annotations:
+              summary: The controller exporter has no fresh data from squeue
+              description: ctl keeps failing to read squeue. No other source is stale.
+              runbook_url: runbooks/source-stale.md
+              dashboard_url: /d/rusage-data-quality?var-cluster=
+
   - name: coverage falls
     interval: 1m
     input_series:

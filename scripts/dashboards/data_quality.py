@@ -220,6 +220,41 @@ def _faults(dash: dashboard.Dashboard) -> None:
     board.lay_out(dash, 7, (12, failures), (6, mismatched), (6, names))
 
 
+def _node_daemons(dash: dashboard.Dashboard) -> None:
+    def each(expr: str) -> str:
+        return f"max by (cluster, instance, node, daemon) ({expr})"
+
+    anon, swap, lost_bytes = (
+        select(f"rusage_node_daemon_{name}_bytes", INSTANCE)
+        for name in ("anon", "swap", "heap_lost")
+    )
+    held, lost = each(f"{anon} + {swap} or {anon}"), each(lost_bytes)
+    memory = panels.graph(
+        "Memory of the nodes' daemons",
+        "Anonymous memory plus swap of slurmd or condor_startd. A leak on most nodes lifts the "
+        "median, and one on a few lifts only the largest.",
+        BYTES,
+        Line("largest {{daemon}}", f"max by (daemon) ({held})"),
+        Line("median {{daemon}}", f"quantile by (daemon) (0.5, {held})"),
+        empty="No daemon found on the nodes",
+    )
+    worst = f"(topk(20, {held}) or topk(20, {lost} > 0))"
+    growth = each(select("node_daemon:rusage_held_bytes:rise1d", INSTANCE))
+    largest = panels.listing(
+        "Largest daemons on nodes",
+        "The 20 with most memory, and the 20 with most lost bytes. Growth counts new highs in the "
+        "last day, and needs the bundled rules. Lost needs heap scans.",
+        [*_EXPORTER_LABELS, Label("daemon", "Daemon")],
+        [
+            Value(title, BYTES, named(f"{expr} and {worst}"))
+            for title, expr in (("Memory", held), ("Growth", growth), ("Lost", lost))
+        ],
+        hidden=("cluster", "node"),
+        empty="No daemon found on the nodes",
+    )
+    board.fold(dash, "Daemons on compute nodes", (12, 8, memory), (12, 8, largest))
+
+
 def build() -> dashboard.Dashboard:
     dash = board.new(
         links.DATA_QUALITY,
@@ -273,4 +308,5 @@ def build() -> dashboard.Dashboard:
     board.lay_out(dash, 9, (6, age), (6, coverage), (12, _exporters()))
     _unmeasured(dash)
     _faults(dash)
+    _node_daemons(dash)
     return dash

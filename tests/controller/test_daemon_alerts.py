@@ -36,6 +36,7 @@ class Hosts(Timeline):
 def hosts(tmp_path, monkeypatch, commands):
     for name in (
         "slurmctld",
+        "slurmrestd",
         "sacctmgr",
         "condor_version",
         "condor_config_val",
@@ -224,6 +225,32 @@ def test_a_dead_daemon_outlasts_the_exporter_unless_the_others_are_named(hosts, 
         hosts.expect_all_clear()
     else:
         hosts.expect(DOWN, throughout=12)
+    hosts.check()
+
+
+@pytest.mark.parametrize(("flags", "alerts"), [((), ()), (("--daemon=slurmrestd",), (DOWN,))])
+def test_slurmrestd_is_watched_and_is_missed_only_if_it_is_named(hosts, machine, flags, alerts):
+    machine.process(10, "slurmrestd", uid=42002, cgroup="system.slice/slurmrestd.service")
+    exporter = hosts.watch(machine, *flags)
+    hosts.run(2)
+    assert list(exporter.scrape().by("daemon", "daemon_anon_bytes")) == ["slurmrestd"]
+    machine.kill(10)
+    hosts.run(12)
+    hosts.watch(machine, *flags)
+    hosts.run(12)
+    hosts.expect(*alerts)
+    hosts.check()
+
+
+@pytest.mark.parametrize(("flags", "alerts"), [((), ()), (("--daemon=slurmrestd",), (RESTARTING,))])
+def test_slurmrestd_that_is_started_for_each_connection(hosts, machine, flags, alerts):
+    hosts.watch(machine, *flags)
+    for pid in range(10, 16):
+        machine.process(pid, "slurmrestd", started=60 * hosts.minute)
+        hosts.run(2)
+        machine.kill(pid)
+    hosts.run(0 if flags else 70)
+    hosts.expect(*alerts)
     hosts.check()
 
 

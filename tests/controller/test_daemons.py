@@ -16,7 +16,7 @@ SERVICE = "system.slice/slurmctld.service"
 
 @pytest.fixture(autouse=True)
 def no_installed_scheduler(commands):
-    for name in ("slurmctld", "sacctmgr", "condor_version"):
+    for name in ("slurmctld", "slurmrestd", "sacctmgr", "condor_version"):
         commands.shell(name, "exit 1")
 
 
@@ -31,8 +31,8 @@ def anon(page):
 @pytest.mark.parametrize(
     ("recording", "daemons"),
     [
-        ("slurm-26.05-v2", {"slurmctld": 534, "slurmdbd": 474}),
-        ("slurm-22.05-v1", {"slurmctld": 406, "slurmdbd": 361}),
+        ("slurm-26.05-v2", {"slurmctld": 534, "slurmdbd": 474, "slurmrestd": 560}),
+        ("slurm-22.05-v1", {"slurmctld": 406, "slurmdbd": 361, "slurmrestd": 407}),
         (
             "htcondor-25.14-v2",
             {

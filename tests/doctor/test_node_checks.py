@@ -34,6 +34,13 @@ def test_a_compute_node_passes_and_never_calls_the_controller(doctor, slurm_node
     assert not (commands.directory / "called").exists()
 
 
+def test_neither_named_daemons_nor_slurmrestd_make_a_node_a_controller(doctor, slurm_node):
+    slurm_node.process(6, "slurmrestd")
+    checks = doctor(slurm_node, "--daemon=slurmd", "--daemon=munged")
+    assert checks["machine"]["message"].startswith("a compute node (slurm);")
+    assert checks["daemons"]["message"] == "not running: munged"
+
+
 @pytest.mark.parametrize(
     ("recording", "version"), [("slurm-26.05-v2", "v2 at"), ("slurm-22.05-v1", "v1 beside v2")]
 )

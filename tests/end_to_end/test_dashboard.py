@@ -15,7 +15,7 @@ from tests.support.busy_cluster import CONDOR, CONDOR_ID, ODD_USER, BusyCluster
 from tests.support.commands import Commands
 from tests.support.exporters import eventually
 from tests.support.grafana import DASHBOARDS, View, panels
-from tests.support.machine import GIB
+from tests.support.machine import GIB, MIB
 
 SPEEDUP = 120
 # Asking more often than Prometheus scrapes would find nothing new.
@@ -312,6 +312,18 @@ def test_data_quality_compares_the_accounting_with_the_measurement(view):
         [(schedd, 0) for schedd in CONDOR],
     )
     settles(lambda: columns(page, "Exporters", "instance")[:1], [("127.0.0.1:1",)])
+
+
+def test_data_quality_shows_the_nodes_daemons(view):
+    page = view(DATA_QUALITY)
+    settles(
+        lambda: latest(page, "Memory of the nodes' daemons"),
+        {"largest slurmd": 30 * MIB, "median slurmd": 20 * MIB},
+    )
+    settles(
+        lambda: columns(page, "Largest daemons on nodes", "Memory", "Growth", "Lost"),
+        [(30 * MIB, 0, 500 * 4064), (10 * MIB, 0, 0)],
+    )
 
 
 def test_all_clusters_are_added_up_and_their_jobs_kept_apart(running):

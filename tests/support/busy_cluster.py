@@ -51,6 +51,8 @@ SLURM = {
     # The smallest, and so beyond --jobs.limit.
     105: Work(ODD_USER, 1, 1, {"n1": (0.4, 0.25)}),
 }
+# By node: its slurmd's MiB, and the lists that it has lost.
+SLURMD = {"n1": (10, 0), "n2": (30, 500)}
 CONDOR_ID = "12.10"
 CONDOR = {
     "ap1.example.org": Work("carol", 2, 2, {"n2": (2, 1.5)}),
@@ -83,10 +85,9 @@ class BusyCluster:
         self._thread = threading.Thread(target=self._keep_advancing, daemon=True)
         self._thread.start()
         driver = [f"{name}={value}" for name, value in self._gpus.environment.items()]
+        command = ["env", *driver, *COMMAND, "node", "--linger=9s"]
         self.nodes = {
-            name: children.serve(
-                name, ["env", *driver, *COMMAND, "node", *self._machines[name].flags, "--linger=9s"]
-            )
+            name: children.serve(name, [*command, *self._machines[name].flags, self._slurmd(name)])
             for name in ("n1", "n2")
         }
         self._flags = [
@@ -106,6 +107,12 @@ class BusyCluster:
     def close(self):
         self._stop.set()
         self._thread.join()
+
+    def _slurmd(self, name):
+        """Starts one, and gives the flag that reads its heap scan."""
+        mebibytes, lost_lists = SLURMD[name]
+        self._machines[name].process(600, "slurmd", anon=mebibytes * MIB)
+        return self._machines[name].heap_scan(600, "slurmd", lost_lists)
 
     def _lay_out(self):
         since_boot = self._start - BOOT_TIME

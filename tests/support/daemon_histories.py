@@ -86,13 +86,13 @@ class History:
             }
         )
 
-    def check(self, directory):
+    def check(self, directory, rule_files=RULE_FILES):
         step = f"{STEP_MINUTES}m"
         groups = (
-            group for path in RULE_FILES for group in yaml.safe_load(path.read_text())["groups"]
+            group for path in rule_files for group in yaml.safe_load(path.read_text())["groups"]
         )
         test = {
-            "rule_files": [str(path) for path in RULE_FILES],
+            "rule_files": [str(path) for path in rule_files],
             "evaluation_interval": step,
             "group_eval_order": [group["name"] for group in groups],
             "tests": [

@@ -4,6 +4,10 @@ import json
 import shutil
 from pathlib import Path
 
+from rusage_exporter.health import Source
+from rusage_exporter.heap.results import Figures, Lost, Result, ResultDirectory
+from rusage_exporter.kernel.procfs import Procfs
+
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 MIB, GIB = 2**20, 2**30
 BOOT_TIME = 1_700_000_000
@@ -100,6 +104,15 @@ class Machine:
             "fd/0": "",
         }
         self.write(files, f"proc/{pid}")
+
+    def heap_scan(self, pid, daemon, lost_lists):
+        """Leaves a result as `heap-scan --output` does, and gives the flag that reads it."""
+        directory, lost = self.root / "scans", Lost(4064, lost_lists, "list_t")
+        directory.mkdir(exist_ok=True)
+        procfs = Procfs(f"{self.root}/proc", Source("procfs"))
+        result = Result(daemon, pid, BOOT_TIME, Figures(MIB + lost.bytes, lost.bytes, (lost,), 1))
+        ResultDirectory(str(directory), procfs).write(result, procfs.process(pid).start_ticks + 1)
+        return f"--heap.dir={directory}"
 
     def io(self, pid, read, written):
         """Without this, a process's I/O is as unreadable as another user's."""

@@ -226,3 +226,18 @@ def daemon_with_a_version(bench):
     machine.write({"proc/stat": f"btime {int(time.time()) + 100}\n"})
     machine.process(10, "slurmctld", started=0)
     yield bench.controller("--collect=daemons", *machine.flags).poll()
+
+
+@setup
+def node_daemon_that_reconfigures_and_is_scanned(bench):
+    machine = Machine.empty(bench.directory / "machine")
+    bench.commands.shell("slurmd", "echo slurm-wlm 26.05.5")
+    machine.write({"proc/stat": f"btime {int(time.time()) + 100}\n"})
+    machine.process(10, "slurmd")
+    exporter = Node(*machine.flags, machine.heap_scan(10, "slurmd", lost_lists=3))
+    with contextlib.closing(exporter.exporter):
+        yield exporter.scrape()
+        machine.kill(10)
+        machine.process(11, "slurmd", session=10, started=500)
+        exporter.exporter.finish_lookups()
+        yield exporter.scrape()

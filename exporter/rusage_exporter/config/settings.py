@@ -118,13 +118,14 @@ class Settings:
     )
     daemons: tuple[tuple[str, str], ...] = flag(
         "daemon", values.daemon, "[SCHEDULER=]NAME",
-        "A daemon whose memory to watch. By default, every known scheduler daemon that runs here.",
-        of=CONTROLLER, repeatable=True,
+        "A daemon whose memory to watch. By default, every known scheduler daemon that runs here, "
+        "and for the node exporter slurmd and condor_startd.",
+        of=BOTH, repeatable=True,
     )
     daemon_users: tuple[str, ...] = flag(
         "daemon.user", values.word, "NAME",
         "An account that daemons run as, besides system accounts and the schedulers' own.",
-        of=CONTROLLER, repeatable=True,
+        of=BOTH, repeatable=True,
     )
     heap_dir: str | None = flag(
         "heap.dir", values.path, "DIR",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from rusage_exporter import schedulers
 from rusage_exporter.config.settings import Settings
@@ -15,6 +15,15 @@ from rusage_exporter.schedulers.layout import Host
 _FIRST_PERSON = 1000
 # A companion that is younger than its daemon by more than this came with a re-execution.
 _START_UP_TICKS = 30 * os.sysconf("SC_CLK_TCK")
+
+
+def process_names(daemons: Iterable[tuple[str, str]]) -> set[str]:
+    """What the kernel calls these daemons, their masters and their companions."""
+    names: list[str | None] = []
+    for scheduler, name in daemons:
+        of = schedulers.daemons_of(scheduler)
+        names += (name, name + of.suffix, of.master, of.companion)
+    return {name[:NAME_LENGTH] for name in names if name}
 
 
 class DaemonFinder:
@@ -30,9 +39,15 @@ class DaemonFinder:
         # By the daemon's pid, as of the last search.
         self._companions: dict[int, Process] = {}
 
-    def find(self, daemons: Sequence[tuple[str, str]]) -> dict[tuple[str, str], list[Process]]:
-        """The processes of each (scheduler, name), oldest first."""
-        pids = (int(entry) for entry in self._procfs.entries() if entry.isdigit())
+    def find(
+        self, daemons: Sequence[tuple[str, str]], pids: Iterable[int] | None = None
+    ) -> dict[tuple[str, str], list[Process]]:
+        """The processes of each (scheduler, name), oldest first.
+
+        `pids` spares reading every process. It must have all that bear one of `process_names`.
+        """
+        if pids is None:
+            pids = (int(entry) for entry in self._procfs.entries() if entry.isdigit())
         processes = {p.pid: p for p in self._procfs.oldest_first(pids) if not p.is_zombie}
         alive = {(process.pid, process.start_ticks) for process in processes.values()}
         for key in self._workers.keys() - alive:

@@ -6,7 +6,7 @@ import itertools
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import psutil
 
@@ -139,14 +139,16 @@ class _Sampled:
 
 
 class DaemonSampler:
-    def __init__(self, settings: Settings, state: State) -> None:
+    def __init__(self, settings: Settings, state: State, *, on_node: bool = False) -> None:
+        self._on_node = on_node
         host = Host.of(settings, state)
         self._procfs, self.source = host.procfs, host.procfs.source
         self._cgroup_mount = settings.cgroup_mount
         self._finder = DaemonFinder(host, settings)
         self._scans = ResultDirectory(settings.heap_dir, host.procfs) if settings.heap_dir else None
         self._named = schedulers.named_daemons(settings)
-        self._kinds = self._named or schedulers.known_daemons()
+        usual = schedulers.node_daemons() if on_node else schedulers.known_daemons()
+        self.kinds = self._named or usual
         # Through a reload, a daemon keeps its label and start time, and a dead one stays down.
         self._sampled = state.keep(_Sampled, per=host.procfs)
         self._intents = state.keep(Intents)
@@ -156,28 +158,50 @@ class DaemonSampler:
         return self._sampled.samples or []
 
     def collect(self, *, wait_for_lookups: bool = False) -> None:
+        """Search all processes, ask the masters about those missing, and renew `samples`."""
         samples: list[Sample] = [(DAEMONS_NAMED, {}, len(self._named))]
-        before = self._sampled.lives
         if is_blind := self._procfs.hides_processes():
             message = f"{self._procfs.root} has hidepid, which hides other accounts' daemons"
             self.source.count(SourceError(Reason.PERMISSION, message, "hidepid"))
-        # A daemon that was asked for is down until it is found, if it could be found. Any other
-        # is absent until then.
-        self._sampled.lives = {
-            kind: before.get(kind) or ({kind[1]: None} if self._named and not is_blind else {})
-            for kind in self._kinds
-        }
+        self._expect(named=not is_blind)
         with self.source.attempt():
-            found = self._finder.find(list(dict.fromkeys([*self._kinds, *witnesses()])))
+            found = self._finder.find(list(dict.fromkeys([*self.kinds, *witnesses()])))
             intents = self._intents.read(found, None if wait_for_lookups else _PATIENCE_SECONDS)
-            for kind in self._kinds:
+            for kind in self.kinds:
                 self._assign_labels(kind, found[kind])
                 samples += self._follow_intent(kind, intents.get(kind))
-                for label, life in self._sampled.lives[kind].items():
-                    if life is not None and wait_for_lookups:
-                        life.lookup.wait()
-                    samples += self._sample({"scheduler": kind[0], "daemon": label}, life)
+                samples += self._sample_kind(kind, wait_for_lookups=wait_for_lookups)
         self._sampled.samples = samples if self.source.up else []
+
+    def sample_among(self, pids: Iterable[int], *, wait_for_lookups: bool) -> list[Sample]:
+        """For a node, which knows its processes already, and whose masters are not asked."""
+        self._expect(named=bool(self._named) and not self._procfs.hides_processes())
+        samples: list[Sample] = []
+        for kind, processes in self._finder.find(self.kinds, pids).items():
+            self._assign_labels(kind, processes)
+            samples += self._sample_kind(kind, wait_for_lookups=wait_for_lookups)
+        self._sampled.samples = samples
+        return samples
+
+    def _expect(self, *, named: bool) -> None:
+        """With `named`, those of --daemon are down until they are found. Others are absent."""
+        before = self._sampled.lives
+        self._sampled.lives = {
+            kind: before.get(kind) or ({kind[1]: None} if named and self._named else {})
+            for kind in self.kinds
+        }
+
+    def _sample_kind(self, kind: _Kind, *, wait_for_lookups: bool) -> Iterator[Sample]:
+        scheduler, name = kind
+        is_optional = not self._named and name in schedulers.daemons_of(scheduler).optional
+        for label, life in self._sampled.lives[kind].items():
+            if life is not None and wait_for_lookups:
+                life.lookup.wait()
+            labels = {"scheduler": scheduler, "daemon": label}
+            if samples := self._sample(labels, life):
+                yield from ((DAEMON_UP, labels, 1), *samples)
+            elif not is_optional:
+                yield DAEMON_UP, labels, 0
 
     def _follow_intent(self, kind: _Kind, intent: Intent | None) -> list[Sample]:
         """A daemon that should run is missed even if it died before this exporter started."""
@@ -234,14 +258,15 @@ class DaemonSampler:
         return f"{name}:{given[0]}" if given else name
 
     def _sample(self, labels: dict[str, str], life: _DaemonLife | None) -> list[Sample]:
+        """Empty if it does not run."""
         if life is not None:
             life.note_sample()
             samples = [*self._read(labels, life), *self._last_scan(labels, life)]
             # If it ended meanwhile, some of those may be of another process that got its pid.
             process = self._procfs.process(life.pid)
             if process is not None and (process.pid, process.start_ticks) == life.key:
-                return [(DAEMON_UP, labels, 1), *samples]
-        return [(DAEMON_UP, labels, 0)]
+                return samples
+        return []
 
     def _read(self, labels: dict[str, str], life: _DaemonLife) -> Iterator[Sample]:
         memory = self._procfs.memory(life.pid)
@@ -266,7 +291,9 @@ class DaemonSampler:
             try:
                 yield metric, labels, read(self._procfs.handle(life.pid))
             except PSUTIL_ERRORS as error:
-                self.source.count(_as_source_error(error, labels["daemon"], metric))
+                # On an older kernel, every node would count that refusal at each scrape.
+                if not (self._on_node and metric is DAEMON_OPEN_FDS):
+                    self.source.count(_as_source_error(error, labels["daemon"], metric))
 
     def _last_scan(self, labels: dict[str, str], life: _DaemonLife) -> Iterator[Sample]:
         try:
@@ -322,7 +349,7 @@ def installed_version(scheduler: str, daemon: str, started: float) -> str | None
     it at anything.
     """
     daemons = schedulers.daemons_of(scheduler)
-    if daemons.version_command is None or daemon not in daemons.watched:
+    if daemons.version_command is None or daemon not in (*daemons.watched, daemons.on_node):
         return None
     name, *arguments = daemons.version_command(daemon)
     search = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/local/sbin", "/usr/sbin"])

@@ -33,7 +33,7 @@ def examine(settings: Settings) -> Iterator[Finding]:
         yield from cgroups.check(settings, survey)
         yield from jobs.check(survey)
         yield from gpus.check(settings, survey, roles.node_of)
-    if roles.watches_daemons:
+    if roles.watches_daemons or (roles.is_node and settings.daemons):
         yield processes.check_daemons(settings, survey)
     yield from heap.check(settings, survey)
     asked = schedulers.asked(settings) if roles.keeps_totals else {}

@@ -53,8 +53,8 @@ def take(settings: Settings) -> Survey:
 
 
 def _daemons(host: Host, settings: Settings) -> dict[tuple[str, str], list[Process]]:
-    on_nodes = [(s.name, s.daemons.on_node) for s in schedulers.SCHEDULERS if s.daemons.on_node]
-    kinds = [*schedulers.known_daemons(), *on_nodes, *schedulers.named_daemons(settings)]
+    known = [*schedulers.known_daemons(), *schedulers.node_daemons()]
+    kinds = [*known, *schedulers.named_daemons(settings)]
     try:
         return DaemonFinder(host, settings).find(list(dict.fromkeys([*kinds, *witnesses()])))
     except SourceError:
@@ -78,6 +78,8 @@ def roles_of(survey: Survey, settings: Settings) -> MachineRoles:
     }
     is_node = bool(node_of) or settings.marks_role(NODE)
     not_servers = {name for s in rows for name in (s.daemons.on_node, *s.daemons.everywhere)}
+    if is_node:
+        not_servers.update(name for s in rows for name in s.daemons.optional)
     has_servers = any(name not in not_servers for _, name in survey.daemons)
     # Compute nodes have the commands too. A database host may be a controller whose slurmctld
     # has died, so it is asked unless --collect says otherwise.
@@ -87,8 +89,10 @@ def roles_of(survey: Survey, settings: Settings) -> MachineRoles:
     is_head = any(survey.runs(s.name, s.daemons.head) for s in rows)
     is_told = bool(settings.schedulers - {"auto", "none"}) or settings.marks_role(CONTROLLER)
     keeps_totals = "jobs" in settings.collect and (is_head or is_client or is_told)
+    # On a compute node, --daemon is the node exporter's.
+    names_servers = bool(settings.daemons) and not is_node
     watches_daemons = "daemons" in settings.collect and (
-        has_servers or keeps_totals or bool(settings.daemons) or "jobs" not in settings.collect
+        has_servers or keeps_totals or names_servers or "jobs" not in settings.collect
     )
     return MachineRoles(frozenset(node_of), is_node, keeps_totals, watches_daemons)
 

@@ -19,6 +19,7 @@ from rusage_exporter.node.cgroups.cgroup import NodeContext
 from rusage_exporter.node.cgroups.events import CgroupEvents, EventThread
 from rusage_exporter.node.cgroups.finder import CgroupFinder
 from rusage_exporter.node.cgroups.watches import CgroupWatches
+from rusage_exporter.node.daemons import NodeDaemons
 from rusage_exporter.node.ended import EndedParts
 from rusage_exporter.node.jobs import ONLY_IO, JobTable, NodeJob, Part
 from rusage_exporter.node.process_jobs import ProcessJobs
@@ -62,6 +63,7 @@ class NodeCollector:
         self._finder = CgroupFinder(settings.cgroup_mount, self._layouts, self.cgroup_source)
         self._cgroups = CgroupWatches(NodeContext(self._finder, budget, procfs, self.cgroup_source))
         self._processes = ProcessJobs(procfs, self._layouts, self._finder.job_names)
+        self.daemons = NodeDaemons(settings, state, self._processes.pids_named)
         self._wall_clock, self._clock_source = state.keep(StepDetector), state.keep(Source, "clock")
         # Exporters that read one tree on one machine agree on this, and so count once.
         self.machine = f"{procfs.machine_id()}:{os.path.realpath(settings.cgroup_mount)}"

@@ -85,7 +85,8 @@ class NodeExporter:
                 publishers += self._gpus.publishers(self._settings)
                 sources += self._gpus.sources()
             written = [text for p in publishers for text in p.write(jobs or [], page_format)]
-            samples = list(own_samples("node", sources))
+            samples = self._collector.daemons.sample()
+            samples += own_samples("node", sources)
             if jobs is not None:
                 samples += count_jobs(jobs, self._collector.schedulers)
             self._ended.expire(self._clock())
@@ -116,9 +117,9 @@ class NodeExporter:
             return running, list(self._collector.sources()), self._collector.schedulers
 
     def finish_lookups(self) -> None:
-        """Give slow ways of naming a job their turn, before a collection that is the only one."""
+        """Give slow look-ups their turn, before a collection that is the only one."""
         with self._collection(is_only=True):
-            pass
+            self._collector.daemons.sample(wait_for_lookups=True)
         self._collector.finish_lookups()
 
     def shed_descriptors(self) -> None:

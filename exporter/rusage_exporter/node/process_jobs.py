@@ -56,6 +56,9 @@ class ProcessTable:
         known = self._processes
         return {pid for pid in starts.keys() & known if known[pid].start_ticks == starts[pid]}
 
+    def named(self, names: Collection[str]) -> list[int]:
+        return [pid for pid, process in self._processes.items() if process.name in names]
+
     def _shortages(self) -> int:
         return self._procfs.source.state().errors.get(Reason.DESCRIPTORS, 0)
 
@@ -125,6 +128,10 @@ class ProcessJobs:
     @property
     def has_any(self) -> bool:
         return bool(self._families)
+
+    def pids_named(self, names: Collection[str]) -> list[int]:
+        """Among all the machine's processes, as of the last sample."""
+        return self._table.named(names)
 
     def sample(self, now: float) -> list[Part]:
         if self._table.update(now):

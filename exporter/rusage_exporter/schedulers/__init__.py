@@ -65,6 +65,11 @@ def known_daemons() -> list[tuple[str, str]]:
     return [(each.name, daemon) for each in SCHEDULERS for daemon in each.daemons.watched]
 
 
+def node_daemons() -> list[tuple[str, str]]:
+    """The same for those of a compute node."""
+    return [(each.name, each.daemons.on_node) for each in SCHEDULERS if each.daemons.on_node]
+
+
 def named_daemons(settings: Settings) -> list[tuple[str, str]]:
     """Those of --daemon. One that is given without its scheduler is told by its name."""
     return list(dict.fromkeys((given or _owner(name), name) for given, name in settings.daemons))

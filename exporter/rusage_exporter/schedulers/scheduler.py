@@ -66,10 +66,13 @@ class Daemons(NamedTuple):
 
     # Those whose memory is watched by default.
     watched: tuple[str, ...] = ()
+    # Those of them that may come and go, and are missed only if --daemon names them.
+    optional: tuple[str, ...] = ()
     # The accounts that they run as.
     accounts: tuple[str, ...] = ()
-    # The one beside which a cluster's totals are kept, and the one that makes a compute node.
+    # The one beside which a cluster's totals are kept.
     head: str | None = None
+    # The one that makes a compute node, and that the node exporter watches by default.
     on_node: str | None = None
     # The one whose memory grows with the queue.
     holds_jobs: str | None = None

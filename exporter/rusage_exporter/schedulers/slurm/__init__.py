@@ -125,7 +125,9 @@ SLURM = Scheduler(
         restrictions=_restrictions,
     ),
     daemons=Daemons(
-        watched=("slurmctld", "slurmdbd"),
+        watched=("slurmctld", "slurmdbd", "slurmrestd"),
+        # It can be started for each connection, and jobs run without it.
+        optional=("slurmrestd",),
         accounts=("slurm",),
         head="slurmctld",
         on_node="slurmd",
