@@ -46,6 +46,7 @@ bench: $(VENV)/.development servers
 	$(BIN)/python -m tests.benchmarks.idle_connections
 	$(BIN)/python -m tests.benchmarks.heap_scan
 	$(BIN)/python -m tests.benchmarks.leak_suspects
+	$(BIN)/python -m tests.benchmarks.lost_blocks
 	$(BIN)/python -m tests.benchmarks.leak_rules
 
 expected: $(VENV)/.development servers

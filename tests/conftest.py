@@ -134,6 +134,7 @@ MARKERS = {
     "bundle/test_rules.py": ("slow", "any_python"),
     "leak_report/test_accuracy.py": ("slow",),
     "leak_report/test_command.py": ("slow",),
+    "leak_report/test_lost_blocks.py": ("slow",),
     "controller/test_absences.py": ("slow", "any_python"),
     "controller/test_daemon_alerts.py": ("slow", "any_python"),
     "controller/test_properties.py": ("slow",),

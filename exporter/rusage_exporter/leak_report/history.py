@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rusage_exporter.controller import failover, metrics, rpcs
+from rusage_exporter.controller.load import QUEUED
 from rusage_exporter.daemons import sampler
 from rusage_exporter.leak_report.prometheus import Grid, Key, Prometheus, Values
 from rusage_exporter.schedulers import SCHEDULERS
@@ -48,18 +49,32 @@ class History:
     calls_by_type: dict[str, Values] = field(default_factory=dict)
     calls_by_user: dict[str, Values] = field(default_factory=dict)
     table_fill: Values = field(default_factory=list)
+    backlog: Values = field(default_factory=list)  # Messages that wait for slurmdbd.
+    scanned: Values = field(default_factory=list)  # When the heap was, with what was found:
+    live: Values = field(default_factory=list)
+    lost: Values = field(default_factory=list)
+    lost_blocks: dict[Key, Values] = field(default_factory=dict)  # By size and type.
     notes: list[str] = field(default_factory=list)
 
 
 def survey(
     prometheus: Prometheus, labels: Mapping[str, str], end: float, span: float
 ) -> list[History]:
-    """A coarse look at the memory and the starts of every daemon with these labels."""
+    """A coarse look at the memory, starts and lost bytes of every daemon with these labels."""
     grid = Grid.ending(end, span, span / _SURVEY_POINTS)
     starts = prometheus.series(sampler.DAEMON_START.name, labels, Daemon._fields, grid)
+    lost = prometheus.series("rusage_daemon_heap_lost_bytes", labels, Daemon._fields, grid)
     nothing: Values = [None] * grid.size
     return [
-        History(daemon, grid, held, starts.get(daemon, nothing), nothing, [False] * grid.size)
+        History(
+            daemon,
+            grid,
+            held,
+            started=starts.get(daemon, nothing),
+            limit=nothing,
+            standby=[False] * grid.size,
+            lost=lost.get(daemon, nothing),
+        )
         for daemon, held in sorted(_held(prometheus, labels, grid).items())
         if any(value is not None for value in held)
     ]
@@ -79,7 +94,10 @@ def _detailed_grid(prometheus: Prometheus, surveyed: History) -> Grid:
 
 
 def load(prometheus: Prometheus, surveyed: History) -> History:
-    daemon, grid = surveyed.daemon, _detailed_grid(prometheus, surveyed)
+    return load_on(prometheus, surveyed.daemon, _detailed_grid(prometheus, surveyed))
+
+
+def load_on(prometheus: Prometheus, daemon: Daemon, grid: Grid) -> History:
     own = daemon._asdict()
     host = {name: value for name, value in own.items() if name != "daemon"}
     nothing: Values = [None] * grid.size
@@ -96,10 +114,19 @@ def load(prometheus: Prometheus, surveyed: History) -> History:
         limit=single(sampler.DAEMON_LIMIT.name, own),
         standby=[False] * grid.size,
         versions={version: values for (version,), values in versions.items()},
+        scanned=single("rusage_daemon_heap_scan_timestamp_seconds", own),
     )
+    if any(value is not None for value in history.scanned):
+        history.live = single("rusage_daemon_heap_live_bytes", own)
+        history.lost = single("rusage_daemon_heap_lost_bytes", own)
+        history.lost_blocks = prometheus.series(
+            "rusage_daemon_heap_lost_blocks", own, ("size", "type"), grid
+        )
     if daemon.kind in [each.daemons.holds_jobs for each in SCHEDULERS]:
         history.standby = _standby(single(failover.ACTIVE.name, host))
         history.table_fill = single(rpcs.FILL.name, {**host, "table": "type"})
+        backlog = single(QUEUED.name, {**host, "queue": "dbd_agent"})
+        history.backlog = _while_active(history, backlog)
         _add_counts(prometheus, history, host)
     else:
         history.notes.append("Job and RPC counts describe another daemon, and are not used.")
@@ -132,6 +159,10 @@ def _standby(active: Values) -> list[bool]:
     return standby
 
 
+def _while_active(history: History, values: Values) -> Values:
+    return [None if idle else value for value, idle in zip(values, history.standby)]
+
+
 def _add_counts(prometheus: Prometheus, history: History, host: Mapping[str, str]) -> None:
     grid, daemon = history.grid, history.daemon
     if any(history.standby):
@@ -156,7 +187,7 @@ def _add_counts(prometheus: Prometheus, history: History, host: Mapping[str, str
 
     def own(table: dict[Key, Values]) -> dict[str, Values]:
         return {
-            name: [None if idle else value for value, idle in zip(values, history.standby)]
+            name: _while_active(history, values)
             for (owner, name), values in table.items()
             if owner in owners
         }

@@ -74,7 +74,7 @@ def _resets(history: History, indexes: Sequence[int], held: Sequence[float]) -> 
     certain: list[int] = []
     likely: list[int] = []
     for position, fall, around in _sudden_falls(history, indexes, held):
-        if _tables_were_cleared(history, around):
+        if tables_were_cleared(history, around):
             certain.append(position)
         elif fall > (jobs_fall := _fall(history.jobs, around)):
             (certain if fall > max(_CERTAIN_FALL, 2 * jobs_fall) else likely).append(position)
@@ -109,7 +109,7 @@ def _pairs(values: Sequence[float | None]) -> Iterator[tuple[float, float]]:
     return zip(known, known[1:])
 
 
-def _tables_were_cleared(history: History, around: slice) -> bool:
+def tables_were_cleared(history: History, around: slice) -> bool:
     """The exporter's counters run on through a clearing, but the table loses its rare rows."""
     return any(b < a for a, b in _pairs(history.table_fill[around]))
 

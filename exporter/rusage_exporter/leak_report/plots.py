@@ -109,10 +109,19 @@ def overview(evidence: Evidence) -> Iterator[Plot]:
     # A distant limit would flatten the curve.
     if limit and _highest(limit) < 3 * _highest(memory[0].points):
         memory.append(Line(["limit"], limit))
+    restarts = [history.grid.time(life.indexes[0]) for life in evidence.lives[1:]]
     yield _plot(evidence, "Memory held", memory)._replace(
-        restarts=[history.grid.time(life.indexes[0]) for life in evidence.lives[1:]],
+        restarts=restarts,
         upgrades=[version.first_seen for version in evidence.versions[1:]],
     )
+    if evidence.heap:
+        scans = evidence.heap.scans
+        live = Line(["live"], _broken([(scan.time, scan.live) for scan in scans]))
+        lost = Line(["lost"], _broken([(scan.time, scan.lost) for scan in scans]))
+        yield _plot(evidence, "Heap at each scan", [live, lost])._replace(restarts=restarts)
+    if any(history.backlog):
+        backlog = [Line([], _samples(history.grid, history.backlog))]
+        yield _plot(evidence, "Messages waiting for slurmdbd", backlog)._replace(in_bytes=False)
     if jobs := _samples(history.grid, history.jobs or []):
         yield _plot(evidence, "Jobs", [Line([], jobs)])._replace(in_bytes=False)
     if growth:

@@ -46,6 +46,10 @@ class Grid:
     def time(self, index: int) -> float:
         return self.start + index * self.step
 
+    def index(self, when: float) -> int:
+        """Of the nearest time, as if the grid had no ends."""
+        return round((when - self.start) / self.step)
+
     @property
     def end(self) -> float:
         return self.time(self.size - 1)
@@ -123,6 +127,6 @@ def _place(rows: Iterable[Any], by: Key, grid: Grid, found: dict[Key, Values]) -
         values = found.setdefault(key, [None] * grid.size)
         for when, text in row["values"]:
             # A caching proxy may move the times to multiples of the step.
-            index = round((when - grid.start) / grid.step)
+            index = grid.index(when)
             if 0 <= index < grid.size and math.isfinite(value := float(text)):
                 values[index] = value

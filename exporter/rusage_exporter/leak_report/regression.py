@@ -22,6 +22,11 @@ def minus(y: Vector, factor: float, x: Vector) -> list[float]:
     return [a - factor * b for a, b in zip(y, x)]
 
 
+def scaled(shape: Vector, total: float) -> list[float]:
+    factor = total / sum(shape)
+    return [factor * value for value in shape]
+
+
 class Controls:
     """Columns whose influence is to be taken out of others."""
 

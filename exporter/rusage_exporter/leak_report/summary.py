@@ -10,25 +10,38 @@ from rusage_exporter.leak_report import document, plots
 from rusage_exporter.leak_report.document import Block, Name, Text, joined
 from rusage_exporter.leak_report.evidence import Evidence
 from rusage_exporter.leak_report.growth import MIN_BYTES, Growth, Rise
+from rusage_exporter.leak_report.heap_text import HeapText
 from rusage_exporter.leak_report.history import Daemon
 from rusage_exporter.leak_report.lives import Cause
 from rusage_exporter.leak_report.suspect_text import Suspects
+from rusage_exporter.leak_report.user_names import UserNames
 from rusage_exporter.text import counted, rough_duration, rough_size, utc_time
 
 _MAX_RESTARTS, _MAX_OTHERS = 10, 10
 _WARM_UP_SECONDS = 2 * 3600
 _LATE_SECONDS = 900
+_LARGE_BACKLOG = 1000
 
 
 def compose(
     evidence: Evidence, others: Sequence[Daemon], until: float, *, mask_users: bool
 ) -> list[Block]:
-    suspects = Suspects(evidence, mask_users=mask_users)
+    users = UserNames(masked=mask_users)
+    heap = evidence.heap and HeapText(evidence, evidence.heap, until, users)
+    on_heap = heap.verdict() if heap else []
+    suspects = Suspects(evidence, users)
+    on_growth: list[Text] = [[_verdict(evidence, until)], suspects.verdict()]
+    if heap and heap.has_lost:
+        # Lost blocks are proof, so the growth can add to them but not speak against them.
+        verdicts = [on_heap, *on_growth[: bool(evidence.leak) + suspects.are_named]]
+    else:
+        verdicts = [*on_growth, on_heap]
     return [
         document.Title(["Leak report: ", *describe(evidence.history.daemon)]),
-        document.Verdict([_verdict(evidence, until), " ", *suspects.verdict()]),
-        document.Facts(list(_facts(evidence))),
+        document.Verdict(joined([each for each in verdicts if each], " ")),
+        document.Facts([*(heap.facts() if heap else ()), *_facts(evidence)]),
         *plots.overview(evidence),
+        *(heap.sections() if heap else ()),
         *suspects.sections(),
         *_restart_table(evidence),
         document.Heading(["Notes"]),
@@ -79,11 +92,30 @@ def _facts(evidence: Evidence) -> Iterator[tuple[str, Text]]:
     yield "Version", _version(evidence)
     if growth:
         yield "Explained by jobs", [_job_share(growth)]
+    if backlog := _backlog(evidence):
+        yield "Backlog for slurmdbd", [_backlog_text(backlog)]
     samples = counted(sum(len(life.held) for life in evidence.lives), "sample")
     yield (
         "History",
         [f"{utc_time(evidence.first_seen)} to {utc_time(evidence.last_seen)}, {samples}"],
     )
+
+
+def _backlog(evidence: Evidence) -> list[tuple[float, int]]:
+    grid, counts = evidence.history.grid, evidence.history.backlog
+    return [(grid.time(n), round(count)) for n, count in enumerate(counts) if count is not None]
+
+
+def _backlog_text(backlog: Sequence[tuple[float, int]]) -> str:
+    last = backlog[-1][1]
+    when, most = max(backlog, key=lambda sample: sample[1])
+    peak = f"; {most:,} at its highest, at {utc_time(when)}" if most > last else ""
+    return f"{counted(last, 'message')} at the last sample{peak}"
+
+
+def _backlog_rise(evidence: Evidence, leak: Rise) -> int:
+    during = [count for when, count in _backlog(evidence) if leak.start <= when <= leak.end]
+    return during[-1] - during[0] if during else 0
 
 
 def _onset(leak: Rise) -> str:
@@ -176,7 +208,14 @@ def _notes(evidence: Evidence, until: float) -> Iterator[str]:
         yield f"There are no samples in the {silence} after that history."
     if growth is None:
         yield "Judging growth takes over 30 samples between restarts, and better some hours."
-    if leak and leak.end - leak.start < _WARM_UP_SECONDS:
+    if leak and (rise := _backlog_rise(evidence, leak)) >= _LARGE_BACKLOG:
+        yield (
+            f"The backlog for slurmdbd rose by {rise:,} messages during the growth. slurmctld "
+            "keeps them in memory until slurmdbd takes them, so they may explain it."
+        )
+    if leak and evidence.heap is None and evidence.history.daemon.scheduler == "slurm":
+        yield "There are no heap scans. rusage-exporter heap-scan can prove that memory is lost."
+    if leak and not evidence.loss and leak.end - leak.start < _WARM_UP_SECONDS:
         yield "The growth has lasted under two hours. A warm-up or a cache can look the same."
     for step in growth.steps if growth else ():
         size, when = rough_size(step.size), utc_time(step.start)

@@ -1,4 +1,4 @@
-"""The report's wording of the RPC types and users. Only here do user names enter it."""
+"""The report's wording of the RPC types and users that match the growth."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from rusage_exporter.leak_report.document import Block, Name, Text, joined
 from rusage_exporter.leak_report.evidence import Evidence
 from rusage_exporter.leak_report.prometheus import Values
 from rusage_exporter.leak_report.suspects import Match, Ranking
+from rusage_exporter.leak_report.user_names import UserNames
 from rusage_exporter.text import rough_size
 
 _ROWS = 5
@@ -21,15 +22,15 @@ _METHOD = (
 
 
 class Suspects:
-    def __init__(self, evidence: Evidence, *, mask_users: bool) -> None:
+    def __init__(self, evidence: Evidence, user_names: UserNames) -> None:
         self._evidence = evidence
         types, users = (r.matches if r else [] for r in (evidence.types, evidence.users))
         self._type_names = {match.name: Name(match.name) for match in types}
-        # By rank, which tells nothing of the name, as a hash or the alphabet would.
-        self._user_names = {
-            match.name: Name(f"user-{rank}" if mask_users else match.name)
-            for rank, match in enumerate(users, 1)
-        }
+        self._user_names = {match.name: user_names.of(match.name) for match in users}
+
+    @property
+    def are_named(self) -> bool:
+        return any(each and each.suspects for each in (self._evidence.types, self._evidence.users))
 
     def verdict(self) -> Text:
         types, users = self._evidence.types, self._evidence.users
