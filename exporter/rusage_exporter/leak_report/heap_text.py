@@ -98,7 +98,7 @@ class HeapText:
             text += f"; {rough_size(loss.size)} in the {lasted} from {utc_time(loss.start)}"
         yield "Heap lost", [text]
         if last.live is not None:
-            yield "Heap live", [f"{rough_size(last.live)} at that scan"]
+            yield "Heap live", [f"{rough_size(last.live)} at that scan, the lost included"]
 
     def sections(self) -> Iterator[Block]:
         if not self.has_lost:

@@ -63,7 +63,7 @@ def survey(
     """A coarse look at the memory, starts and lost bytes of every daemon with these labels."""
     grid = Grid.ending(end, span, span / _SURVEY_POINTS)
     starts = prometheus.series(sampler.DAEMON_START.name, labels, Daemon._fields, grid)
-    lost = prometheus.series("rusage_daemon_heap_lost_bytes", labels, Daemon._fields, grid)
+    lost = prometheus.series(sampler.HEAP_LOST.name, labels, Daemon._fields, grid)
     nothing: Values = [None] * grid.size
     return [
         History(
@@ -114,13 +114,13 @@ def load_on(prometheus: Prometheus, daemon: Daemon, grid: Grid) -> History:
         limit=single(sampler.DAEMON_LIMIT.name, own),
         standby=[False] * grid.size,
         versions={version: values for (version,), values in versions.items()},
-        scanned=single("rusage_daemon_heap_scan_timestamp_seconds", own),
+        scanned=single(sampler.HEAP_SCAN_TIME.name, own),
     )
     if any(value is not None for value in history.scanned):
-        history.live = single("rusage_daemon_heap_live_bytes", own)
-        history.lost = single("rusage_daemon_heap_lost_bytes", own)
+        history.live = single(sampler.HEAP_LIVE.name, own)
+        history.lost = single(sampler.HEAP_LOST.name, own)
         history.lost_blocks = prometheus.series(
-            "rusage_daemon_heap_lost_blocks", own, ("size", "type"), grid
+            sampler.HEAP_LOST_BLOCKS.name, own, ("size", "type"), grid
         )
     if daemon.kind in [each.daemons.holds_jobs for each in SCHEDULERS]:
         history.standby = _standby(single(failover.ACTIVE.name, host))
