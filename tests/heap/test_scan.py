@@ -63,6 +63,7 @@ def test_header_left_behind_by_xrealloc_is_no_loss(start, next_is_free):
 
 
 def test_blocks_on_their_way_to_be_freed_are_no_loss(start):
+    """Its threads free megabytes during each search."""
     daemon = start().do("churn", 2)
     assert max(scanned(daemon).lost_bytes for _ in range(5)) < 20_000
 

@@ -24,9 +24,9 @@ _START_TIMER = (
 
 
 def check(settings: Settings, survey: Survey) -> Iterator[Finding]:
-    kinds = [kind for kind in survey.daemons if kind[1] in SCANNED_DAEMONS]
+    slurms = [kind for kind in survey.daemons if kind[1] in SCANNED_DAEMONS]
     if settings.heap_dir is None:
-        if kinds:
+        if slurms:
             yield Finding(_NAME, SKIP, "no --heap.dir, so leaks are judged by growth alone")
         return
     directory = ResultDirectory(settings.heap_dir, survey.host.procfs)
@@ -35,7 +35,7 @@ def check(settings: Settings, survey: Survey) -> Iterator[Finding]:
         return
     finder = DaemonFinder(survey.host, settings)
     try:
-        found = finder.find(list(dict.fromkeys([*kinds, *schedulers.named_daemons(settings)])))
+        found = finder.find(schedulers.named_daemons(settings) or slurms)
         results = [
             (name, directory.read(process.pid, finder.origin(process).start_ticks))
             for (_, name), processes in found.items()

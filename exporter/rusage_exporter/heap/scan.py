@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from itertools import compress, groupby
 
 from rusage_exporter.heap import blocks
@@ -28,12 +28,10 @@ _MANY_HEADERS = 1000
 def scan(memory: ProcessMemory) -> Figures:
     census = _Census(memory)
     # The daemon keeps running, so one search sees losses that are none. Two must agree.
-    lost = _unreferenced(memory, census.sample, census.addresses)
-    lost = {address for address, _, _ in _still_there(memory, lost)}
-    if lost:
+    suspects = _search(memory, census.sample, dict(zip(census.addresses, census.sizes)))
+    if sizes := {address: size for address, size, _ in suspects}:
         time.sleep(_PAUSE_SECONDS)
-        lost = _unreferenced(memory, census.sample, lost)
-    kinds = Counter((size, name) for _, size, name in _still_there(memory, lost))
+    kinds = Counter((size, name) for _, size, name in _search(memory, census.sample, sizes))
     memory.check()
     estimates = (Lost(size, census.estimate(size, n), name) for (size, name), n in kinds.items())
     by_bytes = sorted(estimates, key=lambda each: (-each.bytes, each.size, each.type or ""))
@@ -50,7 +48,7 @@ class _Census:
 
     def __init__(self, memory: ProcessMemory) -> None:
         self.sample = Sample.of(memory.check(), _MAX_SAMPLED_BYTES)
-        self.addresses, self._sizes = array("Q"), array("Q")
+        self.addresses, self.sizes = array("Q"), array("Q")
         self._large: Counter[int] = Counter()
         self._confirmed = self._unconfirmed = 0
         end, last_word = 0, b""
@@ -68,7 +66,7 @@ class _Census:
 
     @property
     def live_bytes(self) -> int:
-        small = sum(size for size in self._sizes if size < blocks.LARGE)
+        small = sum(size for size in self.sizes if size < blocks.LARGE)
         return small * self.sample.one_in + sum(size * n for size, n in self._large.items())
 
     def estimate(self, size: int, in_sample: int) -> int:
@@ -89,7 +87,7 @@ class _Census:
                 if blocks.fits(chunk, size):
                     self._confirmed += 1
                     self.addresses.append(base + offset + MAGIC_OFFSET)
-                    self._sizes.append(size)
+                    self.sizes.append(size)
                 elif 0 < size < blocks.LARGE:
                     self._unconfirmed += 1
 
@@ -105,24 +103,22 @@ class _Census:
         kept = [sample.has(address) for address in self.addresses]
         self.sample = sample
         self.addresses = array("Q", compress(self.addresses, kept))
-        self._sizes = array("Q", compress(self._sizes, kept))
+        self.sizes = array("Q", compress(self.sizes, kept))
 
 
-def _unreferenced(memory: ProcessMemory, sample: Sample, addresses: Iterable[int]) -> set[int]:
-    """Only a block's own address counts: a lost list is full of pointers into itself."""
-    left = set(addresses)
+def _search(
+    memory: ProcessMemory, sample: Sample, sizes: Mapping[int, int]
+) -> Iterator[tuple[int, int, str | None]]:
+    """The address, size and type of each block that nothing points to, and that is still there.
+
+    Only a block's own address counts: a lost list is full of pointers into itself.
+    """
+    left = set(sizes)
     for _, piece in memory.pieces():
         if not left:
             break
         left.difference_update(sample.pointers(piece))
-    return left
-
-
-def _still_there(
-    memory: ProcessMemory, addresses: set[int]
-) -> Iterator[tuple[int, int, str | None]]:
-    """The address, size and type of each that has not been freed."""
-    for _, group in groupby(sorted(addresses), key=lambda address: address // SLICE):
+    for _, group in groupby(sorted(left), key=lambda address: address // SLICE):
         near = list(group)
         base = near[0] - HEADER.size
         piece = memory.peek(base, near[-1] + _TYPE_BYTES - base)
@@ -131,6 +127,6 @@ def _still_there(
             if offset > len(piece):
                 break
             chunk, magic, size = HEADER.unpack_from(piece, offset - HEADER.size)
-            is_block = magic == blocks.MAGIC and blocks.fits(chunk, size)
-            if is_block and blocks.is_in_use(memory, address, chunk):
+            is_same = magic == blocks.MAGIC and size == sizes[address] and blocks.fits(chunk, size)
+            if is_same and blocks.is_in_use(memory, address, chunk):
                 yield address, size, blocks.TYPES.get(piece[offset : offset + _TYPE_BYTES])
