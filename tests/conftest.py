@@ -132,6 +132,8 @@ MARKERS = {
     "bundle/test_packaging.py": ("slow",),
     "bundle/test_interruptions.py": ("slow",),
     "bundle/test_rules.py": ("slow", "any_python"),
+    "bundle/test_heap_rules.py": ("slow", "any_python"),
+    "heap": ("slow",),
     "leak_report/test_accuracy.py": ("slow",),
     "leak_report/test_command.py": ("slow",),
     "leak_report/test_lost_blocks.py": ("slow",),
