@@ -95,6 +95,33 @@ def _busiest(title: str, description: str, unit: str, metric: str, label: str) -
     )
 
 
+def _heap() -> tuple[timeseries.Panel, timeseries.Panel]:
+    sizes = panels.graph(
+        "Heap: live and lost",
+        "Bytes in allocated blocks at the last heap scan, and those of them that nothing points "
+        "to. Lost bytes that keep rising are a leak, whatever the load. After a restart there is "
+        "no figure until the next scan.",
+        BYTES,
+        Line(f"live {_WHICH}", _each(_daemon("heap_live_bytes"))),
+        Line(f"lost {_WHICH}", _each(_daemon("heap_lost_bytes")), "red"),
+        aligned=True,
+        empty="No heap scan: see rusage-exporter heap-scan",
+    )
+    blocks = panels.graph(
+        "Lost blocks",
+        "How many blocks are lost, for the five sizes with most lost bytes, with their type where "
+        "it is known. rusage-exporter leak-report matches them to RPCs.",
+        COUNT,
+        Line(
+            f"{{{{size}}}} B {{{{type}}}} {_WHICH}",
+            f"max by ({_DAEMON}, size, type) ({_daemon('heap_lost_blocks')})",
+        ),
+        aligned=True,
+        empty="Nothing lost, or no heap scan",
+    )
+    return sizes, blocks
+
+
 def _stack(dash: dashboard.Dashboard) -> None:
     memory = panels.graph(
         "Memory",
@@ -162,8 +189,10 @@ def _stack(dash: dashboard.Dashboard) -> None:
         "rusage_scheduler_rpc_seconds_total",
         "type",
     )
-    stack = ((5, memory), (4, growth), (4, left), (4, jobs), (5, rpcs), (5, users), (5, handling))
-    for height, panel in stack:
+    heap, blocks = _heap()
+    effects = ((5, memory), (4, growth), (4, left), (4, heap), (4, blocks))
+    causes = ((4, jobs), (5, rpcs), (5, users), (5, handling))
+    for height, panel in (*effects, *causes):
         board.lay_out(dash, height, (24, panel))
 
 

@@ -279,6 +279,16 @@ def test_controller_shows_the_leak_beside_jobs_and_rpcs(view, running):
     settles(lambda: sorted(line[-1] for line in both.lines(held).values()), [1, 3, 4])
 
 
+def test_controller_shows_the_heap_of_the_daemon_that_was_scanned(view, running):
+    instance, lists = running[0].controllers[0], busy_cluster.LOST_LISTS
+    page, which = view(CONTROLLER, instance=str(instance)), f"slurmctld {instance}"
+    settles(
+        lambda: latest(page, "Heap: live and lost"),
+        {f"live {which}": MIB + 4064 * lists, f"lost {which}": 4064 * lists},
+    )
+    settles(lambda: latest(page, "Lost blocks"), {f"4064 B list_t {which}": lists})
+
+
 def test_controller_shows_the_schedulers_load_once_for_two_exporters(view):
     page = view(CONTROLLER)
     for title, expected in {

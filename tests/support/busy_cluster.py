@@ -22,6 +22,8 @@ GPU_PERCENT, GPU_WATTS = 80, 300
 # Messages that wait for slurmdbd: enough for their limit to be read, and too few for an alert.
 BACKLOG = 1200
 DUTY_CYCLE = 0.25
+# By slurmctld: too few for an alert.
+LOST_LISTS = 200
 RPCS_PER_SECOND = {"REQUEST_JOB_INFO": 50, "REQUEST_UPDATE_JOB": 20}
 # Dots, brackets and a backslash mean something to a pattern.
 ODD_USER = r"lab\d.(o'neil)"
@@ -92,6 +94,7 @@ class BusyCluster:
         }
         self._flags = [
             *self._machines["head"].flags,
+            self._machines["head"].heap_scan(700, "slurmctld", LOST_LISTS),
             *("--scheduler=slurm,htcondor", "--poll.interval=3s", "--poll.timeout=60s"),
             *("--jobs.limit=5", "--linger=9s", "--audit.grace=1s", "--audit.interval=6s"),
             f"--reports.file={self._write_reports()}",
