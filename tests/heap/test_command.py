@@ -180,3 +180,12 @@ def test_damaged_result_is_counted_and_costs_nothing_else(leaking, tmp_path, fie
     assert page.by("reason", "source_errors_total")["malformed"] == 1
     assert (page.by("daemon", "daemon_up"), heap_series(tmp_path)) == ({NAME: 1}, set())
     assert doctor(tmp_path).endswith("is not a result of heap-scan")
+
+
+def test_reconfigure_that_keeps_the_pid_ends_the_life(machine):
+    machine.process(10, "slurmctld", started=1)
+    flags = ("--collect=daemons", machine.heap_scan(10, "slurmctld", lost_lists=1), *machine.flags)
+    with Controller(*flags) as controller:
+        assert controller.poll().by("daemon", "daemon_heap_lost_bytes") == {"slurmctld": 4064}
+        machine.process(11, "slurmscriptd", parent=10, started=500)
+        assert controller.poll().by("daemon", "daemon_heap_lost_bytes") == {}

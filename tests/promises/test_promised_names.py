@@ -18,7 +18,7 @@ import yaml
 
 import rusage_exporter
 from rusage_exporter.web.server import Request
-from tests.support import setups, stories
+from tests.support import heaps, setups, stories
 from tests.support.commands import job, node
 from tests.support.exporters import Node
 from tests.support.gpus import Gpus, build_library
@@ -143,6 +143,15 @@ def condor_ad(site):
     line = json.loads(site.run("condor-ad", input=ad).stdout)
     yield from json_keys("JSON of condor-ad", line)
     yield "JSON of condor-ad", "values of resname", [each["resname"] for each in line["usages"]]
+
+
+@finds("JSON of heap-scan --json")
+def heap_scan(site):
+    program = heaps.build(site.directory)
+    with heaps.Daemon(program) as leaking, heaps.Daemon(program) as empty:
+        leaking.do("lose", 10, 100, heaps.LIST)
+        printed = site.run("heap-scan", "--json", f"--pid={leaking.pid}", f"--pid={empty.pid}")
+    yield from json_keys("JSON of heap-scan --json", json.loads(printed.stdout))
 
 
 def machine_with_gpus(site):

@@ -220,12 +220,13 @@ def daemons_that_reconfigure_and_stand_by(bench):
 
 
 @setup
-def daemon_with_a_version(bench):
+def daemon_with_a_version_and_a_heap_scan(bench):
     machine = Machine.empty(bench.directory / "machine")
     bench.commands.shell("slurmctld", "echo slurm-wlm 26.05.5")
     machine.write({"proc/stat": f"btime {int(time.time()) + 100}\n"})
     machine.process(10, "slurmctld", started=0)
-    yield bench.controller("--collect=daemons", *machine.flags).poll()
+    scans = machine.heap_scan(10, "slurmctld", lost_lists=3)
+    yield bench.controller("--collect=daemons", scans, *machine.flags).poll()
 
 
 @setup
