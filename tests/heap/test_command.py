@@ -44,7 +44,7 @@ def heap_series(directory):
 
 def doctor(directory):
     printed = run("doctor", "--json", *WATCH, f"--heap.dir={directory}").stdout
-    (check,) = (each for each in json.loads(printed)["checks"] if each["name"] == "heap")
+    (check,) = (each for each in json.loads(printed)["checks"] if each["name"] == "heap.dir")
     return f"{check['status']}: {check['message']}"
 
 

@@ -181,7 +181,7 @@ def doctor(site):
     both = ["--scheduler=slurm,htcondor", f"--reports.file={file}", f"--state.dir={file}.d"]
     rest = ["--scheduler=slurm", "--reports.command=cat", f"--slurm.rest.url=http://{address}"]
     (site.directory / "open.yml").touch()
-    both.append(f"--web.config.file={site.directory}/open.yml")
+    both += [f"--web.config.file={site.directory}/open.yml", f"--heap.dir={site.directory}"]
     for flags in (both, [*rest, f"--slurm.rest.token-file={file}"]):
         arguments = (*machine.flags, f"--node.target=n1={address}", *flags)
         result = json.loads(site.run("doctor", "--json", *arguments).stdout)

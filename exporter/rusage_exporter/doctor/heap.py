@@ -14,7 +14,7 @@ from rusage_exporter.finding import FAIL, OK, SKIP, WARN, Finding
 from rusage_exporter.health import SourceError
 from rusage_exporter.heap.results import SCANNED_DAEMONS, Obstacle, Result, ResultDirectory
 
-_NAME = "heap"
+_NAME = "heap.dir"
 # Two scans have been missed by then.
 _MAX_AGE_MINUTES = 35
 _START_TIMER = (
@@ -24,15 +24,13 @@ _START_TIMER = (
 
 
 def check(settings: Settings, survey: Survey) -> Iterator[Finding]:
-    slurms = [kind for kind in survey.daemons if kind[1] in SCANNED_DAEMONS]
     if settings.heap_dir is None:
-        if slurms:
-            yield Finding(_NAME, SKIP, "no --heap.dir, so leaks are judged by growth alone")
         return
     directory = ResultDirectory(settings.heap_dir, survey.host.procfs)
     if not os.path.isdir(directory.path):
         yield Finding(_NAME, WARN, f"there is no directory {directory.path}", _START_TIMER)
         return
+    slurms = [kind for kind in survey.daemons if kind[1] in SCANNED_DAEMONS]
     finder = DaemonFinder(survey.host, settings)
     try:
         found = finder.find(schedulers.named_daemons(settings) or slurms)
