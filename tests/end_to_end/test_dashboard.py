@@ -296,7 +296,7 @@ def test_controller_shows_the_schedulers_load_once_for_two_exporters(view):
         "Messages for nodes": [0],
         "Requests being served": [3],
         "Scheduling cycles": [0.002, 0.5],
-        "Duty cycle": [busy_cluster.DUTY_CYCLE] * len(CONDOR),
+        "Duty cycle": [busy_cluster.DUTY_CYCLE],
     }.items():
         settles(lambda t=title: sorted(line[-1] for line in page.lines(t).values()), expected)
 
