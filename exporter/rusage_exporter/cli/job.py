@@ -6,28 +6,20 @@ import argparse
 import json
 from typing import Any
 
-import requests
-
-from rusage_exporter.config import values
+from rusage_exporter.cli.controller_client import ControllerClient
 from rusage_exporter.controller.lookup import JOB_ROUTE
-from rusage_exporter.errors import CommandError, UsageError
+from rusage_exporter.errors import CommandError
 from rusage_exporter.job_summary import advice, display
 from rusage_exporter.text import printable
-from rusage_exporter.web.client import Credentials
-from rusage_exporter.web.session import explain_redirect, explain_tls_failure
 
-_TIMEOUT = 30
 _MAX_LISTED = 10
 
 
 def run(arguments: argparse.Namespace) -> None:
-    try:
-        url = values.url(arguments.url)
-    except ValueError as error:
-        raise UsageError(f"--controller.url: {error}") from error
-    credentials = Credentials.load(arguments.http_config_file, url)
+    controller = ControllerClient(arguments.url, arguments.http_config_file)
+    url = controller.url
     query = {"id": arguments.jobid, "scheduler": arguments.scheduler, "schedd": arguments.schedd}
-    jobs = _ask(url, query, credentials)
+    jobs = _ask(controller, query)
     if not jobs:
         raise CommandError(
             f"{url} knows no job {arguments.jobid!r}. It may not have started, not have been seen "
@@ -46,24 +38,12 @@ def run(arguments: argparse.Namespace) -> None:
         print("\n".join(map(printable, display.describe(job))))
 
 
-def _ask(url: str, query: dict[str, str | None], credentials: Credentials) -> list[dict[str, Any]]:
+def _ask(controller: ControllerClient, query: dict[str, str | None]) -> list[dict[str, Any]]:
     try:
-        with credentials.session() as session:
-            reply = session.get(url + JOB_ROUTE, params=query, timeout=_TIMEOUT)
-    except requests.exceptions.SSLError as error:
-        raise CommandError(explain_tls_failure(url, error)) from error
-    except requests.RequestException as error:
-        raise CommandError(f"no answer from {url}; is --controller.url right?") from error
-    if reply.is_redirect:
-        raise CommandError(printable(explain_redirect(url, reply)))
-    if reply.status_code in (requests.codes.unauthorized, requests.codes.forbidden):
-        raise CommandError(f"{url} refused access. Give credentials with --http.config.file")
-    if reply.status_code in (requests.codes.service_unavailable, requests.codes.bad_request):
-        raise CommandError(printable(f"{url}: {reply.text.strip()[:300]}"))
-    try:
-        jobs: list[dict[str, Any]] = reply.json()["jobs"]
+        jobs: list[dict[str, Any]] = controller.get(JOB_ROUTE, query)["jobs"]
         if not all("totals" in job for job in jobs):
             raise KeyError("totals")
-    except (ValueError, KeyError, TypeError) as error:
-        raise CommandError(f"{url} is no controller exporter that collects jobs") from error
+    except (KeyError, TypeError) as error:
+        message = f"{controller.url} is no controller exporter that collects jobs"
+        raise CommandError(message) from error
     return jobs

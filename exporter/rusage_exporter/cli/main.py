@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from rusage_exporter import __version__, signals
 from rusage_exporter.config import load
-from rusage_exporter.config.settings import CONTROLLER_PORT
+from rusage_exporter.config.settings import DEFAULT_URL, URL_FILE, URL_VARIABLE
 from rusage_exporter.errors import CommandError, UsageError
 
 
@@ -53,14 +53,7 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="NAME",
         help="The job's schedd, if several have a job with that id.",
     )
-    job.add_argument(
-        "--controller.url",
-        dest="url",
-        metavar="URL",
-        default=f"http://localhost:{CONTROLLER_PORT}",
-        help="The address of the controller exporter. Default: %(default)s",
-    )
-    _add_http_config(job)
+    _add_controller_flags(job)
 
     _add_leak_report_flags(
         add("leak-report", "Write a report on a daemon's memory leak, to send to the vendor.")
@@ -96,6 +89,18 @@ def build_parser() -> argparse.ArgumentParser:
         help="Run the alert rules N times faster, from 1 to 300. Default: %(default)s",
     )
     return parser
+
+
+def _add_controller_flags(parser: argparse.ArgumentParser) -> None:
+    """What `ControllerClient` takes."""
+    parser.add_argument(
+        "--controller.url",
+        dest="url",
+        metavar="URL",
+        help="The address of the controller exporter. "
+        f"Default: ${URL_VARIABLE}, or else the line in {URL_FILE}, or else {DEFAULT_URL}",
+    )
+    _add_http_config(parser)
 
 
 def _add_http_config(parser: argparse.ArgumentParser) -> None:

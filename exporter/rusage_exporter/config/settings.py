@@ -10,6 +10,10 @@ from rusage_exporter.config.values import Address
 
 NODE_PORT = 10117
 CONTROLLER_PORT = 10118
+# Where a command looks for the controller exporter's address, if no flag gives it.
+URL_VARIABLE = "RUSAGE_CONTROLLER_URL"
+URL_FILE = "/etc/rusage-exporter/controller.url"
+DEFAULT_URL = f"http://localhost:{CONTROLLER_PORT}"
 
 
 # fmt: off
