@@ -37,6 +37,7 @@ def test_every_total(cluster):
             "cpu_peak_duration_seconds": 120,
             "cpu_efficiency_ratio": 948 / (300 * 8),
             "cpu_peak_efficiency_ratio": 0.75,
+            "idle_seconds": 0,
             "memory_swap_bytes": 10,
             "tasks": 6,
             "oom_kills_total": 1,

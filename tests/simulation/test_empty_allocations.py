@@ -17,6 +17,7 @@ def test_p15_salloc_without_a_step_is_idle(make_world, nodes):
     page = exporter.scrape()
     assert page.value("cluster_job_coverage_ratio") == 1
     assert page.value("cluster_job_cpu_efficiency_ratio") == 0
+    assert 25 * MINUTE < page.value("cluster_job_idle_seconds") < 30 * MINUTE
     assert firing(page) == {}
     exporter.start()
     world.run_until(2 * HOUR)

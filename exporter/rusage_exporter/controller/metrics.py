@@ -18,6 +18,10 @@ TOTALS = (
         "cpu_efficiency_ratio", "CPU time over the measured part of the allocation."
     ),
     PEAK_EFFICIENCY := _job("cpu_peak_efficiency_ratio", "Peak used CPUs over allocated CPUs."),
+    IDLE := _job(
+        "idle_seconds",
+        "Measured time since a running job last used 5% of one CPU on a node, or of one GPU.",
+    ),
     ALLOCATED_CPUS := _job("allocated_cpus", "CPUs by the scheduler, or else the nodes' limits."),
     ALLOCATED_MEMORY := _job(
         "allocated_memory_bytes", "Memory by the scheduler, or else the nodes' limits."

@@ -57,6 +57,9 @@ _OPEN_RUN = {
     "audited_cpu_seconds": "audit.audited_cpu",
     "was_settled": "was_settled",
     "has_news": "has_news",
+    "idle_seconds": "idleness.seconds",
+    "idle_cpu_seconds": "idleness.cpu",
+    "idle_read_at": "idleness.read_at",
 }
 # A settled run has these only if its scheduler has not said when it ended.
 _UNTIL = {"released_at": "released_at", "confirmed_at": "allocation.confirmed_at"}

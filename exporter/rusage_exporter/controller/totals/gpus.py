@@ -34,6 +34,11 @@ class GpuTotals:
         self._memory: float | None = None
         self._utilization: float | None = None
 
+    @property
+    def are_busy(self) -> bool:
+        """Whether they do at least a twentieth of one GPU's work."""
+        return (self._utilization or 0) * (self._held or 0) >= 0.05
+
     def measure(
         self, records: Sequence[Figures], uptime: float, allocated: float | None, *, is_whole: bool
     ) -> None:

@@ -14,6 +14,7 @@ from rusage_exporter.controller.totals.allocation import Allocation
 from rusage_exporter.controller.totals.audit_record import AuditRecord
 from rusage_exporter.controller.totals.folds import Peak, TimeWeightedMean, higher, plus
 from rusage_exporter.controller.totals.gpus import GPUS, GpuTotals
+from rusage_exporter.controller.totals.idleness import Idleness
 from rusage_exporter.controller.totals.part import NO_COUNTS, PartHistory, add_up
 from rusage_exporter.resources import (
     COUNTED,
@@ -59,7 +60,7 @@ class Run:
         *("allocation", "counts", "sums", "highs", "means", "peak_cpus", "gpus", "audit"),
         *("measured_cpu_seconds", "allocated_byte_seconds", "used_byte_seconds"),
         *("coverage", "cpu_efficiency", "saw_all_memory", "saw_all_rates", "is_incomplete"),
-        *("has_news", "credited", "credited_to", "was_settled", "row"),
+        *("has_news", "credited", "credited_to", "was_settled", "row", "idleness"),
     )
 
     def __init__(self, key: JobKey) -> None:
@@ -89,6 +90,7 @@ class Run:
         self.counts, self.sums, self.highs = NO_COUNTS, _NO_SUMS, _NO_HIGHS
         self.means = tuple([TimeWeightedMean() for _ in MEANS])
         self.peak_cpus = Peak()
+        self.idleness = Idleness()
         self.gpus: GpuTotals | None = None
         self.audit = AuditRecord()
         # The part of the allocation whose usage is known.
@@ -119,6 +121,10 @@ class Run:
     @property
     def peak_memory(self) -> float | None:
         return self.highs[_MEMORY_PEAK]
+
+    @property
+    def idle_seconds(self) -> float | None:
+        return self.idleness.value if self.alive and not self.allocation.is_suspended else None
 
     @property
     def began(self) -> float:
@@ -200,6 +206,7 @@ class Run:
                 for name in ("released_at", "noticed_at", "mentioned_at", "measured_at")
             ),
             (self.allocation, "confirmed_at"),
+            (self.idleness, "read_at"),
         ):
             if (moment := getattr(owner, name)) is not None:
                 setattr(owner, name, moment + step)
@@ -224,6 +231,8 @@ class Run:
         if self.measured_at != poll.time:
             self._sample(records, poll, complete=complete)
             self._note_rate(running, poll, complete=complete)
+            if self.end_time is None:
+                self._note_idleness(poll, complete=complete)
         self._compare_with_allocation(poll, complete=complete)
         if self.info is None:
             self._fix_info(poll)
@@ -345,6 +354,18 @@ class Run:
         if self.end_time is not None and not running:
             self.peak_cpus.end_stretch()
 
+    def _note_idleness(self, poll: Poll, *, complete: bool) -> None:
+        is_measured = complete and None not in [part.counts[0] for part in self.parts]
+        # Only the scheduler can tell an idle job from a suspended one.
+        is_listed = self.listed is None or self.listed_at == poll.time
+        self.idleness.measure(
+            self.parts,
+            self.cpu if is_measured else None,
+            poll,
+            may_work=is_listed and not self.allocation.is_suspended,
+            uses_gpus=self.gpus is not None and self.gpus.are_busy,
+        )
+
     def _compare_with_allocation(self, poll: Poll, *, complete: bool) -> None:
         """Like by like: each node's share counts for the time over which its usage is known."""
         allocation, until = self.allocation, self.known_until(poll.time)
@@ -418,6 +439,7 @@ class Run:
             metrics.PEAK_CPUS.key: self.peak_cpus.value,
             metrics.PEAK_DURATION.key: self.peak_cpus.duration,
             metrics.CPU_EFFICIENCY.key: self.cpu_efficiency,
+            metrics.IDLE.key: self.idle_seconds,
             metrics.START.key: self.start_time,
             metrics.END.key: self.end_time,
             metrics.COVERAGE.key: None if has_ended else self.coverage,
