@@ -26,7 +26,7 @@ USERS, ACCOUNTS, PARTITIONS = 2000, 200, 10
 CPUS, BUSY, GIB = 4, 3.5, 2**30
 _TRES = f"cpu={CPUS},mem=8G,node=1,billing={CPUS}"
 _BOOTED_FOR = 30 * 86400
-_TERMS, _PLAIN_BATCH = "normal|1-00:00:00", "N/A|N/A|1|"
+_TERMS, _PLAIN_BATCH = "normal|1-00:00:00", "N/A|N/A|1|None|"
 _SACCT = r"""ids=$(printf '%s\n' "$@" | sed -n 's/^--jobs=//p')
 [ -n "$ids" ] || exec cat sacct
 awk -F'[|.]' -v ids="$ids" 'BEGIN { split(ids, a, ","); for (n in a) is[a[n]] } $1 in is' sacct"""
@@ -80,8 +80,8 @@ class SimulatedCluster:
         waiting = f"|N/A|PENDING|{owner(0)}|cpu=4,mem=8G,node=1||N/A|N/A|"
         waiting += "\n" if old else f"0:00|{_TERMS}|1700000000|{_PLAIN_BATCH}\n"
         self._write("pending", (f"{n}|{n}{waiting}" for n in range(10**9, 10**9 + pending)))
-        reason = "" if old else "none|"
-        self._write("sinfo.out", (f"n{n}|{host(n)}|allocated|{reason}\n" for n in range(nodes)))
+        rest = "" if old else "partition0|200/0/0/200|none|"
+        self._write("sinfo.out", (f"n{n}|{host(n)}|allocated|{rest}\n" for n in range(nodes)))
         commands = Commands(directory)
         commands.shell("sinfo", f"cat {directory}/sinfo.out")
         commands.ping(controller=True)

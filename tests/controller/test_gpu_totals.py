@@ -111,7 +111,7 @@ def test_busy_time_is_set_against_the_time_that_was_measured(cluster):
 
 @pytest.mark.parametrize(("others", "allocated"), [("cpu=1", 2), ("cpu=1,gres/gpu=1", None)])
 def test_p23_nodes_count_the_gpus_only_where_slurm_counts_none(others, allocated):
-    rest = "n1|100|900|0:30|normal|15:00|90|N/A|N/A|1|"
+    rest = "n1|100|900|0:30|normal|15:00|90|N/A|N/A|1|None|"
     listing = squeue.parse_jobs([f"8|8|N/A|RUNNING|al|physics|batch|{others}|{rest}"])
     run = Run(JobKey("slurm", "7"))
     run.gpus = GpuTotals()

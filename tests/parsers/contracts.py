@@ -285,10 +285,11 @@ CONTRACTS = {
         SourceError,
         [
             b"8|7|1|RUNNING|al|physics|batch|cpu=2,mem=4G|n[1-2]|1700000000|1700000900|"
-            b"1:05|normal|15:00|1699999990|N/A|N/A|1|\n",
+            b"1:05|normal|15:00|1699999990|N/A|N/A|1|None|\n",
             b"8|8|N/A|COMPLETING|al|physics|batch|cpu=2|n1|1700000000|1700000065|"
-            b"1:05|normal|1-00:00:00|1699999990|7|1|0|\n",
-            b"n1|10.0.0.1|mixed*|none|\n",
+            b"1:05|normal|1-00:00:00|1699999990|7|1|0|None|\n",
+            b"9|9|1-5|PENDING|al|physics|a,b|cpu=2||||0:00|normal|15:00||N/A|N/A|1|a: b\nc|\n",
+            b"n1|10.0.0.1|mixed*|batch|1/3/0/4|none|\n",
             b"7|RESIZING|0:0|1700000000|1700000100|2|n[1-2]|00:09.500|||"
             b"6_1|al|5|physics|batch|normal|15|1699999990|1699999990|100|cpu=2,mem=4G|\n"
             b"7.batch|COMPLETED|0:0|1700000000|1700000100|1|n1|00:09.500|9K|mem=9K|"

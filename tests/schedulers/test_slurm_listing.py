@@ -153,7 +153,7 @@ def test_bad_host_list(raw):
 
 def test_long_queue_is_read_in_little_memory(commands):
     commands.shell(
-        "squeue", f"yes '1|1|N/A|PENDING|{'x' * 400}|a|p|cpu=1|{'|' * 10}' | head -n 50000"
+        "squeue", f"yes '1|1|N/A|PENDING|{'x' * 400}|a|p|cpu=1|{'|' * 11}' | head -n 50000"
     )
     tracemalloc.start()
     try:
@@ -166,13 +166,14 @@ def test_long_queue_is_read_in_little_memory(commands):
 
 
 @pytest.mark.parametrize("task", ["N/A", "7", "1-9", "x"])
-@pytest.mark.parametrize("cells", [13, 14, 15])
+@pytest.mark.parametrize("cells", [13, 14, 15, 16])
 def test_short_cut_for_pending_jobs_changes_nothing(task, cells):
     line = f"1|1|{task}|PENDING|{'x|' * cells}"
     quick, slow = (
-        squeue.parse_jobs(["2|2|N/A|PENDING" + "|" * 15, it]) for it in (line, f" {line}")
+        squeue.parse_jobs(["2|2|N/A|PENDING" + "|" * 16, it]) for it in (line, f" {line}")
     )
     assert (quick.counts, len(quick.skipped)) == (slow.counts, len(slow.skipped))
+    assert quick.pending == slow.pending
 
 
 def test_short_cut_for_plain_jobs_changes_nothing():
@@ -184,12 +185,12 @@ def test_short_cut_for_plain_jobs_changes_nothing():
         ["100|200", "100|NONE", "100|90", "0|0"],
         ["0:07", "1-02:03:04", "1-2:03"],
         ["normal|UNLIMITED", "(null)|5:00"],
-        ["40|N/A|N/A|1|", "150|N/A|N/A|0|"],
+        ["40|N/A|N/A|1|None|", "150|N/A|N/A|0|a b|"],
     ]
     for cells in itertools.product(*choices):
         line = "|".join(cells)
         quick, slow = (
-            squeue.parse_jobs(["2|2|N/A|PENDING" + "|" * 15, it]) for it in (line, f" {line}")
+            squeue.parse_jobs(["2|2|N/A|PENDING" + "|" * 16, it]) for it in (line, f" {line}")
         )
         assert (quick.jobs, quick.counts) == (slow.jobs, slow.counts), line
         assert all(len(listed) == len(ListedJob._fields) for listed in quick.jobs.values())

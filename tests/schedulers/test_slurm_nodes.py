@@ -46,7 +46,7 @@ def test_state(word, flags, reason, expected):
     rest_client.add_node(listing, {"name": "new", "state": [base, *rest], "reason": reason})
     old = {"name": "old", "state": base.lower(), "state_flags": rest, "reason": reason}
     rest_client.add_node(listing, old)
-    listing.nodes |= nodes.parse([f"cli|10.0.0.1|{word}|{reason or 'none'}|"]).nodes
+    listing.nodes |= nodes.parse([f"cli|10.0.0.1|{word}|p|0/4/0/4|{reason or 'none'}|"]).nodes
     assert [(node.up, node.lost) for node in listing.nodes.values()] == [expected] * 3
 
 
@@ -57,5 +57,5 @@ def test_external_node_has_nothing_to_poll():
 
 
 def test_reason_of_several_lines_costs_no_node():
-    listing = nodes.parse(["n1|n1|drained|NHC said:", "a|b", "failed|", "n2|n2|idle|none|", "bad"])
+    listing = nodes.parse(["n1|n1|drained|||NHC said:", "a|b", "failed|", "n2|n2|idle||||", "bad"])
     assert (list(listing.nodes), len(listing.skipped)) == (["n1", "n2"], 1)

@@ -14,7 +14,7 @@ ONE = "alice|physics|batch|cpu=1,mem=50M,node=1,billing=1"
 
 
 def listed(state, times, nodes="n1", rest=f"normal|10:00|{START}|N/A|N/A"):
-    listing = squeue.parse_jobs([f"2|2|N/A|{state}|{ONE}|{nodes}|{times}|{rest}|1|"])
+    listing = squeue.parse_jobs([f"2|2|N/A|{state}|{ONE}|{nodes}|{times}|{rest}|1|None|"])
     [run] = listing.jobs.values()
     return run
 
@@ -88,7 +88,7 @@ def test_time_spent_printing_a_long_queue_is_not_confirmed(monkeypatch):
 
     def lines():
         for jobid, state in enumerate(("RUNNING", "RUNNING", "SUSPENDED", "COMPLETED")):
-            yield f"{jobid}|1|N/A|{state}|{ONE}|n1|{START}|{START + 99}|0:30|normal||||N/A|1|"
+            yield f"{jobid}|1|N/A|{state}|{ONE}|n1|{START}|{START + 99}|0:30|normal||||N/A|1|None|"
             clock[0] += 4
 
     assert [run.elapsed for run in squeue.parse_jobs(lines()).jobs.values()] == [30, 26, 30, 30]

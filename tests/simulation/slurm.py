@@ -67,7 +67,8 @@ class Slurm:
     def sinfo(self, arguments):
         for node in self._world.nodes.values():
             row = {"NodeList": node.name, "NodeAddr": node.address, "StateLong": "mixed"}
-            yield _line({**row, "Reason": "none"}, _columns(arguments))
+            row.update(PartitionName="batch", CPUsState="1/63/0/64", Reason="none")
+            yield _line(row, _columns(arguments))
 
     def squeue(self, arguments):
         assert "--states=all" in arguments
@@ -86,6 +87,7 @@ class Slurm:
             "HetJobID": "N/A",
             "HetJobOffset": "N/A",
             "BatchFlag": int(run.is_batch),
+            "Reason": "None",
             "State": "SUSPENDED" if run.is_suspended(now) else "RUNNING",
             "UserName": run.user,
             "Account": run.account,

@@ -148,6 +148,8 @@ class ListedJob(NamedTuple):
 class JobListing(Answer):
     jobs: dict[JobKey, ListedJob] = field(default_factory=dict)
     counts: Counter[str] = field(default_factory=Counter)
+    # The pending ones among those, each once, by partition and reason.
+    pending: Counter[tuple[str | None, str | None]] = field(default_factory=Counter)
     # The queues that answered: schedd names, or "" for a scheduler with one queue.
     queues: set[str] = field(default_factory=set)
     # False where it may be silent on a job's GPUs, so that the nodes have to count them.
@@ -161,9 +163,17 @@ class ListedNode(NamedTuple):
     lost: bool = False
 
 
+class Cpus(NamedTuple):
+    allocated: float = 0
+    idle: float = 0
+    unavailable: float = 0
+
+
 @dataclass
 class NodeListing(Answer):
     nodes: dict[str, ListedNode] = field(default_factory=dict)
+    # By partition, which is "" where there are none, and by node or slot. Partitions may overlap.
+    cpus: dict[str, dict[str, Cpus]] = field(default_factory=dict)
     # For a scheduler whose matchmaker is a daemon of its own: how many of them it knows.
     negotiators: int | None = None
     # The longest of their last cycles.

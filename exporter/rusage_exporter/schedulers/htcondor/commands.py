@@ -94,8 +94,8 @@ class HTCondorClient:
         listing, closed = JobListing(), set()
         for name, answer in answers.items():
             if not isinstance(answer, SourceError):
-                counts, job_ads = answer
-                listing.counts += counts
+                totals, job_ads = answer
+                counts = queue.add_totals(listing, totals)
                 queue.add_jobs(listing, name, job_ads, partial(self._is_here, asked[name]))
                 self._attendance.note_answer(name, has_jobs=any(counts.values()))
                 note = known.with_finished_jobs

@@ -8,13 +8,21 @@ import time
 from collections.abc import Sequence
 
 from rusage_exporter.health import Reason, SourceError
-from rusage_exporter.schedulers.client import ListedNode, NodeListing
+from rusage_exporter.schedulers.client import Cpus, ListedNode, NodeListing
 from rusage_exporter.schedulers.htcondor import ads
 from rusage_exporter.schedulers.htcondor.ads import Ad
 
 # Not GLIDEIN_Site, which sites also give their own machines, so that grid jobs match them.
 _BORROWED = ("IS_GLIDEIN", "GLIDEIN_Name", "GLIDEIN_Factory", "IsAnnex")
-_ATTRIBUTES = ("Name", "Machine", "MyAddress", "State", "Offline", "OpSys", *_BORROWED)
+_ATTRIBUTES = (
+    *("Name", "Machine", "MyAddress", "State", "Offline", "OpSys", "Cpus", "BackfillSlot"),
+    *_BORROWED,
+)
+# By a slot's State. Those of one that is Owner or Drained are unavailable.
+_CPU_STATES = {
+    **dict.fromkeys(("Matched", "Claimed", "Preempting"), "allocated"),
+    **dict.fromkeys(("Unclaimed", "Backfill"), "idle"),
+}
 # How glideinWMS names a startd.
 _GLIDEIN_PREFIX = "glidein_"
 # A job's record may be read this long after its machine has left.
@@ -74,6 +82,15 @@ def _can_have_exporter(ad: Ad) -> bool:
     return ad.text("OpSys") in (None, "LINUX") and not is_borrowed and not is_glidein
 
 
+def _cpus(ad: Ad) -> Cpus | None:
+    """A partitionable slot has what its children have left. A backfill slot has others' again."""
+    count, state = ad.number("Cpus"), ad.text("State")
+    if count is None or state is None or ad.is_true("BackfillSlot"):
+        return None
+    kind = None if ad.is_true("Offline") else _CPU_STATES.get(state)
+    return Cpus(**{kind or "unavailable": count})
+
+
 def parse_nodes(slot_ads: Sequence[Ad]) -> NodeListing:
     listing = NodeListing()
     for ad in slot_ads:
@@ -84,6 +101,8 @@ def parse_nodes(slot_ads: Sequence[Ad]) -> NodeListing:
         other_slots = listing.nodes.get(machine, ListedNode(None, up=False))
         usable = not ad.is_true("Offline") and ad.text("State") != "Drained"
         listing.nodes[machine] = ListedNode(ad.host() or machine, up=usable or other_slots.up)
+        if cpus := _cpus(ad):
+            listing.cpus.setdefault("", {})[ad.text("Name") or machine] = cpus
     if listing.skipped and not listing.nodes:
         raise listing.skipped[0]
     return listing

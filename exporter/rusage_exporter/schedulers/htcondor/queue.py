@@ -45,13 +45,24 @@ def completed(since: float) -> str:
 
 
 def parse_totals(answer: Sequence[Ad]) -> Counter[str]:
-    """`-global` prints no summary of an empty queue."""
+    """By HTCondor's name for the status. `-global` prints no summary of an empty queue."""
     counts: Counter[str] = Counter()
     for ad in answer:
         if ad.number("Idle") is None:
             raise SourceError(Reason.MALFORMED, "condor_q -totals printed no summary")
-        for name, state in _TOTALS.items():
-            counts[state] += int((ad.number(name) or 0) + (ad.number(f"Scheduler{name}") or 0))
+        for name in _TOTALS:
+            counts[name] += int((ad.number(name) or 0) + (ad.number(f"Scheduler{name}") or 0))
+    return counts
+
+
+def add_totals(listing: JobListing, totals: Counter[str]) -> Counter[str]:
+    """Gives this queue's jobs by state. The status is the only reason that totals have."""
+    counts: Counter[str] = Counter()
+    for name, state in _TOTALS.items():
+        counts[state] += totals[name]
+        if state == PENDING:
+            listing.pending[None, name] += totals[name]
+    listing.counts += counts
     return counts
 
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 
-from rusage_exporter.schedulers.client import ListedNode, NodeListing
+from rusage_exporter.schedulers.client import Cpus, ListedNode, NodeListing
 from rusage_exporter.schedulers.slurm import records, values
 
 # Reason is free text, so it comes last.
-FIELDS = ("NodeList", "NodeAddr", "StateLong", "Reason")
+FIELDS = ("NodeList", "NodeAddr", "StateLong", "PartitionName", "CPUsState", "Reason")
+# Allocated, idle, other and total.
+_CPUS_STATE = re.compile(r"([0-9]{1,9})/([0-9]{1,9})/([0-9]{1,9})/[0-9]+")
 _STATE_LONG = re.compile(r"([a-z_+]+)([*~#!%$@^-]*)")
 # What sinfo's words and suffixes stand for, by slurmrestd's names. The others are the same in both.
 _MEANINGS = {
@@ -65,6 +67,14 @@ def _add_line(listing: NodeListing, line: str) -> None:
     signs = (*state[1].split("+"), *state[2])
     flags = [flag for sign in signs for flag in _MEANINGS.get(sign, sign).split()]
     add(listing, dict(zip(FIELDS, cells)), flags)
+    # A node has a line for each of its partitions.
+    if cpus := _CPUS_STATE.fullmatch(cells[4]):
+        add_cpus(listing, cells[0], cells[3], Cpus(*map(int, cpus.groups())))
+
+
+def add_cpus(listing: NodeListing, node: str, partition: str, cpus: Cpus) -> None:
+    if values.text(partition) not in (None, "n/a"):
+        listing.cpus.setdefault(partition, {})[node] = cpus
 
 
 def add(listing: NodeListing, row: Mapping[str, str], state: Iterable[str]) -> None:

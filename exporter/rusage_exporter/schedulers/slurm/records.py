@@ -17,7 +17,7 @@ from rusage_exporter.schedulers.client import (
     JobListing,
     ListedJob,
 )
-from rusage_exporter.schedulers.slurm import values
+from rusage_exporter.schedulers.slurm import reasons, values
 from rusage_exporter.schedulers.slurm.layout import SlurmLayout
 
 _Record = TypeVar("_Record")
@@ -94,12 +94,13 @@ _WINDING_UP = ("COMPLETING", "STAGE_OUT")
 # Many jobs ask for the same.
 allocation = lru_cache(maxsize=4096)(values.allocation)
 
-# No free text: a job's name can hold the delimiter and newlines, and squeue escapes neither.
+# No job's name: it can hold the delimiter and newlines, and squeue escapes neither. Reason can
+# too, where a site's plugin writes it, so it comes last.
 # ResizeTime is of no use: squeue prints it as a duration, which comes out as INVALID.
 JOB_FIELDS = (
     *("JobID", "ArrayJobID", "ArrayTaskID", "State", "UserName", "Account", "Partition"),
     *("tres-alloc", "NodeList", "StartTime", "EndTime", "TimeUsed", "QOS", "TimeLimit"),
-    *("EligibleTime", "HetJobID", "HetJobOffset", "BatchFlag"),
+    *("EligibleTime", "HetJobID", "HetJobOffset", "BatchFlag", "Reason"),
 )
 _Times = tuple[Optional[float], Optional[float], Optional[float]]
 
@@ -127,6 +128,7 @@ def add_job(
         leader,
         offset,
         batch,
+        reason,
     ) = row
     state, word = _kind(word)
     if state is None or not jobid[:1].isdigit():
@@ -135,7 +137,9 @@ def add_job(
         return  # a federation's placeholder for a job that runs on a sibling cluster
     is_task = task != "N/A" and values.text(task) is not None
     count = values.array_size(task) if is_task and values.whole(task) is None else 1
-    if state != PENDING:
+    if state == PENDING:
+        add_pending(listing, partition, reason, count)
+    else:
         cpus, memory, gpus = allocation(tres)
         nodes, suspended = host_names(hosts), word == "SUSPENDED"
         start, end, elapsed = values.epoch(started), None, values.duration_if_any(used)
@@ -172,6 +176,11 @@ def add_job(
             state == RUNNING and not values.whole(batch),  # may_be_empty
         )
     listing.counts[state] += count
+
+
+def add_pending(listing: JobListing, partitions: str, reason: str, count: int) -> None:
+    """A job that waits in several partitions counts in the first, so that sums are right."""
+    listing.pending[name(partitions.partition(",")[0]), reasons.code(reason)] += count
 
 
 @lru_cache(maxsize=256)

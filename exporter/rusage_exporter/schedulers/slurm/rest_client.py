@@ -13,6 +13,7 @@ from rusage_exporter.schedulers.client import (
     RUNNING,
     Accounting,
     ControllerStatus,
+    Cpus,
     JobListing,
     ListedJob,
     NoAccountingError,
@@ -56,8 +57,12 @@ _JOB_KEYS = (
     *("user_id", "account", "partition", "qos", "tres_alloc_str", "tres_req_str", "gres_detail"),
     *("nodes", "start_time", "end_time", "eligible_time", "resize_time", "suspend_time"),
     *("pre_sus_time", "time_limit", "het_job_id", "het_job_offset", "batch_flag"),
+    "state_reason",
 )
-_NODE_KEYS = ("name", "address", "state", "state_flags", "reason")
+_NODE_KEYS = (
+    *("name", "address", "state", "state_flags", "reason"),
+    *("partitions", "cpus", "alloc_cpus"),
+)
 _SHORTEST_LIMIT = 60
 
 
@@ -222,6 +227,7 @@ def add_job(listing: JobListing, job: object, now: int) -> None:
         "HetJobID": digits_if_any(job, "het_job_id"),
         "HetJobOffset": digits_if_any(job, "het_job_offset"),
         "BatchFlag": "1" if at(job, "batch_flag") else "0",
+        "Reason": text_if_any(job, "state_reason"),
     }
     cells = [row[field] for field in records.JOB_FIELDS]
     records.add_job(listing, cells, resized_at=number_if_any(job, "resize_time"))
@@ -279,7 +285,17 @@ def add_node(listing: NodeListing, node: object) -> None:
         "NodeAddr": text(node, "address"),
         "Reason": text_if_any(node, "reason"),
     }
-    nodes.add(listing, row, words(node, "state") + words(node, "state_flags"))
+    state = words(node, "state") + words(node, "state_flags")
+    nodes.add(listing, row, state)
+    total, allocated = number_if_any(node, "cpus"), number_if_any(node, "alloc_cpus")
+    partitions = at(node, "partitions")
+    # As sinfo counts them. It does not list a node that is yet to be built.
+    if total is None or allocated is None or not isinstance(partitions, list) or "FUTURE" in state:
+        return
+    rest, is_out = max(total - allocated, 0), "DOWN" in state or "DRAIN" in state
+    cpus = Cpus(allocated, unavailable=rest) if is_out else Cpus(allocated, idle=rest)
+    for partition in partitions:
+        nodes.add_cpus(listing, row["NodeList"], text_if_any(partition), cpus)
 
 
 def job_record(job: object, spellings: Mapping[str, str]) -> accounting.JobRecord:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Optional
@@ -18,13 +19,15 @@ from rusage_exporter.schedulers.client import FINISHED, PENDING, RUNNING, JobLis
 from rusage_exporter.schedulers.slurm import records, values
 from rusage_exporter.schedulers.slurm.records import JOB_FIELDS, SCHEDULER, made
 
-_ONE_PENDING_JOB = re.compile(r"[0-9]+\|[0-9]+\|(?:N/A|[0-9]{1,10})\|PENDING\|")
+_ONE_PENDING_JOB = re.compile(
+    r"[0-9]+\|[0-9]+\|(?:N/A|[0-9]{1,10})\|PENDING\|[^|]*\|[^|]*\|([^| ]*)\|"
+)
 _TIME = "([1-9][0-9]{0,10})"
 # It runs or is over, has all its times, and is no part of a heterogeneous job.
 _PLAIN_JOB = re.compile(
     r"([0-9]+)\|([0-9]+)\|(?:N/A|([0-9]{1,10}))\|([^|]*\|[^|]*\|[^|]*\|[^|]*\|[^|]*)\|([^|]+)"
     rf"\|{_TIME}\|([^|]*)\|([0-9:-]{{1,9}}):([0-5][0-9])\|([^|]*\|[^|]*)\|{_TIME}\|N/A\|N/A\|"
-    r"(?:([1-9][0-9]{0,4})|0|N/A)\|"
+    r"(?:([1-9][0-9]{0,4})|0|N/A)\|[^|]*\|"
 )
 _BATCH_FLAG = _PLAIN_JOB.groups
 _PLAIN_ENDS = ("COMPLETED", "CANCELLED", "FAILED", "TIMEOUT")
@@ -36,30 +39,50 @@ def parse_jobs(lines: Iterable[str]) -> JobListing:
     listing, skipped = JobListing(queues={""}), records.Skipped("squeue line")
     is_pending, is_plain, width = _ONE_PENDING_JOB.match, _PLAIN_JOB.fullmatch, len(JOB_FIELDS)
     plain = _PlainJobs(listing)
-    number, pending, began = 0, 0, 0.0
+    pending: dict[tuple[str, str], int] = defaultdict(int)
+    number, began, is_in_reason = 0, 0.0, False
     for number, line in enumerate(records.filled(lines), 1):
         if number == 1:
             began = time.monotonic()
-        if "|PENDING|" in line and is_pending(line) and line.count("|") == width:  # noqa: SIM102
-            if line[-1] == "|":
-                pending += 1
+        if "|PENDING|" in line and (match := is_pending(line)):  # noqa: SIM102
+            if line[-1] == "|" and line.count("|") == width:
+                pending[match[1], line[line.rindex("|", 0, -1) + 1 : -1]] += 1
+                is_in_reason = False
                 continue
+        if is_in_reason and line.count("|") < width - 1:
+            is_in_reason = not line.rstrip().endswith("|")
+            continue
+        is_in_reason = False
         # squeue reads the clock for each line's TimeUsed, and a long queue takes seconds to
         # print, in which the job may have ended.
         late = int(time.monotonic() - began)
         try:
             match = None if " " in line else is_plain(line)
             if match is None or not plain.add(match, late):
-                records.add_job(listing, records.cells(line, width), late=late)
+                row, is_in_reason = _cells(line)
+                records.add_job(listing, row, late=late)
         except ValueError as error:
             skipped.add(number, line, error)
-    listing.counts.update(
-        {state: n for state, n in {**plain.counts, PENDING: pending}.items() if n}
-    )
+    for (partitions, reason), count in pending.items():
+        records.add_pending(listing, partitions, reason.strip(), count)
+    counts = {**plain.counts, PENDING: sum(pending.values())}
+    listing.counts.update({state: n for state, n in counts.items() if n})
     # Only with AccountingStorageTRES=gres/gpu does any line name one.
     listing.counts_gpus = any(job.gpus for job in listing.jobs.values())
     listing.skipped = skipped.among(number)
     return listing
+
+
+def _cells(line: str) -> tuple[list[str], bool]:
+    """With whether its reason goes on in the next line."""
+    *row, rest = (cell.strip() for cell in line.split("|", len(JOB_FIELDS) - 1))
+    if len(row) < len(JOB_FIELDS) - 1 or not rest:
+        raise ValueError(f"expected {len(JOB_FIELDS)} fields")
+    reason = rest.removesuffix("|")
+    # A bar in an earlier field shifts BatchFlag into the reason.
+    if "|" in reason and values.whole(reason.split("|")[-2]) is not None:
+        raise ValueError(f"expected {len(JOB_FIELDS)} fields")
+    return [*row, reason.strip()], reason == rest
 
 
 class _PlainJobs:
