@@ -148,3 +148,26 @@ def test_each_job_of_a_parallel_cluster_has_its_own_slots_and_the_first_all_the_
     )
     assert (first.nodes, second.nodes) == (("w1",), ("w2", "w3"))
     assert (first.accounted.covers_more, second.accounted) == (True, None)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "reason"),
+    [
+        ({"HoldReasonCode": 34, "HoldReasonSubCode": 102}, "over its memory limit"),
+        ({"HoldReasonCode": 34, "HoldReasonSubCode": 0}, "over its memory limit"),
+        ({"HoldReasonCode": 34, "HoldReasonSubCode": 104}, "over its disk limit"),
+        ({"HoldReasonCode": 46, "LastHoldReasonCode": 34}, "over its time limit"),
+        ({"LastHoldReasonCode": 999}, "hold code 999"),
+    ],
+)
+def test_hold_ends_the_run_and_its_reason_outlasts_the_removal(attributes, reason):
+    [held] = listed(ad(ENDED, 5, 2, attributes))
+    assert (held.running, held.end_time, held.outcome, held.reason) == (False, 708, "held", reason)
+    [removed] = recorded(ad(ENDED, 3, 5, attributes))
+    assert (removed.outcome, removed.reason) == ("removed", reason)
+
+
+def test_earlier_hold_is_no_reason_for_a_later_run():
+    assert listed(ad(QUEUED, 5, 1, {"HoldReasonCode": 15})) == []
+    [run] = recorded(ad(ENDED, 4, 2, {"LastHoldReasonCode": 34}))
+    assert run.reason is None

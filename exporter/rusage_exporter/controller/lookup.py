@@ -68,6 +68,7 @@ def _describe(run: Run) -> dict[str, Any]:
         "qos": listed.qos,
         "state": "ended" if run.end_time is not None else state if run.alive else "unknown",
         "outcome": run.outcome,
+        "reason": listed.reason,
         "time_limit_seconds": listed.time_limit,
         "wait_seconds": listed.wait,
         "elapsed_seconds": round(run.allocation.elapsed, 3) or None,

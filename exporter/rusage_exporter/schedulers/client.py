@@ -12,6 +12,8 @@ from rusage_exporter.resources import JobKey
 
 # In the outcome of a run that the scheduler says lost a process for lack of memory.
 OUT_OF_MEMORY = "OUT_OF_MEMORY"
+# Two of the reasons for which a run is stopped.
+OVER_MEMORY, OVER_TIME = "over its memory limit", "over its time limit"
 
 
 class AccountedUsage(NamedTuple):
@@ -142,6 +144,8 @@ class ListedJob(NamedTuple):
     het_id: str | None = None
     # Whether it can hold its nodes without a process on them, as salloc's does between its steps.
     may_be_empty: bool = False
+    # Why it was held or killed, where `outcome` does not say. Never a user's text.
+    reason: str | None = None
 
 
 @dataclass

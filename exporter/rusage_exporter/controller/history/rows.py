@@ -75,7 +75,7 @@ _GPUS = {
     "measured_allocated_gpu_seconds_total": "measured_seconds",
     "busy_gpu_seconds_total": "busy_seconds",
 }
-_LISTED_TEXT = ("account", "partition", "array_id", "het_id", "qos")
+_LISTED_TEXT = ("account", "partition", "array_id", "het_id", "qos", "reason")
 _LISTED_NUMBERS = ("time_limit", "wait")
 _ACCOUNTED = {
     "accounted_cpu_seconds": "cpu",

@@ -493,6 +493,7 @@ def _filled_in(last: ListedJob, earlier: ListedJob | None) -> ListedJob:
         time_limit=last.time_limit or earlier.time_limit,
         wait=earlier.wait if last.wait is None else last.wait,
         outcome=last.outcome or earlier.outcome,
+        reason=earlier.reason or last.reason,
     )
 
 

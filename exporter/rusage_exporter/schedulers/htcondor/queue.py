@@ -35,7 +35,7 @@ def active() -> str:
     ended = f"EnteredCurrentStatus >= {int(time.time()) - _JUST_ENDED_SECONDS}"
     return (
         "JobStatus == 2 || JobStatus == 6 || JobStatus == 7 || "
-        f"((JobStatus == 3 || JobStatus == 4) && JobCurrentStartDate > 0 && {ended})"
+        f"(JobStatus >= 3 && JobStatus <= 5 && JobCurrentStartDate > 0 && {ended})"
     )
 
 
@@ -77,7 +77,9 @@ def add_jobs(
     listing.skipped += [unusable] * (len(job_ads) - len(usable))
     listing.queues.add(schedd)
     for (origin, jobid), ad in usable:
-        if (state := _state(ad)) == PENDING or not is_here(ad):
+        # A held job waits again, but its run is over.
+        state = FINISHED if runs.is_held_after_run(ad) else _state(ad)
+        if state == PENDING or not is_here(ad):
             continue
         job = runs.listed_job(ad, running=state == RUNNING)
         # Grid, local and scheduler universe jobs run in no slot, so no node can measure them.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from rusage_exporter.schedulers.client import AccountedUsage, ListedJob
+from rusage_exporter.schedulers.htcondor import holds
 from rusage_exporter.schedulers.htcondor.ads import USAGE_ATTRIBUTES, Ad
 
 ATTRIBUTES = (
@@ -18,7 +19,7 @@ ATTRIBUTES = (
         "TransferringInput",
     ),
     *("ServerTime", "JobCurrentStartDate", "EnteredCurrentStatus", "LastRemoteWallClockTime"),
-    *("QDate", "JobLastStartDate", "NumJobStarts", "LastHoldReasonCode"),
+    *("QDate", "JobLastStartDate", "NumJobStarts", *holds.ATTRIBUTES),
     *("TotalSuspensions", "LastSuspensionTime"),
     *("CumulativeSuspensionTime", "CommittedSuspensionTime"),
     *USAGE_ATTRIBUTES,
@@ -105,13 +106,26 @@ def listed_job(ad: Ad, *, running: bool) -> ListedJob:
         start_time=start,
         end_time=end,
         accounted=accounted(ad) if has_usage else None,
-        outcome=None if running else "completed" if has_completed(ad) else "removed",
+        outcome=None if running else _outcome(ad),
         suspended=running and ad.number("JobStatus") == _SUSPENDED,
         elapsed=_elapsed(ad, start, ad.positive("ServerTime") if running else end),
         time_limit=ad.positive("AllowedJobDuration"),
         wait=_wait(ad, start),
         may_be_empty=running and ad.is_true("TransferringInput"),
+        reason=None if running or not _ended_in_hold(ad) else holds.reason(ad),
     )
+
+
+def is_held_after_run(ad: Ad) -> bool:
+    return ad.number("JobStatus") == _HELD and bool(ad.positive("JobCurrentStartDate"))
+
+
+def _ended_in_hold(ad: Ad) -> bool:
+    return is_held_after_run(ad) or ad.number("LastJobStatus") == _HELD
+
+
+def _outcome(ad: Ad) -> str:
+    return "completed" if has_completed(ad) else "held" if is_held_after_run(ad) else "removed"
 
 
 def has_completed(ad: Ad) -> bool:
@@ -130,10 +144,12 @@ def _end(ad: Ad, start: float | None) -> float | None:
 
 def _elapsed(ad: Ad, start: float | None, until: float | None) -> float | None:
     status, before = ad.number("JobStatus"), ad.number("LastJobStatus")
-    if status == _SUSPENDED or (status == _REMOVED and before == _SUSPENDED):
+    if status == _SUSPENDED or (status in (_REMOVED, _HELD) and before == _SUSPENDED):
         # A suspension is added up only when the job continues, and is forgotten with the run.
         until = ad.positive("LastSuspensionTime")
-    elif status == _REMOVED and before in (_IDLE, _HELD) and ad.positive("TotalSuspensions"):
+    elif (
+        status in (_REMOVED, _HELD) and before in (_IDLE, _HELD) and ad.positive("TotalSuspensions")
+    ):
         # So this run may have ended in one of any length.
         return None
     if start is None or until is None:

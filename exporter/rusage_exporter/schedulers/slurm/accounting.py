@@ -273,6 +273,14 @@ def _in_full(state: str, exit_code: str, *, has_oom_kill: bool) -> str:
     return f"{state}, exit code {code}" if state in ("COMPLETED", "FAILED") and code else state
 
 
+def canceller(state: str, uid: str) -> str | None:
+    """From a state such as `CANCELLED by 1500`, and the uid of the job's owner."""
+    by = state.partition(" by ")[2]
+    if by == uid:
+        return "by its owner" if by else None
+    return "by root or by Slurm itself" if by == "0" else "by another user" if by else None
+
+
 def wait(submitted: float | None, eligible: float | None, start: float | None) -> float | None:
     # After a resize and a requeue, the next run's record has the resize as its eligible time.
     return None if (eligible or 0) < (submitted or 0) else records.wait(eligible, start)

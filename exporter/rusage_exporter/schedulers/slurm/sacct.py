@@ -109,6 +109,7 @@ class _Records:
             shared(wait, wait),
             shown if part_of and part_of[1] == "+" else None,
             False,  # may_be_empty
+            None if word == state else accounting.canceller(word, terms.split("|")[1]),
         )
         total = values.duration(cpu)
         return JobRecord(jobid, state, exit_code, submit_time, total, made(ListedJob, facts))

@@ -136,6 +136,7 @@ class _PlainJobs:
             shared(wait, wait) if wait >= 0 else None,
             None,  # het_id
             outcome is None and match.lastindex != _BATCH_FLAG,  # may_be_empty
+            None,  # reason
         )
         self._jobs[made(JobKey, (SCHEDULER, jobid, ""))] = made(ListedJob, facts)
         self.counts[FINISHED if outcome else RUNNING] += 1
