@@ -16,12 +16,25 @@ groups:
 
       # Each GPU is checked separately, because the usual waste is a job that uses one of its four.
       # The 15-minute window ignores GPUs that take turns. The last line tolerates a missed scrape.
-      - alert: RusageGpusHeldIdle
+      - record: jobid:rusage_job_gpus_idle:count
         expr: |
           count by (cluster, scheduler, schedd, jobid) (
             min_over_time(uuid:rusage_job_gpu_idle:bool[15m]) == 1
             and last_over_time(uuid:rusage_job_gpu_idle:bool[3m])
           )
+
+      # The scheduler's name for the owner comes first, since a node may know only a slot's user.
+      # `bundle` puts the site's exemptions in place of the comment.
+      - alert: RusageGpusHeldIdle
+        expr: |
+          jobid:rusage_job_gpus_idle:count
+          * on (cluster, scheduler, schedd, jobid) group_right ()
+          group by (cluster, scheduler, schedd, jobid, user) (
+            last_over_time(rusage_cluster_job_info{user!=""}[15m])
+            or on (cluster, scheduler, schedd, jobid) last_over_time(rusage_job_info[3m])
+            or on (cluster, scheduler, schedd, jobid) jobid:rusage_job_gpus_idle:count
+          )
+          # exemptions
         for: 1h  # setting: gpu_idle_for
         labels:
           severity: warning

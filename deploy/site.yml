@@ -31,6 +31,18 @@
 ## Which files of alerts/optional/ to load.
 # optional_rules: []
 
+## Sends the alerts about idle jobs, unused memory and idle GPUs to USER@domain, and not to you.
+# owner_mail:
+#   domain: example.org
+#   from: hpc@example.org
+#   smarthost: localhost:25
+
+## Jobs that raise none of those three alerts.
+# exempt:
+#   partitions: [interactive]
+#   accounts: [staff]
+#   users: [root]
+
 ## The rules see only scrape targets with these labels.
 # selectors:
 #   env: prod

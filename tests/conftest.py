@@ -126,6 +126,7 @@ MARKERS = {
     "end_to_end/test_dashboard.py": ("slow", "any_python"),
     "end_to_end/test_optional_totals.py": ("slow", "any_python"),
     "bundle/test_node_leak_rules.py": ("slow", "any_python"),
+    "end_to_end/test_owner_mail.py": ("slow", "any_python"),
     "end_to_end": ("slow",),
     "promises": ("slow",),
     "simulation": ("slow",),

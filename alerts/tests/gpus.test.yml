@@ -148,3 +148,19 @@ tests:
               runbook_url: runbooks/gpu-driver.md
               dashboard_url: /d/rusage-data-quality?var-cluster=&var-instance=n1
       - {alertname: RusageNodeGpuSourceStale, eval_time: 21m, exp_alerts: []}
+
+  - name: the owner is the scheduler's (1), or else the node's (2)
+    interval: 1m
+    input_series:
+      - {series: 'rusage_job_gpu_memory_used_bytes{jobid="1", uuid="a"}', values: 0x70}
+      - {series: 'rusage_job_info{jobid="1", user="slot1"}', values: 1x70}
+      - {series: 'rusage_cluster_job_info{jobid="1", user="alice"}', values: 1x29 stale _x9 1x30}
+      - {series: 'rusage_job_gpu_memory_used_bytes{jobid="2", uuid="b"}', values: 0x70}
+      - {series: 'rusage_job_info{instance="n1", jobid="2", user="bob"}', values: 1x70}
+      - {series: 'rusage_job_info{instance="n2", jobid="2", user="bob"}', values: 1x70}
+    promql_expr_test:
+      - expr: count by (jobid, user) (ALERTS{alertstate="firing"})
+        eval_time: 65m
+        exp_samples:
+          - {labels: '{jobid="1", user="alice"}', value: 1}
+          - {labels: '{jobid="2", user="bob"}', value: 1}

@@ -148,6 +148,42 @@ def test_prometheus_follows_threshold_selector_and_severity(tmp_path):
     accepted("promtool", "test", "rules", folder / "test.yml")
 
 
+def test_exempt_jobs_raise_none_of_their_owners_alerts(tmp_path):
+    exempt = {"partitions": "login", "accounts": ["staff", AWKWARD], "users": ["root"]}
+    folder = Folder(tmp_path).write(site=json.dumps({"exempt": exempt}))
+    owners = [("partition", "login"), ("account", AWKWARD), ("user", "root"), ("user", "login")]
+    series = {
+        'rusage_job_info{jobid="on a node alone", user="root"}': 1,
+        'rusage_job_gpu_memory_used_bytes{jobid="on a node alone"}': 0,
+    }
+    for jobid, (label, name) in enumerate(owners):
+        series[f'rusage_cluster_job_info{{jobid="{jobid}", {label}={json.dumps(name)}}}'] = 1
+        for metric, value in {
+            "cluster_job_start_time_seconds": 0,
+            "cluster_job_idle_seconds": 9000,
+            "cluster_job_allocated_cpus": 8,
+            "cluster_job_allocated_memory_bytes": 2**36,
+            "cluster_job_memory_efficiency_ratio": 0,
+            "job_gpu_memory_used_bytes": 0,
+        }.items():
+            series[f'rusage_{metric}{{jobid="{jobid}"}}'] = value
+    expected = [{"labels": '{jobid="3", user="login"}', "value": 3}]
+    test = {
+        "interval": "1m",
+        "input_series": [{"series": each, "values": f"{it}x130"} for each, it in series.items()],
+        "promql_expr_test": [
+            {
+                "expr": "count by (jobid, user) (ALERTS)",
+                "eval_time": "2h9m",
+                "exp_samples": expected,
+            }
+        ],
+    }
+    files = ["alerts/gpus.rules.yml", "alerts/optional/jobs.rules.yml"]
+    (folder / "test.yml").write_text(yaml.safe_dump({"rule_files": files, "tests": [test]}))
+    accepted("promtool", "test", "rules", folder / "test.yml")
+
+
 @pytest.mark.parametrize("optional", [False, True])
 def test_the_operators_object_holds_the_rules_that_prometheus_loads(tmp_path, optional):
     site = {

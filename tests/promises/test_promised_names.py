@@ -100,7 +100,7 @@ def nested_keys(site, section, arguments, parents):
 def site_file(site):
     arguments = ["bundle", site.directory / "bundle", "--site.file"]
     parents = ["scrape", "scrape.tls_config", "scrape.basic_auth", "scrape.authorization"]
-    parents += ["selectors.env", "thresholds", "severities"]
+    parents += ["selectors.env", "thresholds", "severities", "exempt", "owner_mail"]
     return nested_keys(site, "keys of the site file", arguments, parents)
 
 

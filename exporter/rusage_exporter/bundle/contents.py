@@ -8,10 +8,7 @@ from rusage_exporter.bundle.folder import File
 from rusage_exporter.bundle.site import Site
 
 # The site file cannot say all that belongs in these, so people are expected to edit them.
-_EDITABLE = (
-    "alerts/alertmanager.yml",
-    *(name for name in servers.RENDERERS if name.endswith(".yml")),
-)
+_EDITABLE = [name for name in servers.RENDERERS if name.endswith(".yml")]
 
 
 def render(site: Site, catalogue: rules.Catalogue) -> dict[str, File]:

@@ -69,6 +69,14 @@ class Document:
         block = textwrap.indent(dump(dict(new)), " " * name.start_mark.column)
         self._edits[name.start_mark.index] = self._end(value), block.strip(" \n")
 
+    def prepend(self, sequence: yaml.Node, item: object) -> None:
+        """To a block sequence, above the comments on its first item."""
+        lines = self._text[: sequence.start_mark.index].split("\n")[:-1]
+        while lines[-1].lstrip().startswith("#"):
+            lines.pop()
+        start = len("\n".join(lines)) + 1
+        self._edits[start] = start, textwrap.indent(dump([item]), " " * sequence.start_mark.column)
+
     def _start(self, node: yaml.Node) -> int:
         """After its anchor, which must stay."""
         start: int = node.start_mark.index

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import yaml
 
 from rusage_exporter import bundle
-from rusage_exporter.bundle import promql
+from rusage_exporter.bundle import owners, promql
 from rusage_exporter.bundle.document import Document, at, dump, entries
 from rusage_exporter.bundle.site import Site
 
@@ -104,7 +104,7 @@ def apply(text: str, site: Site, catalogue: Catalogue) -> str:
     restrict = partial(promql.restrict, selectors=site.selectors, is_raw=catalogue.is_raw)
     for node in _rules(document):
         rule = entries(node)
-        document.change(rule["expr"], restrict)
+        document.change(rule["expr"], lambda it: restrict(owners.with_exemptions(it, site)))
         if "alert" not in rule:
             continue
         if severity := site.severities.get(rule["alert"].value):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from rusage_exporter.bundle import owners
 from rusage_exporter.bundle.document import Document, at
 from rusage_exporter.bundle.site import Site
 
@@ -74,6 +75,7 @@ def _as_shipped(text: str, site: Site) -> str:
 
 
 RENDERERS: dict[str, Callable[[str, Site], str]] = {
+    "alerts/alertmanager.yml": owners.routing,
     "deploy/prometheus.yml": _prometheus,
     "deploy/node.yml": _as_shipped,
     "deploy/controller.yml": _as_shipped,

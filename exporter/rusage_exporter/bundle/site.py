@@ -16,6 +16,13 @@ class Selector(NamedTuple):
         return (value in self.values) != self.negated
 
 
+class OwnerMail(NamedTuple):
+    domain: str
+    sender: str
+    smarthost: str
+    require_tls: bool
+
+
 @dataclass(frozen=True)
 class Site:
     thresholds: Mapping[str, str] = field(default_factory=dict)
@@ -26,6 +33,9 @@ class Site:
     grafana_url: str | None = None
     # The names of files in alerts/optional, without `.rules.yml`.
     optional_rules: tuple[str, ...] = ()
+    # A job that any of these matches raises no alert for its owner.
+    exempt: tuple[Selector, ...] = ()
+    owner_mail: OwnerMail | None = None
 
     cluster: str | None = None
     controllers: tuple[str, ...] = ("localhost:10118",)

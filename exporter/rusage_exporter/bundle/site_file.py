@@ -12,8 +12,9 @@ from functools import partial
 from typing import Any, TypeVar
 
 from rusage_exporter import bundle
+from rusage_exporter.bundle import owners
 from rusage_exporter.bundle.rules import Catalogue, Threshold
-from rusage_exporter.bundle.site import Selector, Site
+from rusage_exporter.bundle.site import OwnerMail, Selector, Site
 from rusage_exporter.config import values, yaml_file
 from rusage_exporter.config.settings import CONTROLLER_PORT
 from rusage_exporter.config.yaml_file import Value
@@ -23,7 +24,8 @@ from rusage_exporter.node import series as node
 from rusage_exporter.web import exposition
 
 _T = TypeVar("_T")
-_ALERTMANAGER_PORT = 9093
+_ALERTMANAGER_PORT, _SMTP_PORT = 9093, 25
+_DOMAIN = r"[A-Za-z0-9]+([.-]+[A-Za-z0-9]+)*"
 _ROUTED_SEVERITIES = ("critical", "warning")
 # Some series have each of these, and `up` has none.
 _PARTIAL_LABELS = {"jobid", "schedd", "node", "mode"}.union(
@@ -55,6 +57,8 @@ def read(path: str, catalogue: Catalogue) -> Site:
         "prometheus_url": _url,
         "scrape": _scrape,
         "optional_rules": _optional_rules,
+        "exempt": _exempt,
+        "owner_mail": _owner_mail,
         "selectors": _selectors,
         "thresholds": partial(_thresholds, catalogue=catalogue),
         "severities": partial(_severities, catalogue=catalogue),
@@ -144,6 +148,30 @@ def _optional_rules(value: Value) -> tuple[str, ...]:
     return tuple(dict.fromkeys(item.choice(names) for item in value.items()))
 
 
+def _exempt(section: Value) -> tuple[Selector, ...]:
+    given = section.mapping(("partitions", "accounts", "users"))
+    found = (Selector(key.removesuffix("s"), _literals(value)) for key, value in given.items())
+    return tuple(selector for selector in found if selector.values)
+
+
+def _owner_mail(section: Value) -> OwnerMail:
+    given = {"domain": section}
+    if section.is_mapping:
+        given = section.mapping(("domain", "from", "smarthost", "require_tls"))
+    if "domain" not in given:
+        raise section.error("needs domain")
+    domain = _matching(_DOMAIN, "a mail domain, such as example.org")(given["domain"])
+    sender, smarthost = f"rusage-exporter@{domain}", f"localhost:{_SMTP_PORT}"
+    if "from" in given:
+        sender = _matching(rf"[\w.+-]+@{_DOMAIN}", "an address, as hpc@example.org")(given["from"])
+    if "smarthost" in given:
+        _text(given["smarthost"])
+        (smarthost,) = _addresses(given["smarthost"], _SMTP_PORT)
+    is_local = smarthost.rpartition(":")[0] in ("localhost", "127.0.0.1", "[::1]")
+    require_tls = given["require_tls"].boolean() if "require_tls" in given else not is_local
+    return OwnerMail(domain, sender, smarthost, require_tls)
+
+
 def _scrape(value: Value) -> dict[str, dict[str, object]]:
     sections = value.mapping(_SCRAPE_KEYS)
     if sections.keys() >= _SCRAPE_NEEDS.keys():
@@ -176,11 +204,9 @@ def _selectors(section: Value) -> tuple[Selector, ...]:
             raise value.error("expected a label's name, as in 'env: prod'")
         negated = value.is_mapping
         listed = value.mapping(["not"]).get("not") if negated else value
-        texts = tuple(dict.fromkeys(map(_text, listed.items() if listed else ())))
+        texts = _literals(listed) if listed else ()
         if not texts:
             raise value.error("needs a value")
-        if any(re.search(r"\*|\.\+|\w\|\w", text) for text in texts):
-            raise value.error("values are text and not patterns; write several as [a, b]")
         if label in _PARTIAL_LABELS and not negated:
             raise value.error(
                 "only some series have this label, and rules on the others would go blind; "
@@ -188,6 +214,13 @@ def _selectors(section: Value) -> tuple[Selector, ...]:
             )
         selectors.append(Selector(label, texts, negated))
     return tuple(selectors)
+
+
+def _literals(value: Value) -> tuple[str, ...]:
+    texts = tuple(dict.fromkeys(map(_text, value.items())))
+    if any(re.search(r"\*|\.\+|\w\|\w", text) for text in texts):
+        raise value.error("values are text and not patterns; write several as [a, b]")
+    return texts
 
 
 def _thresholds(section: Value, catalogue: Catalogue) -> dict[str, str]:
@@ -213,7 +246,11 @@ def _threshold(threshold: Threshold, text: str) -> str:
 
 
 def _severities(section: Value, catalogue: Catalogue) -> dict[str, str]:
-    return {name: _severity(value) for name, value in section.mapping(catalogue.severities).items()}
+    given = section.mapping(catalogue.severities)
+    for name in owners.NEVER_CRITICAL:
+        if name in given and _severity(given[name]) == "critical":
+            raise given[name].error("this alert is for a job's owner, and never pages")
+    return {name: _severity(value) for name, value in given.items()}
 
 
 def _severity(value: Value) -> str:
