@@ -112,17 +112,39 @@ def _history(dash: dashboard.Dashboard) -> None:
     board.lay_out(dash, 8, (8, cpus), (8, memory), (8, alerts))
 
 
-def _wasteful_jobs(
-    title: str, description: str, waste: str, unit: str, allocation: str, efficiency: str
-) -> table.Panel:
-    allocated, ratio = of_jobs(allocation), of_jobs(efficiency)
+def _worst(amount: str) -> tuple[str, str]:
+    """The 20 jobs with the most of it, and a join that limits another column to them."""
     # Without a job's user yet, it is left out for a poll.
     owners = (
         f"topk by ({JOB}) (1, max by ({JOB}, user) ({select('rusage_cluster_job_info', _USER)}))"
     )
-    worst = f"topk(20, {allocated} * (1 - {ratio}) * on ({JOB}) group_left (user) {owners} > 0)"
+    worst = f"topk(20, {amount} * on ({JOB}) group_left (user) {owners} > 0)"
     # The same labels in every column, so that Grafana can join them.
-    chosen = f"on ({JOB}) group_right () group by ({JOB}, user) ({worst})"
+    return worst, f"on ({JOB}) group_right () group by ({JOB}, user) ({worst})"
+
+
+def _idle_now() -> table.Panel:
+    longest, chosen = _worst(of_jobs("idle_seconds"))
+    return panels.listing(
+        "Jobs that are idle now",
+        "Running jobs that use under 5% of one CPU on each node, and of one GPU. Time that was "
+        "unmeasured or suspended does not count. The 20 longest idle within --jobs.limit.",
+        _JOB_LABELS,
+        [
+            Value("Idle for", SECONDS, longest),
+            Value("CPUs", CPUS, f"{of_jobs('allocated_cpus')} * {chosen}"),
+            Value("Memory", BYTES, f"{of_jobs('allocated_memory_bytes')} * {chosen}"),
+        ],
+        hidden=("cluster", "scheduler"),
+        empty="No job is known to be idle",
+    )
+
+
+def _wasteful_jobs(
+    title: str, description: str, waste: str, unit: str, allocation: str, efficiency: str
+) -> table.Panel:
+    allocated, ratio = of_jobs(allocation), of_jobs(efficiency)
+    worst, chosen = _worst(f"{allocated} * (1 - {ratio})")
     return panels.listing(
         title,
         f"{description} The 20 worst among the running jobs within --jobs.limit.",
@@ -227,6 +249,7 @@ def build() -> dashboard.Dashboard:
     )
     users = _groups("user", "Users", "Click a user to narrow this page.", links.TO_USER)
     board.lay_out(dash, 10, (8, users), (8, idle), (8, unused))
+    board.lay_out(dash, 7, (24, _idle_now()))
     board.lay_out(
         dash,
         8,

@@ -119,8 +119,8 @@ def test_overview_sets_use_against_allocation_and_a_second_controller_doubles_no
     shows(
         page,
         {
-            "CPUs in use": near(8.5 / 20),
-            "Idle CPUs": near(11.5),
+            "CPUs in use": near(7.5 / 20),
+            "Idle CPUs": near(12.5),
             "Memory in use": approx(9 / 27, rel=0.01),
             "Unused memory": near(18 * GIB),
             "Running, all users": 6,
@@ -201,6 +201,12 @@ def test_user_beyond_the_limit_has_totals_and_jobs_and_an_odd_name_stays_text(vi
     settles(lambda: columns(job, "Jobs with this id", "jobid", "user"), [("105", ODD_USER)])
     settles(lambda: columns(job, "Nodes", "Kernel peak", "Limit"), [(0.25 * GIB, GIB)])
     assert job.stat("CPU efficiency") == []
+
+
+def test_job_that_is_idle_now_is_listed(view):
+    shown = ("Jobs that are idle now", "jobid", "user", "CPUs", "Memory")
+    settles(lambda: columns(view(OVERVIEW), *shown), [("104", "bob", 1, 2 * GIB)])
+    assert columns(view(OVERVIEW, user="alice"), *shown) == []
 
 
 def test_idle_gpus_lead_to_the_job_and_its_devices(view):

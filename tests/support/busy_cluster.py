@@ -49,7 +49,8 @@ SLURM = {
     102: Work("bob", 6, 4, {"n1": (0.6, 3)}),
     # Ends when it is told to.
     103: Work("alice", 2, 2, {"n2": (0.5, 1)}),
-    104: Work("bob", 1, 2, {"n2": (1, 1)}),
+    # Idle.
+    104: Work("bob", 1, 2, {"n2": (0.01, 1)}),
     # The smallest, and so beyond --jobs.limit.
     105: Work(ODD_USER, 1, 1, {"n1": (0.4, 0.25)}),
 }
