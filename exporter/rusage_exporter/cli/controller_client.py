@@ -62,6 +62,8 @@ class ControllerClient:
             raise CommandError(f"no answer from {url}; is {self._origin} right?") from error
         if reply.is_redirect:
             raise CommandError(printable(explain_redirect(url, reply)))
+        if reply.status_code == codes.forbidden and "--web.disable-listing" in reply.text:
+            raise CommandError(printable(f"{url}: {reply.text.strip()[:300]}"))
         if reply.status_code in (codes.unauthorized, codes.forbidden):
             raise CommandError(f"{url} refused access. Give credentials with --http.config.file")
         if reply.status_code in (codes.service_unavailable, codes.bad_request):

@@ -55,6 +55,18 @@ def build_parser() -> argparse.ArgumentParser:
     )
     _add_controller_flags(job)
 
+    jobs = add("jobs", "List running and ended jobs, with how well each used what it was given.")
+    _add_listing_flags(jobs, ("table", "csv", "json"), order=None)
+
+    report = add("report", "Total a period's usage by user, account or partition.")
+    report.add_argument(
+        "--by",
+        action="append",
+        metavar="LIST",
+        help="Any of user, account, partition and scheduler. Default: user",
+    )
+    _add_listing_flags(report, ("table", "csv", "json", "html"), order="allocated_cpu_seconds")
+
     _add_leak_report_flags(
         add("leak-report", "Write a report on a daemon's memory leak, to send to the vendor.")
     )
@@ -89,6 +101,40 @@ def build_parser() -> argparse.ArgumentParser:
         help="Run the alert rules N times faster, from 1 to 300. Default: %(default)s",
     )
     return parser
+
+
+def _add_listing_flags(
+    parser: argparse.ArgumentParser, formats: Sequence[str], order: str | None
+) -> None:
+    add = parser.add_argument
+    for name in ("user", "account", "partition", "scheduler"):
+        add(f"--{name}", action="append", metavar="LIST", help=f"Only the jobs of these {name}s.")
+    add("--array", metavar="ID", help="Only the tasks of this array, or this HTCondor cluster.")
+    add(
+        "--state",
+        action="append",
+        metavar="LIST",
+        help="Only runs in these states, such as running, ended, completed, failed or timeout.",
+    )
+    add("--idle", metavar="DURATION", help="Only running jobs that have been idle for this long.")
+    add(
+        "--since",
+        metavar="TIME",
+        help="Where the period begins: 7d, yesterday, 2026-11-01 or an ISO time. "
+        "Default: a week before its end, and no limit with --array or --idle.",
+    )
+    add("--until", metavar="TIME", help="Where it ends. A date is that day's start. Default: now")
+    add("--month", metavar="MONTH", help="The period is this month: 2026-11, november or last.")
+    add(
+        "--sort",
+        default=order,
+        metavar="COLUMN",
+        help="A column of the CSV, such as cpu_efficiency or unused_cpu. "
+        "The largest amount or the lowest efficiency comes first.",
+    )
+    add("--reverse", action="store_true", help="Sort the other way round.")
+    add("--format", choices=formats, default="table", type=str.lower, help="Default: table")
+    _add_controller_flags(parser)
 
 
 def _add_controller_flags(parser: argparse.ArgumentParser) -> None:

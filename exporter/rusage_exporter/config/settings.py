@@ -214,6 +214,11 @@ class Settings:
         "TLS and basic authentication, in the format of Prometheus's exporter-toolkit.",
         of=BOTH, affects=Affects.SERVER,
     )
+    disable_listing: bool = flag(
+        "web.disable-listing", values.boolean, "",
+        "Refuse `jobs` and `report`, which show everyone's history. `job` still works.",
+        of=CONTROLLER, default="false", affects=Affects.OUTPUT,
+    )
     hide_users: bool = flag(
         "hide-users", values.boolean, "",
         "Leave user names out of all output.",

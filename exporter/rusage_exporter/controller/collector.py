@@ -15,6 +15,8 @@ from rusage_exporter.controller import feed, lookup, metrics
 from rusage_exporter.controller.audit.auditor import Auditor
 from rusage_exporter.controller.garbage import GarbageCollection
 from rusage_exporter.controller.history.store import MAX_MATCHES, Store
+from rusage_exporter.controller.listing.query import Query
+from rusage_exporter.controller.listing.scan import Scan
 from rusage_exporter.controller.polling.poll import Poll
 from rusage_exporter.controller.polling.poller import NodePoller
 from rusage_exporter.controller.restrictions import RestrictionWatch
@@ -115,6 +117,12 @@ class JobCollector:
         if failure is not None:
             raise failure
         return []
+
+    def scan(self, query: Query) -> Scan:
+        totals = self._totals
+        if totals.store is None or totals.ledger.polled_at is None:
+            raise SourceError(Reason.UNREADABLE, "its first poll is not over; try again")
+        return Scan(query, totals.ledger, totals.store, totals.lock)
 
     def _collect(self, patience: float | None) -> None:
         store = self._totals.follow(self._settings)

@@ -10,6 +10,8 @@ from rusage_exporter.background import Loops
 from rusage_exporter.config.settings import Settings
 from rusage_exporter.controller.collector import JobCollector
 from rusage_exporter.controller.failover import Leadership
+from rusage_exporter.controller.listing.pages import Pages
+from rusage_exporter.controller.listing.query import REPORT_ROUTE, RUNS_ROUTE
 from rusage_exporter.controller.lookup import JOB_ROUTE
 from rusage_exporter.controller.rpcs import RpcCollector
 from rusage_exporter.controller.targets import DISCOVERY_ROUTE, Discovery, busy_nodes
@@ -24,6 +26,10 @@ from rusage_exporter.web.server import Reply, Request, Route
 _MAX_DAEMON_INTERVAL = 15.0
 # How often to see whether the statistics are due. Their collector keeps its own budget.
 _RPC_TICK = 1.0
+_STANDING_BY = Reply(
+    b"This exporter is standing by: ask the one beside the controller in charge\n",
+    status=HTTPStatus.SERVICE_UNAVAILABLE,
+)
 
 
 class _Collectors:
@@ -40,6 +46,7 @@ class _Collectors:
         self.leadership = Leadership(settings, state, asked)
         self.discovery = Discovery(settings, state, asked)
         self.jobs = JobCollector(settings, self.job_state) if "jobs" in settings.collect else None
+        self.pages = Pages(settings)
         readers = {name: remote.statistics(settings) for name, remote in asked.items()}
         self.rpcs = [RpcCollector(name, it, settings, state) for name, it in readers.items() if it]
 
@@ -47,6 +54,7 @@ class _Collectors:
         """`patience` is how long to wait for the schedulers before going on without them."""
         if self.jobs is None:
             return
+        self.pages.forget_abandoned()
         if self.leadership.may_publish:
             self.jobs.collect(patience)
         else:
@@ -112,7 +120,12 @@ class ControllerExporter:
     def routes(self) -> dict[str, Route]:
         if self._collectors.jobs is None:
             return {}
-        return {JOB_ROUTE: self._serve_job, DISCOVERY_ROUTE: self._collectors.discovery.serve}
+        return {
+            JOB_ROUTE: self._serve_job,
+            RUNS_ROUTE: partial(self._serve_listing, is_report=False),
+            REPORT_ROUTE: partial(self._serve_listing, is_report=True),
+            DISCOVERY_ROUTE: self._collectors.discovery.serve,
+        }
 
     def metrics(self, page_format: Format) -> bytes:
         current, written = self._collectors, []
@@ -133,13 +146,18 @@ class ControllerExporter:
         # In this order, so that daemons are still sampled while a hung command times out.
         return self._cluster_loops.stop() | self._daemon_loops.stop()
 
+    def _serve_listing(self, request: Request, *, is_report: bool) -> Reply:
+        current = self._collectors
+        if current.jobs is None or not current.leadership.may_publish:
+            return _STANDING_BY
+        return current.pages.serve(request, current.jobs.scan, is_report=is_report)
+
     def _serve_job(self, request: Request) -> Reply:
         current = self._collectors
         if not request.query.get("id"):
             return Reply(b"Name a job: ?id=123\n", status=HTTPStatus.BAD_REQUEST)
         if current.jobs is None or not current.leadership.may_publish:
-            message = b"This exporter is standing by: ask the one beside the controller in charge\n"
-            return Reply(message, status=HTTPStatus.SERVICE_UNAVAILABLE)
+            return _STANDING_BY
         try:
             narrowed = map(request.query.get, ("scheduler", "schedd"))
             found = current.jobs.find(request.query["id"], *narrowed)

@@ -10,7 +10,7 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -120,6 +120,17 @@ class Store:
             try:
                 condition = f"{either} LIMIT {_MAX_RUNS_FOUND}"
                 return self._settled(condition, bounds * 3, self.source.count)
+            except sqlite3.Error as error:
+                raise SourceError(Reason.UNREADABLE, f"{self._path}: {error}") from error
+
+    def select(self, statement: str, values: Mapping[str, object]) -> list[sqlite3.Row]:
+        """Raises SourceError if the file cannot say, since no rows would mean no runs."""
+        with self._mutex:
+            if self._connection is None:
+                message = f"{self._path} is not open; the controller exporter's log says why"
+                raise SourceError(Reason.UNREADABLE, message)
+            try:
+                return self._connection.execute(statement, values).fetchall()
             except sqlite3.Error as error:
                 raise SourceError(Reason.UNREADABLE, f"{self._path}: {error}") from error
 

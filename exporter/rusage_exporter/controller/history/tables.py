@@ -26,6 +26,9 @@ CREATE INDEX runs_by_het_id ON runs (het_id) WHERE het_id IS NOT NULL;
 CREATE INDEX runs_by_end ON runs (end_time);
 CREATE INDEX runs_by_user ON runs (user, end_time);
 """
+# Few runs last longer, so an index of them finds quickly what was running at a time long past.
+LONG_SECONDS = 6 * 3600
+IS_LONG = f"end_time - start_time > {LONG_SECONDS}"
 _COLUMNS = {
     "runs": rows.SETTLED_COLUMNS,
     "parts": rows.PART_COLUMNS,
@@ -48,12 +51,13 @@ def create(db: sqlite3.Connection) -> None:
 
 
 def add_new_columns(db: sqlite3.Connection) -> None:
-    """A total that this release has added needs no migration."""
+    """A total or an index that this release has added needs no migration."""
     for table in _KEYS:
         present = {row[1] for row in db.execute(f"PRAGMA table_info({table})")}
         for column in _COLUMNS[table]:
             if column not in present:
                 db.execute(f'ALTER TABLE {table} ADD COLUMN "{column}" {rows.type_of(column)}')
+    db.execute(f"CREATE INDEX IF NOT EXISTS long_runs ON runs (end_time) WHERE {IS_LONG}")
 
 
 def _create(db: sqlite3.Connection, name: str, like: str) -> None:
@@ -82,10 +86,10 @@ def _insert(db: sqlite3.Connection, table: str, like: str, batch: list[tuple[Any
         db.executemany(statement, zip(*columns.values()))
     except (OverflowError, UnicodeError):
         rest = list(zip(*columns.values()))[db.total_changes - before :]
-        db.executemany(statement, [tuple(map(_storable, row)) for row in rest])
+        db.executemany(statement, [tuple(map(storable, row)) for row in rest])
 
 
-def _storable(value: object) -> object:
+def storable(value: object) -> object:
     """SQLite takes only valid UTF-8, and integers of 64 bits."""
     if isinstance(value, int) and abs(value) >= 2**63:
         return float(value)

@@ -1,0 +1,1 @@
+"""Every run of a period, or their sums, for `jobs` and `report`."""

@@ -1,0 +1,1 @@
+"""What `jobs` and `report` ask for, and how they show it."""
