@@ -40,6 +40,7 @@ bench: $(VENV)/.development servers
 	$(BIN)/python -m tests.benchmarks.controller_scale
 	$(BIN)/python -m tests.benchmarks.controller_churn
 	$(BIN)/python -m tests.benchmarks.controller_start
+	$(BIN)/python -m tests.benchmarks.listing
 	$(BIN)/python -m tests.benchmarks.prometheus_cost
 	$(BIN)/python -m tests.benchmarks.node_churn
 	$(BIN)/python -m tests.benchmarks.node_leak_rules

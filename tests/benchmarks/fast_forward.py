@@ -17,7 +17,7 @@ class FastForward:
     """Every job runs for so many polls, and then another takes its place."""
 
     def __init__(self, cluster, controller, poll_seconds, polls_per_wave):
-        self._cluster, self._controller = cluster, controller
+        self._cluster, self.controller = cluster, controller
         self._poll_seconds, self._polls_per_wave = poll_seconds, polls_per_wave
         self._start, self._polls = int(time.time()) - poll_seconds // 2, 0
         self.ahead = 0
@@ -35,8 +35,8 @@ class FastForward:
         ended = self._wave(number - 1)
         turn = Turn(self._wave(number), None if within else ended, ended, self.ahead)
         self._cluster.add(turn, time.time())
-        self._controller.exporter.collect_once()
-        return self._controller.exporter.metrics(Format())
+        self.controller.exporter.collect_once()
+        return self.controller.exporter.metrics(Format())
 
 
 @contextlib.contextmanager
