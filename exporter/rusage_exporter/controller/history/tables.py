@@ -26,9 +26,9 @@ CREATE INDEX runs_by_het_id ON runs (het_id) WHERE het_id IS NOT NULL;
 CREATE INDEX runs_by_end ON runs (end_time);
 CREATE INDEX runs_by_user ON runs (user, end_time);
 """
-# Few runs last longer, so an index of them finds quickly what was running at a time long past.
-LONG_SECONDS = 6 * 3600
-IS_LONG = f"end_time - start_time > {LONG_SECONDS}"
+# Indexes of the runs that last longer than so many seconds. They are few, which makes it quick to
+# find what was running at a time long past.
+LONG_RUNS = {"long_runs": 6 * 3600, "very_long_runs": 7 * 86400}
 _COLUMNS = {
     "runs": rows.SETTLED_COLUMNS,
     "parts": rows.PART_COLUMNS,
@@ -57,7 +57,14 @@ def add_new_columns(db: sqlite3.Connection) -> None:
         for column in _COLUMNS[table]:
             if column not in present:
                 db.execute(f'ALTER TABLE {table} ADD COLUMN "{column}" {rows.type_of(column)}')
-    db.execute(f"CREATE INDEX IF NOT EXISTS long_runs ON runs (end_time) WHERE {IS_LONG}")
+    for index, seconds in LONG_RUNS.items():
+        shape = f"(end_time, start_time) WHERE {lasts_over(seconds)}"
+        db.execute(f"CREATE INDEX IF NOT EXISTS {index} ON runs {shape}")
+
+
+def lasts_over(seconds: int) -> str:
+    """SQLite uses a partial index only for a query that repeats its condition."""
+    return f"end_time - start_time > {seconds}"
 
 
 def _create(db: sqlite3.Connection, name: str, like: str) -> None:

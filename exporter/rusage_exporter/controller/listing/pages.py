@@ -19,7 +19,7 @@ from rusage_exporter.web.server import Reply, Request
 
 # A page ends with the slice that takes it to this many rows.
 PAGE_ROWS = 2000
-PAGE_SLICES = 50
+PAGE_SLICES = 20
 # Far fewer than the server's connections, so that a scrape always finds one.
 MAX_WAITING = 32
 MAX_UNFINISHED = 64

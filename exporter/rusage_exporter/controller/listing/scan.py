@@ -24,6 +24,8 @@ Row = dict[str, Any]
 _Select = Callable[[str, Mapping[str, object]], Sequence[Sequence[Any]]]
 
 SLICE = 2000
+# SQLite sums so many slices in the time that Python takes to list one.
+_SUMMED_SLICES = 4
 # The runs in memory cost Python's time, which scrapes need too.
 _HELD_SLICE = 250
 # Python's locks are not fair: without a pause, a poll that waits might never get its turn.
@@ -88,19 +90,23 @@ class Scan:
             for column, prefix in _array_prefixes(query.array):
                 yield _Range(f"runs_by_{column}", column, prefix, prefix + "\U0010ffff")
             return
-        # Only a long run can have begun in the period and end later than this.
-        last = min(NEVER, query.until + tables.LONG_SECONDS + 1)
+        # Beyond each of these, only a longer run can end that began before the period's end.
+        ends = [min(NEVER, query.until + seconds + 1) for seconds in tables.LONG_RUNS.values()]
+        last = ends[0]
         for user in query.names.get("user", ()):
             yield _Range("runs_by_user", "end_time", query.since, last, "user = :one", user)
         if "user" not in query.names:
             yield _Range("runs_by_end", "end_time", query.since, last)
-        yield _Range("long_runs", "end_time", last, NEVER, tables.IS_LONG)
+        for (index, seconds), low, high in zip(tables.LONG_RUNS.items(), ends, [*ends[1:], NEVER]):
+            condition = f"{tables.lasts_over(seconds)} AND start_time < :until"
+            yield _Range(index, "end_time", low, high, condition)
 
     def _stored(self, span: _Range) -> Iterator[list[Row]]:
         column, high, select = span.column, span.high, self._store.select
+        size = SLICE if self._query.by is None else SLICE * _SUMMED_SLICES
         indexed = f"INDEXED BY {span.index} WHERE {span.condition}"
         indexed += f" AND {column} > :low AND {column} <= :high"
-        edge = f"SELECT {column} FROM runs {indexed} ORDER BY 1 DESC LIMIT 1 OFFSET {SLICE}"
+        edge = f"SELECT {column} FROM runs {indexed} ORDER BY 1 DESC LIMIT 1 OFFSET {size}"
         below = f"SELECT max({column}) FROM runs {indexed} AND {column} < :high"
         # The + keeps SQLite to the slice's bounds, rather than the period's.
         filters = [it.replace("end_time >", "+end_time >") for it in self._filters]
