@@ -52,6 +52,7 @@ def test_leak_and_zero_books_page_and_ctrl_c_leaves_nothing(tmp_path, demo, prin
     printed("300 times shorter")
     printed(r"3 memory-hungry +n2 .* 3\d\d MiB +[78]\d%")
     printed(r"4 on two nodes .* MiB +-\n")
+    printed(r"(?s)\$ rusage-exporter jobs .*\n3 .* running .*\$ rusage-exporter report .*4 runs")
     printed(r"PAGE after \d+ s: RusageDaemonMemoryLeak is firing\n  xcectld-\d+ on 127")
     assert float(printed(r"grows by ([\d.]+)MiB an hour")[1]) == pytest.approx(48, rel=0.5)
 

@@ -39,7 +39,7 @@ def _run(speedup: int) -> None:
         nodes, controller = cluster.start(children, speedup)
         scrapes = cluster.scrape_configs(nodes, controller)
         prometheus = monitoring.start_scraping(children, scrapes, speedup, alertmanager)
-        display = Display(prometheus)
+        display = Display(prometheus, controller)
         display.introduce(
             {
                 **{f"node {name}": f"http://{address}/metrics" for name, address in nodes.items()},

@@ -20,7 +20,7 @@ from rusage_exporter.demo.children import Children
 from rusage_exporter.demo.monitoring import scrape_interval
 from rusage_exporter.demo.speedup import shorten
 
-_EXPORTER = (sys.executable, "-m", "rusage_exporter")
+EXPORTER = (sys.executable, "-m", "rusage_exporter")
 
 
 class DemoJob(NamedTuple):
@@ -60,7 +60,7 @@ def start(children: Children, speedup: int) -> tuple[dict[str, Address], Address
     for node in NODES:
         tree = children.directory / node
         (tree / "cgroup.controllers").touch()
-        nodes[node] = children.serve(node, [*_EXPORTER, "node", f"--path.cgroupfs={tree}"])
+        nodes[node] = children.serve(node, [*EXPORTER, "node", f"--path.cgroupfs={tree}"])
     # With the pid in its name, two demos do not watch each other's daemon.
     daemon = f"xcectld-{os.getpid()}"
     children.start("daemon", [*workload, "daemon", daemon])
@@ -72,7 +72,7 @@ def start(children: Children, speedup: int) -> tuple[dict[str, Address], Address
         f"--poll.interval={scrape_interval(speedup)}",
         *(f"--node.target={node}={address}" for node, address in nodes.items()),
     ]
-    return nodes, children.serve("controller", [*_EXPORTER, "controller", *flags])
+    return nodes, children.serve("controller", [*EXPORTER, "controller", *flags])
 
 
 def scrape_configs(nodes: dict[str, Address], controller: Address) -> list[dict[str, object]]:

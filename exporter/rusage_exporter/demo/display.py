@@ -1,8 +1,9 @@
-"""What the demo prints. Every figure is read back from Prometheus."""
+"""What the demo prints. Its live table is read back from Prometheus."""
 
 from __future__ import annotations
 
 import shutil
+import subprocess
 import sys
 import textwrap
 import time
@@ -14,7 +15,7 @@ from rusage_exporter.config.values import Address
 from rusage_exporter.controller import metrics
 from rusage_exporter.daemons import sampler
 from rusage_exporter.demo import monitoring
-from rusage_exporter.demo.cluster import JOBS
+from rusage_exporter.demo.cluster import EXPORTER, JOBS
 from rusage_exporter.demo.webhook import Notification
 from rusage_exporter.demo.workloads import HOURS_BETWEEN_RESTARTS, MIB
 
@@ -22,6 +23,8 @@ from rusage_exporter.demo.workloads import HOURS_BETWEEN_RESTARTS, MIB
 _SECONDS_BETWEEN_LOGGED_TABLES = 15
 # The rules ignore the first two, and then want growth in more than one half hour.
 _HOURS_UNTIL_LEAK_PAGES = 3
+# By then, the jobs have run for long enough to have efficiencies.
+_SECONDS_UNTIL_LISTINGS = 20
 _COLUMNS = (
     ("CPU TIME", metrics.CPU, 1, "{:.1f} s"),
     ("RECORDED", metrics.ACCOUNTED_CPU, 1, "{:.1f} s"),
@@ -33,7 +36,8 @@ _COLUMNS = (
 
 
 class Display:
-    def __init__(self, prometheus: Address) -> None:
+    def __init__(self, prometheus: Address, controller: Address) -> None:
+        self._controller, self._has_listed = controller, False
         self._prometheus = prometheus
         self._started = time.monotonic()
         self._next_table = 0.0
@@ -66,6 +70,8 @@ class Display:
             for each in filter(self._is_news, notifications)
             for line in _describe(each, elapsed)
         ]
+        if elapsed >= _SECONDS_UNTIL_LISTINGS and not self._has_listed:
+            lines += self._listings()
         table = self._table(elapsed) if sys.stdout.isatty() or elapsed >= self._next_table else []
         if sys.stdout.isatty():
             width = shutil.get_terminal_size().columns
@@ -77,6 +83,18 @@ class Display:
             table.append("")
         sys.stdout.writelines(f"{line}\n" for line in (*lines, *table))
         sys.stdout.flush()
+
+    def _listings(self) -> list[str]:
+        """The real commands, as the reader can type them in another terminal."""
+        lines = []
+        for command in ("jobs", "report"):
+            words = [command, f"--controller.url=http://{self._controller}"]
+            result = subprocess.run([*EXPORTER, *words], capture_output=True, text=True, check=False)
+            if result.returncode:
+                return []
+            lines += [f"$ rusage-exporter {' '.join(words)}", *result.stdout.splitlines(), ""]
+        self._has_listed = True
+        return lines
 
     def _is_news(self, notification: Notification) -> bool:
         """Alertmanager repeats a group's older alerts with each new one."""
