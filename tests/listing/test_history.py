@@ -227,6 +227,35 @@ def test_the_route_is_paged_and_bounded(history, monkeypatch):
 
 
 JOBS_TABLE = """\
+Runs from 2023-11-01 00:00 CET (+0100) to 2023-12-01 00:00 CET (+0100)
+
+                                                       CPU  MEM  GPU  TIME
+JOB  USER   STATE        ELAPSED  CPUS  MEMORY  GPUS   EFF  EFF  EFF   EFF
+1    alice  completed   40:00:00     4       -     -  100%    -    -   50%
+2    bob    completed   10:00:00     8   8 GiB     2   10%  25%  90%     -
+3    carol  timeout     24:00:00     1       -     -     -    -    -     -
+4    alice  failed     240:00:00     1       -     -   50%    -    -     -
+
+4 runs: 1 ran on after the period, 2 completed, 1 out of time. No node measured
+1 of them.
+CPU hours: 168 allocated, 60.0 used, efficiency 42%, 14% not measured.
+GPU hours: 20.0 allocated, 9.00 used, efficiency 90%, 50% not measured.
+Memory GiB hours, where measured: 80.0 allocated, 10.0 used, efficiency 12%.
+The period's edges cut 2 runs. A row shows the whole run, and these sums only
+its share.
 """
 REPORT_TABLE = """\
+Usage by user from 2023-11-01 00:00 CET (+0100) to 2023-12-01 00:00 CET (+0100)
+
+                     CPU-H  CPU-H   CPU-H  CPU     CPU  MEM  GPU-H  GPU     GPU
+USER   JOBS  FAILED  ALLOC   USED  UNUSED  EFF  UNMEAS  EFF  ALLOC  EFF  UNMEAS
+bob       1       0   80.0   8.00    72.0  10%      0%  12%   20.0  90%     50%
+alice     2       0   64.0   52.0    12.0  81%      0%    -      -    -       -
+carol     1       1   24.0      -       -    -    100%    -      -    -       -
+
+4 runs: 1 ran on after the period, 2 completed, 1 out of time. No node measured
+1 of them.
+CPU hours: 168 allocated, 60.0 used, efficiency 42%, 14% not measured.
+GPU hours: 20.0 allocated, 9.00 used, efficiency 90%, 50% not measured.
+Memory GiB hours, where measured: 80.0 allocated, 10.0 used, efficiency 12%.
 """

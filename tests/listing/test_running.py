@@ -35,11 +35,11 @@ def cluster(tmp_path, commands, served_node, cleanup, capsys):
         for _ in range(3):
             controller.poll()
 
-    return ask, end
+    return ask, end, lambda cpu: machine.usage(paths[0], cpu=cpu)
 
 
 def test_a_running_job_has_the_figures_of_job(cluster):
-    ask, _ = cluster
+    ask, _, _ = cluster
     assert "first poll is not over" in ask.refusal("jobs")
     ask.controller.poll()
     rows = ask.json("jobs", "--state=running", "--user=alice")["rows"]
@@ -59,7 +59,7 @@ def test_a_running_job_has_the_figures_of_job(cluster):
 def test_runs_that_are_stored_between_two_pages_come_once(cluster, monkeypatch, tmp_path):
     monkeypatch.setattr(scan, "SLICE", 1)
     monkeypatch.setattr(pages, "PAGE_SLICES", 1)
-    ask, end = cluster
+    ask, end, _ = cluster
     ask.controller.poll()
     page, rows = get(ask.address, "/api/v1/runs?user=bob,alice").json(), []
     end()
@@ -71,9 +71,21 @@ def test_runs_that_are_stored_between_two_pages_come_once(cluster, monkeypatch, 
 
 
 def test_a_store_that_cannot_be_opened_is_not_an_empty_one(cluster, tmp_path, cleanup):
-    ask, _ = cluster
+    ask, _, _ = cluster
     other = Store(str(tmp_path / "state"))
     cleanup.callback(other.close)
     other.attach(Ledger())
     ask.controller.poll()
     assert "state.sqlite is not open" in ask.refusal("report")
+
+
+def test_idle_is_by_recent_use(cluster):
+    """Job 1 has used least since the start, but it is the one that works now."""
+    ask, _, use = cluster
+    for cpu in range(100, 120, 5):
+        use(cpu)
+        ask.controller.poll()
+        time.sleep(1)
+    assert ask.ids("--idle=1s") == ["2", "3"]
+    assert ask.ids("--idle=30m") == []
+    assert "IDLE" in ask.text("jobs", "--idle=1s")

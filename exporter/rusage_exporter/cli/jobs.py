@@ -39,7 +39,9 @@ def run(arguments: argparse.Namespace) -> None:
     for each in runs:
         each["job"] = columns.job_name(each)
     shown = list(_columns(runs, selection, order))
-    listing.print_table("Runs", answer, shown, runs, [*wording.summary(total), *_notes(runs)])
+    listing.print_table(
+        "Runs", answer, shown, runs, [*wording.summary(answer, total), *_notes(runs)]
+    )
 
 
 def _columns(runs: Sequence[Row], selection: Selection, order: str) -> Iterator[Column]:

@@ -31,13 +31,11 @@ def run(arguments: argparse.Namespace) -> None:
     subject = f"Usage by {' and '.join(by)}"
     if arguments.format in ("csv", "json"):
         listing.print_data(arguments.format, subject, answer, names, groups, whole)
-        return
-    groups = list(map(wording.with_failures, groups))
-    if arguments.format == "html":
+    elif arguments.format == "html":
         sys.stdout.write(page.render(answer, by, groups, whole, _timeline(controller, answer)))
     else:
         shown = list(_columns(by, groups, order))
-        listing.print_table(subject, answer, shown, groups, wording.summary(whole))
+        listing.print_table(subject, answer, shown, groups, wording.summary(answer, whole))
 
 
 def _dimensions(given: Sequence[str]) -> list[str]:

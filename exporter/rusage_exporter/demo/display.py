@@ -89,7 +89,9 @@ class Display:
         lines = []
         for command in ("jobs", "report"):
             words = [command, f"--controller.url=http://{self._controller}"]
-            result = subprocess.run([*EXPORTER, *words], capture_output=True, text=True, check=False)
+            result = subprocess.run(
+                [*EXPORTER, *words], capture_output=True, text=True, check=False
+            )
             if result.returncode:
                 return []
             lines += [f"$ rusage-exporter {' '.join(words)}", *result.stdout.splitlines(), ""]

@@ -14,6 +14,7 @@ from rusage_exporter.usage_report.selection import Selection
 Row = dict[str, Any]
 # Takes a route and its parameters, and gives the reply's JSON.
 Ask = Callable[[str, Mapping[str, str]], Any]
+_FAILURES = ("failed", "timeout", "out_of_memory", "node_failure")
 
 
 class Answer(NamedTuple):
@@ -81,7 +82,7 @@ def clock_time(epoch: float) -> str:
 
 
 def grouped(rows: Iterable[Row], by: Sequence[str]) -> list[Row]:
-    return [_with_ratios(row) for row in Sums(by).add(rows).rows]
+    return [_with_derived(row) for row in Sums(by).add(rows).rows]
 
 
 def total(rows: Iterable[Row]) -> Row:
@@ -101,7 +102,8 @@ def total_of_runs(runs: Iterable[Row], until: float) -> Row:
     )
 
 
-def _with_ratios(row: Row) -> Row:
+def _with_derived(row: Row) -> Row:
+    row["unsuccessful_jobs"] = sum(row.get(f"{state}_jobs", 0) for state in _FAILURES)
     for name, part, whole in (
         ("cpu_efficiency_ratio", "compared_cpu_seconds", "measured_allocated_cpu_seconds"),
         ("memory_efficiency_ratio", "memory_used_byte_seconds", "allocated_memory_byte_seconds"),

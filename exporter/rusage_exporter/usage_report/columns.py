@@ -17,7 +17,7 @@ _AMOUNTS = [name for name in figures.AMOUNTS if name != "compared_cpu_seconds"]
 # In CSV and JSON.
 OF_RUNS = [*figures.TEXTS, "state", *(it for it in figures.NUMBERS if "compared" not in it)]
 OF_GROUPS = [
-    *(*COUNTS, *_AMOUNTS, "cpu_efficiency_ratio", "memory_efficiency_ratio"),
+    *(*COUNTS, "unsuccessful_jobs", *_AMOUNTS, "cpu_efficiency_ratio", "memory_efficiency_ratio"),
     *("gpu_efficiency_ratio", "unmeasured_cpu_ratio", "unmeasured_gpu_ratio"),
 ]
 

@@ -68,7 +68,8 @@ _TILES = (
 _NOTES = (
     "Efficiency is what was used, as a share of what was allocated. What could not be measured "
     "counts as neither used nor unused, and a dash means unknown. Failed runs include those that "
-    "ran out of time or memory. A run that crosses an edge of the period is shared out by time."
+    "ran out of time or memory, or lost a node. A run that crosses an edge of the period is shared "
+    "out by time."
 )
 
 
@@ -94,7 +95,7 @@ def render(
         shown = wording.worth_showing(columns.GROUP_TABLE, groups)
         lines += (
             _tiles([it for it in shown if it.name in _TILES], total),
-            f"<p>{'<br>'.join(map(escape, wording.summary(total)))}</p>",
+            f"<p>{'<br>'.join(map(escape, wording.summary(answer, total)))}</p>",
             *_plots(answer, by, groups, total, timeline),
             f"<h2>By {' and '.join(by)}</h2>",
             _table(by, [it for it in shown if it.name in _HEADINGS], groups, total),
@@ -156,8 +157,7 @@ def _names(row: Row, by: Sequence[str]) -> list[str]:
 def _table(by: Sequence[str], shown: Sequence[Column], groups: Sequence[Row], total: Row) -> str:
     def cells(names: Sequence[str], row: Row) -> str:
         texts = "".join(f'<td class="name"><bdi>{escape(name)}</bdi></td>' for name in names)
-        figures = wording.with_failures(row)
-        return texts + "".join(f"<td>{escape(it.cell(figures))}</td>" for it in shown)
+        return texts + "".join(f"<td>{escape(it.cell(row))}</td>" for it in shown)
 
     head = "".join(f'<th class="name">{name.capitalize()}</th>' for name in by)
     head += "".join(f"<th>{_HEADINGS[it.name]}</th>" for it in shown)

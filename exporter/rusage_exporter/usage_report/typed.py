@@ -7,7 +7,8 @@ import re
 from collections.abc import Sequence
 from datetime import date, datetime, timedelta, timezone
 
-from rusage_exporter.controller.listing.states import ENDINGS, STATES
+from rusage_exporter.controller.listing.states import STATES
+from rusage_exporter.outcomes import OUTCOMES
 
 _UNITS = {
     name: seconds
@@ -36,6 +37,9 @@ _OTHER_WORDS = {
     "cd": "completed",
     "f": "failed",
     "to": "timeout",
+    "nf": "node_failure",
+    "node_fail": "node_failure",
+    "pr": "preempted",
     "oom": "out_of_memory",
     "ca": "cancelled",
     "canceled": "cancelled",
@@ -128,9 +132,9 @@ def states(words: Sequence[str]) -> list[str]:
     for each in words:
         word = each.lower().replace("-", "_")
         word = _OTHER_WORDS.get(word, word)
-        if word in ("pending", "pd", "idle", "held"):
+        if word in ("pending", "pd", "idle"):
             raise ValueError("only jobs that have started are listed; for idle ones, give --idle")
         if word not in (*STATES, "ended"):
             raise ValueError(f"expected ended, or any of {', '.join(STATES)}")
-        found += ENDINGS if word == "ended" else [word]
+        found += OUTCOMES if word == "ended" else [word]
     return found

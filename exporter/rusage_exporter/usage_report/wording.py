@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from rusage_exporter.controller.listing.states import STATES
+from rusage_exporter.controller.listing.states import RUNNING, STATES
 from rusage_exporter.text import counted
 from rusage_exporter.usage_report.answer import Answer, Row
 from rusage_exporter.usage_report.columns import Column, gib_hours, hours, percent
 
-FAILURES = ("failed", "timeout", "out_of_memory")
+_WORDS = {
+    "timeout": "out of time",
+    "out_of_memory": "out of memory",
+    "node_failure": "lost a node",
+    "unknown": "of unknown outcome",
+}
 
 
 def heading(subject: str, answer: Answer) -> str:
@@ -21,8 +26,12 @@ def worth_showing(columns: Sequence[Column], rows: Sequence[Row]) -> list[Column
     return [it for it in columns if it.is_always_shown or any(it.name in row for row in rows)]
 
 
-def summary(total: Row) -> Iterator[str]:
-    counts = {state.replace("_", " "): total[f"{state}_jobs"] for state in STATES}
+def summary(answer: Answer, total: Row) -> Iterator[str]:
+    words = {
+        **_WORDS,
+        **({RUNNING: "ran on after the period"} if answer.until < answer.now else {}),
+    }
+    counts = {words.get(state, state): total.get(f"{state}_jobs") for state in STATES}
     outcomes = ", ".join(f"{number:,} {state}" for state, number in counts.items() if number)
     blind = total["unmeasured_jobs"]
     yield f"{counted(total['jobs'], 'run')}: {outcomes}." + (
@@ -46,7 +55,3 @@ def summary(total: Row) -> Iterator[str]:
             f" allocated, {gib_hours(total['memory_used_byte_seconds'])} used,"
             f" efficiency {percent(total['memory_efficiency_ratio'])}."
         )
-
-
-def with_failures(group: Row) -> Row:
-    return {**group, "unsuccessful_jobs": sum(group[f"{state}_jobs"] for state in FAILURES)}

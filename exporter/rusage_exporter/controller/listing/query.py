@@ -13,7 +13,10 @@ RUNS_ROUTE, REPORT_ROUTE = "/api/v1/runs", "/api/v1/report"
 NAMES = ("user", "account", "partition", "scheduler")
 # Later than any run, and still a number: in SQLite, text sorts after every number.
 NEVER = 1e15
-USERS_ARE_HIDDEN = "this exporter hides users, so it does not filter, sort or group by user"
+USERS_ARE_HIDDEN = (
+    "this exporter hides users, so it does not filter, sort or group by user. "
+    "Use accounts instead, as in `report --by account`"
+)
 _KEYS = (*NAMES, "since", "until", "array", "state", "idle", "by")
 _MAX_VALUES = 100
 

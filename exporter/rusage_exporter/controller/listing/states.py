@@ -3,22 +3,14 @@
 from __future__ import annotations
 
 from rusage_exporter.controller.totals.run import Run
+from rusage_exporter.outcomes import OUTCOMES, UNKNOWN, classify
 
 RUNNING, SUSPENDED = GOING = ("running", "suspended")
-UNKNOWN = "unknown"
-ENDINGS = ("completed", "failed", "timeout", "out_of_memory", "cancelled", "other", UNKNOWN)
-STATES = (*GOING, *ENDINGS)
+STATES = (*GOING, *OUTCOMES)
 
 
 def of_outcome(outcome: object) -> str:
-    if not isinstance(outcome, str):
-        return UNKNOWN
-    word = outcome.replace(",", " ").partition(" ")[0].lower()
-    if word == "completed" and (
-        "signal" in outcome or outcome.rstrip("0").endswith(tuple("123456789"))
-    ):
-        return "failed"
-    return "cancelled" if word == "removed" else word if word in ENDINGS else "other"
+    return classify(outcome if isinstance(outcome, str) else None)
 
 
 def of_run(run: Run) -> str:
