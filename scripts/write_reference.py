@@ -64,6 +64,7 @@ _TABLES = {
     "totals": _metrics(column.metric for column in (controller.INFO, *controller.TOTALS)),
     "groups": _metrics(controller.GROUPS.values()),
     "cluster": _metrics((*controller.CLUSTER, failover.ACTIVE)),
+    "queue": _metrics(controller.QUEUE),
     "rpcs": _metrics(rpcs.RPCS),
     "load": _metrics(scheduler_load.METRICS),
     "audit": _metrics(controller.AUDIT),

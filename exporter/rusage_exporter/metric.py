@@ -11,6 +11,8 @@ class Metric(NamedTuple):
     labels: tuple[str, ...] = ()
     # Whether --hide-users leaves it out. Others only lose their users' labels, and are summed.
     is_private: bool = False
+    # The upper bounds of a histogram's buckets, without the infinite one.
+    buckets: tuple[float, ...] = ()
 
     @property
     def is_counter(self) -> bool:

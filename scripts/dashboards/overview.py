@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from grafana_foundation_sdk.builders import dashboard, table
 
-from . import board, links, panels, promql
+from . import board, links, panels, promql, queue
 from .panels import BYTES, COUNT, CPUS, EFFICIENCY, RATIO, SECONDS, Label, Line, Value
 from .promql import CLUSTER, JOB, last, of_jobs, once, select
 from .usage import Usage
@@ -226,7 +226,7 @@ def _every_job() -> table.Panel:
 def build() -> dashboard.Dashboard:
     dash = board.new(
         links.OVERVIEW,
-        "What is allocated against what is used, who wastes the most, and which alerts fire.",
+        "What is allocated against what is used, who wastes most, why jobs wait, and what fires.",
         [board.choice("user", "User", select("rusage_user_cpu_seconds_total"))],
     )
     _headlines(dash)
@@ -256,6 +256,8 @@ def build() -> dashboard.Dashboard:
         (12, _groups("account", "Accounts, all users", "Slurm accounts and HTCondor groups.")),
         (12, _groups("partition", "Partitions, all users", "Only Slurm has partitions.")),
     )
+    queue.add_tables(dash)
+    queue.add_history(dash)
     _gpus(dash)
     board.fold(dash, "Find a job", (24, 12, _every_job()))
     return dash

@@ -151,6 +151,19 @@ def test_overview_sets_use_against_allocation_and_a_second_controller_doubles_no
     )
 
 
+def test_overview_says_why_jobs_wait_and_for_how_long(view):
+    page = view(OVERVIEW)
+    settles(
+        lambda: columns(page, "Why jobs wait, all users", "partition", "reason", "Pending"),
+        [("batch", "Priority", 2), ("batch", "Resources", 1)],
+    )
+    settles(
+        lambda: columns(page, "How long they waited, all users", "partition", "Mean", "Median"),
+        [("batch", approx(busy_cluster.WAIT), approx(busy_cluster.WAIT))],
+    )
+    settles(lambda: latest(page, "CPUs by state"), {"allocated": 18, "idle": 14, "unavailable": 0})
+
+
 def test_clicks_lead_from_cluster_to_user_to_job_to_node(view, running):
     cluster = view(OVERVIEW)
     user = cluster.click("Users", "user", row_of(cluster, "Users", user="alice"))

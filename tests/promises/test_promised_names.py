@@ -338,6 +338,7 @@ def test_every_declared_metric_is_listed():
     assert len(declared) > 100, "the declarations were not found"
     listed = promised()
     published = listed["metrics of the node"] | listed["metrics of the controller"]
-    names = {name for each in declared for name in spelt_out(each.name, each.labels)}
+    series = {(it.name + "_count" * bool(it.buckets), it.labels) for it in declared}
+    names = {name for each in series for name in spelt_out(*each)}
     unlisted = sorted(names - published)
     assert not unlisted, f"add these to {LIST.name}, and a set-up that publishes them: {unlisted}"

@@ -8,6 +8,7 @@ import os
 
 import pytest
 
+from rusage_exporter import outcomes
 from rusage_exporter.controller.totals.ledger import Ledger
 from tests.simulation import scenario
 from tests.simulation.scenario import BUSY, QUIET, Trouble
@@ -41,6 +42,15 @@ def assert_totals(world, exporter, used):
     for dimension in DIMENSIONS:
         allocated = world.sums(dimension, lambda run: run.allocated())
         assert exporter.totals(ALLOCATED, dimension) == pytest.approx(allocated, rel=0.001)
+    page = exporter.scrape()
+    assert page.total("scheduler_wait_seconds_count") == len(world.runs)
+    waited = sum(run.start - run.submitted for run in world.runs)
+    assert page.total("scheduler_wait_seconds_sum") == waited
+    for outcome in {run.outcome for run in world.runs}:
+        found = page.total("cluster_jobs_ended_total", outcome=outcomes.classify(outcome))
+        # A run that settles before its scheduler is heard again counts as unknown.
+        assert found <= sum(run.outcome == outcome for run in world.runs), outcome
+    assert page.total("cluster_jobs_ended_total") == len(world.runs)
 
 
 def describe(world, exporter, trouble):
@@ -87,6 +97,7 @@ def test_quiet_day_of_all_kinds_of_job(make_world):
         allocated = exporter.totals(ALLOCATED, dimension)
         assert exporter.totals(MEASURED, dimension) == pytest.approx(allocated, rel=0.001)
     assert exporter.scrape().value("cluster_jobs_missed_total") == 0
+    assert exporter.scrape().total("cluster_jobs_ended_total", outcome="unknown") == 0
 
 
 @pytest.mark.parametrize("seed", seeds())

@@ -16,6 +16,8 @@ from tests.support.gpus import Gpus, build_library, give
 from tests.support.machine import BOOT_TIME, GIB, MIB, Machine
 
 AGE = 3600
+# Of job 103.
+WAIT = 90
 LEAK_BYTES_PER_SECOND = 8 * MIB
 # Of the first of job 101's two GPUs on n1. The other is idle.
 GPU_PERCENT, GPU_WATTS = 80, 300
@@ -176,9 +178,11 @@ class BusyCluster:
                 **(changes_to_103 if jobid == 103 else {}),
             )
 
-        pending = [job(jobid, State="PENDING") for jobid in (201, 202, 203)]
+        reasons = {201: "Resources", 202: "Priority", 203: "Priority"}
+        pending = [job(jobid, State="PENDING", Reason=why) for jobid, why in reasons.items()]
         jobs = [*(listed(*each) for each in SLURM.items()), *pending]
-        self._commands.slurm(jobs, [node("n1"), node("n2")])
+        cpus = {"PartitionName": "batch", "CPUsState": "9/7/0/16"}
+        self._commands.slurm(jobs, [{**node(name), **cpus} for name in ("n1", "n2")])
         if changes_to_103:
             return
         self._commands.sacct([])
@@ -257,7 +261,8 @@ class BusyCluster:
         times["AllocTRES"] = "cpu=2,mem=2G,node=1"
         step = booked("103.batch", MaxRSS=GIB, TRESUsageInTot=f"mem={GIB}", **times)
         self._commands.sacct([booked(103, **times), step])
-        self._list(State="COMPLETED", EndTime=end)
+        # Its wait is told only now, so that the histogram moves while Prometheus watches.
+        self._list(State="COMPLETED", EndTime=end, EligibleTime=self._start - WAIT)
 
     def end_xce_job(self):
         self._machines["n1"].remove(_XCE_JOB)

@@ -82,6 +82,13 @@ def slurm_with_a_backlog_for_slurmdbd(bench):
 
 
 @setup
+def slurm_with_a_queue(bench):
+    jobs = [job(1, EligibleTime=1_700_000_000), job(2, State="PENDING", Reason="Priority")]
+    bench.commands.slurm(jobs, [{**node("n1"), "PartitionName": "batch", "CPUsState": "1/3/0/4"}])
+    yield bench.controller("--scheduler=slurm", "--collect=jobs", "--node.port=1").poll()
+
+
+@setup
 def htcondor(bench):
     bench.commands.recorded_condor("htcondor-25.14-v2")
     yield from _recorded(bench, "htcondor-25.14-v2", "--scheduler=htcondor")

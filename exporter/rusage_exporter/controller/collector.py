@@ -202,12 +202,24 @@ class JobCollector:
         samples += self._restrictions.samples()
         for name in sorted({*poll.listings, *ledger.missed}) if with_counters else ():
             samples.append((metrics.MISSED, {"scheduler": name}, ledger.missed[name]))
+        waits = []
+        if with_counters:
+            partitions = self.listings.partitions()
+            samples += ledger.tallies.ended(partitions)
+            waits = ledger.tallies.waits(partitions)
         samples += self.listings.note_poll(targets, poll.fresh, poll.uptime)
         answering = [name for name, found in poll.listings.items() if found and not found.failures]
         (current, late), limit = ledger.shown(poll.time), self._settings.jobs_limit
         doubted = self._totals.doubts.among(current, None if with_counters else ledger.began_at)
         self._totals.snapshot = Snapshot(
-            current, limit, answering, samples, late, hide_users=hide_users, doubted=doubted
+            current,
+            limit,
+            answering,
+            samples,
+            late,
+            hide_users=hide_users,
+            doubted=doubted,
+            histograms=waits,
         )
 
 

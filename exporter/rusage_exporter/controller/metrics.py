@@ -1,6 +1,6 @@
 """The controller's metrics."""
 
-from rusage_exporter import resources
+from rusage_exporter import outcomes, resources
 from rusage_exporter.metric import Column, Metric
 
 
@@ -117,6 +117,41 @@ CLUSTER = (
         "rusage_scheduler_node_up",
         "0 where the scheduler has the node down, drained or powered off.",
         ("scheduler", "node"),
+    ),
+)
+
+_MINUTE, _HOUR, _DAY = 60, 3600, 86400
+QUEUE = (
+    PENDING := Metric(
+        "rusage_scheduler_pending_jobs",
+        "Pending jobs and array tasks, by the scheduler's reason.",
+        ("scheduler", "partition", "reason"),
+    ),
+    WAIT := Metric(
+        "rusage_scheduler_wait_seconds",
+        "A histogram of how long runs waited, from eligible to started.",
+        ("scheduler", "partition"),
+        buckets=(
+            *(1, 10, 30),
+            *(n * _MINUTE for n in (1, 2, 5, 15, 30)),
+            *(n * _HOUR for n in (1, 2, 4, 8, 12)),
+            *(n * _DAY for n in (1, 2, 4, 7, 14)),
+        ),
+    ),
+    CPUS := Metric(
+        "rusage_scheduler_cpus",
+        "CPUs that are allocated, idle or unavailable. A node counts in each of its partitions.",
+        ("scheduler", "partition", "state"),
+    ),
+    CLUSTER_CPUS := Metric(
+        "rusage_scheduler_cluster_cpus",
+        "The same over all partitions, with each node once.",
+        ("scheduler", "state"),
+    ),
+    ENDED := Metric(
+        "rusage_cluster_jobs_ended_total",
+        f"Runs that have ended, by outcome: {', '.join(outcomes.OUTCOMES)}.",
+        ("scheduler", "partition", "outcome"),
     ),
 )
 

@@ -11,7 +11,7 @@ from rusage_exporter.controller import metrics
 from rusage_exporter.controller.totals.ledger import Ledger, Lingering, shown_values
 from rusage_exporter.controller.totals.run import Run
 from rusage_exporter.resources import COUNTED, JobKey
-from rusage_exporter.web.exposition import Format, Sample, SeriesTable, write_samples
+from rusage_exporter.web.exposition import Family, Format, Sample, SeriesTable, write_samples
 
 _TOTALS = SeriesTable(metrics.TOTALS)
 _INFO = SeriesTable([metrics.INFO])
@@ -34,6 +34,7 @@ class Snapshot:
         *,
         hide_users: bool = False,
         doubted: Container[JobKey] = (),
+        histograms: Iterable[Family] = (),
     ) -> None:
         """The counters of `doubted` jobs are left out."""
         self.hide_users = hide_users
@@ -58,6 +59,7 @@ class Snapshot:
             *_INFO.families(info, hide_users=hide_users),
             *_TOTALS.families(totals, hide_users=hide_users),
             *write_samples(samples, hide_users=hide_users),
+            *histograms,
         ]
 
     def write(self, page_format: Format) -> list[bytes]:

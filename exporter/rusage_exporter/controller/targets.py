@@ -13,7 +13,7 @@ from rusage_exporter.config.values import Address
 from rusage_exporter.controller import load, metrics
 from rusage_exporter.controller.absences import MISSED_FOR_SECONDS, Absences, aliases
 from rusage_exporter.controller.feed import Feed, refresh
-from rusage_exporter.schedulers.client import STATES, Client, JobListing, NodeListing
+from rusage_exporter.schedulers.client import STATES, Client, Cpus, JobListing, NodeListing
 from rusage_exporter.state import State
 from rusage_exporter.web.exposition import Family, Format, Sample, write_samples
 from rusage_exporter.web.routes import json_reply
@@ -70,6 +70,15 @@ class Listings:
         if any(feed.source.up is None for feed in self._nodes.values()):
             return {}
         return {name: feed.latest for name, feed in self._nodes.items()}
+
+    def partitions(self) -> list[tuple[str, str]]:
+        """With their schedulers. Not before the jobs are listed, or old waits would look new."""
+        return [
+            (scheduler, partition)
+            for scheduler, feed in self._nodes.items()
+            if (listing := feed.latest) and self._jobs[scheduler].latest
+            for partition in listing.cpus
+        ]
 
     def refresh_nodes(self, patience: float | None) -> None:
         refresh(self._nodes.values(), patience)
@@ -134,10 +143,14 @@ class Listings:
                 for state in STATES:
                     labels = {"scheduler": scheduler, "state": state}
                     yield metrics.SCHEDULER_JOBS, labels, jobs.counts[state]
+                for (partition, reason), count in jobs.pending.items():
+                    labels = {"scheduler": scheduler, "partition": partition or ""}
+                    yield metrics.PENDING, {**labels, "reason": reason or ""}, count
         # All from the same listings, or a scrape could take a lost node for one that is off.
         listings = {name: it for name, it in self._shown().items() if it}
         for scheduler, listing in listings.items():
             yield metrics.SCHEDULER_NODES, {"scheduler": scheduler}, len(listing.nodes)
+            yield from _cpu_samples(scheduler, listing.cpus)
             if listing.negotiators is not None:
                 yield metrics.NEGOTIATORS, {"scheduler": scheduler}, listing.negotiators
             cycle = {"scheduler": scheduler, "cycle": "negotiation"}
@@ -146,6 +159,16 @@ class Listings:
                 yield metrics.NODE_UP, {"scheduler": scheduler, "node": name}, node.up
         for name, is_lost in self._absences.verdicts(listings, self._busy()).items():
             yield metrics.NODE_LOST, {"node": name}, is_lost
+
+
+def _cpu_samples(scheduler: str, partitions: Mapping[str, Mapping[str, Cpus]]) -> Iterator[Sample]:
+    own, every = {"scheduler": scheduler}, dict[str, Cpus]()
+    for partition, nodes in partitions.items():
+        every.update(nodes)
+        for state, counts in zip(Cpus._fields, zip(*nodes.values())):
+            yield metrics.CPUS, {**own, "partition": partition, "state": state}, sum(counts)
+    for state, counts in zip(Cpus._fields, zip(*every.values())):
+        yield metrics.CLUSTER_CPUS, {**own, "state": state}, sum(counts)
 
 
 DISCOVERY_ROUTE = "/sd"

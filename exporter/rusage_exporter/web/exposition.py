@@ -104,7 +104,7 @@ class _Families(CollectorRegistry):
 
 
 def _family(metric: Metric) -> metrics_core.Metric:
-    kind = "counter" if metric.is_counter else "gauge"
+    kind = "counter" if metric.is_counter else "histogram" if metric.buckets else "gauge"
     return metrics_core.Metric(metric.name.removesuffix("_total"), metric.help, kind)
 
 
@@ -238,6 +238,21 @@ def write_samples(samples: Iterable[Sample], *, hide_users: bool) -> list[Family
                 text = text and b"{%b}" % text
             lines[metric].append(b"%b%b %r\n" % (metric.name.encode(), text, float(value)))
     return [(metric, b"".join(own)) for metric, own in lines.items()]
+
+
+def write_histogram(
+    metric: Metric, rows: Iterable[tuple[Mapping[str, str], Sequence[float], float]]
+) -> list[Family]:
+    """A row is labels that name no user, the count in each bucket alone, and the sum."""
+    name, lines = metric.name.encode(), []
+    bounds = [*(b"%r" % float(bound) for bound in metric.buckets), b"+Inf"]
+    for labels, counts, total in rows:
+        text = _label_text(sorted(labels.items()))
+        for bound, count in zip(bounds, itertools.accumulate(counts)):
+            lines.append(b'%b_bucket{%b,le="%b"} %r\n' % (name, text, bound, float(count)))
+        lines.append(b"%b_count{%b} %r\n" % (name, text, float(sum(counts))))
+        lines.append(b"%b_sum{%b} %r\n" % (name, text, float(total)))
+    return [(metric, b"".join(lines))] if lines else []
 
 
 def _template(column: Column) -> bytes:

@@ -8,12 +8,35 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from rusage_exporter.controller import metrics
 from rusage_exporter.controller.history.rows import number, numbers_by_name, text
 from rusage_exporter.controller.totals.ledger import Ledger
+from rusage_exporter.controller.totals.tallies import Tallies, Tally
 from rusage_exporter.health import Reason, SourceError
 from rusage_exporter.resources import JobKey
 
 Note = Callable[[SourceError], None]
+
+
+def _tallies(found: Any) -> Tallies:
+    tallies = Tallies()
+    for scheduler, partition, ended, waits, waited in found:
+        tally = tallies.by_place[text(scheduler), text(partition)] = Tally()
+        tally.ended.update(numbers_by_name(ended))
+        tally.waited = number(waited)
+        for bound, runs in numbers_by_name(waits).items():
+            tally.add_waits(float(bound), runs)
+    return tallies
+
+
+def _of_tallies(tallies: Tallies) -> list[object]:
+    """Each bucket is stored with its bound, so that a later release can have others."""
+    bounds = [*map(str, metrics.WAIT.buckets), "inf"]
+    return [
+        [*place, it.ended, dict(zip(bounds, it.waits)), it.waited]
+        for place, it in tallies.by_place.items()
+    ]
+
 
 # How each of the ledger's attributes is read. Its `author` is not among them: a ledger keeps its
 # own, so that the exporter before it cannot take the file for its own.
@@ -27,6 +50,7 @@ _READERS: dict[str, Callable[[Any], object]] = {
     "verdicts": lambda found: Counter(
         {(number(at), *map(text, (name, cpu, mem))): number(n) for at, name, cpu, mem, n in found}
     ),
+    "tallies": _tallies,
     "unreadable": lambda found: {JobKey(*map(text, key)) for key in found},
 }
 
@@ -71,6 +95,7 @@ def put(db: sqlite3.Connection, name: str, value: object) -> None:
 def save(db: sqlite3.Connection, ledger: Ledger) -> None:
     values = {name: getattr(ledger, name) for name in ("author", *_READERS)}
     values["verdicts"] = [[*key, count] for key, count in ledger.verdicts.items()]
+    values["tallies"] = _of_tallies(ledger.tallies)
     values["unreadable"] = list(ledger.unreadable)
     for name, value in values.items():
         put(db, name, value)

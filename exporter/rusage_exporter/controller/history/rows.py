@@ -48,6 +48,8 @@ _RUN = {
     "has_recorded_memory": "audit.has_recorded_memory",
     "memory_held_bytes": "audit.best_held",
     "credited_to": "credited_to",
+    "is_wait_counted": "is_wait_counted",
+    "is_end_counted": "is_end_counted",
 }
 # What only a run that is still open needs.
 _OPEN_RUN = {

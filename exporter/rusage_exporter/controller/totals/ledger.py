@@ -25,6 +25,7 @@ from rusage_exporter.controller.totals.groups import Groups
 from rusage_exporter.controller.totals.job import Job, tells_its_end
 from rusage_exporter.controller.totals.part import Sighting
 from rusage_exporter.controller.totals.run import Run
+from rusage_exporter.controller.totals.tallies import Tallies
 from rusage_exporter.health import Source
 from rusage_exporter.kernel.clock import StepDetector
 from rusage_exporter.packed_reply import PackedReply
@@ -93,6 +94,7 @@ class Ledger:
         # From here on, all is stored.
         self.jobs: dict[JobKey, Job] = {}
         self.groups = Groups()
+        self.tallies = Tallies()
         self.missed: Counter[str] = Counter()
         # Settled runs, by the minute in which their end was noticed, scheduler and verdicts.
         self.verdicts: Counter[tuple[int, str, str, str]] = Counter()
@@ -214,12 +216,13 @@ class Ledger:
                         # Until a node is heard, its usage has yet to be counted out.
                         if run.parts or is_due:
                             self.unreadable.remove(run.key)
-                        run.credited = None
+                        run.credited, run.is_wait_counted = None, True
+                        run.is_end_counted |= run.end_time is not None
                     self.groups.credit(run, with_unnamed=unnamed)
+                    self.tallies.count(run, is_settling=is_due)
                 if is_due:
                     job.runs.remove(run)
-                    # It has none of these when Slurm moves a job's start once its nodes are up.
-                    if run.parts or run.allocation.elapsed or run.allocation.is_closed:
+                    if run.has_run:
                         settled.append(run)
                 elif run.end_time is None:
                     self.groups.gauge(run, with_unnamed=unnamed)
@@ -227,6 +230,7 @@ class Ledger:
         self.jobs = {key: job for key, job in self.jobs.items() if job.runs}
         unlisted = {name for name, found in poll.listings.items() if not found or found.failures}
         self.groups.finish_poll(poll.time, unlisted)
+        self.tallies.forget_all_but(self.groups.groups)
         self._forget(poll)
 
     def shown(self, now: float) -> tuple[list[Run | Lingering], list[Run | Lingering]]:

@@ -61,6 +61,7 @@ class Run:
         *("measured_cpu_seconds", "allocated_byte_seconds", "used_byte_seconds"),
         *("coverage", "cpu_efficiency", "saw_all_memory", "saw_all_rates", "is_incomplete"),
         *("has_news", "credited", "credited_to", "was_settled", "row", "idleness"),
+        *("is_wait_counted", "is_end_counted"),
     )
 
     def __init__(self, key: JobKey) -> None:
@@ -106,6 +107,7 @@ class Run:
         # How much of `counters` the groups have had, and which of them, as a bit for each label.
         self.credited: Figures | None = NO_CREDIT
         self.credited_to = 0
+        self.is_wait_counted = self.is_end_counted = False
         # Whether it has been settled before, and its row in the store if it has one.
         self.was_settled = False
         self.row: int | None = None
@@ -130,6 +132,11 @@ class Run:
     def began(self) -> float:
         """Its start, by the clock as it is now set."""
         return (self.start_time or self.mentioned_at) + self.allocation.steps
+
+    @property
+    def has_run(self) -> bool:
+        """It has none of these when Slurm moves a job's start once its nodes are up."""
+        return bool(self.parts or self.allocation.elapsed or self.allocation.is_closed)
 
     @property
     def nodes(self) -> tuple[str, ...]:
