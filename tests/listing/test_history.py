@@ -114,6 +114,8 @@ def test_filters_and_orders(history):
     ask = history([*RUNS, *tasks, *others])
     for spelling in ("7", "7_9", "7_[1-10]", "7.0", "7[].server"):
         assert sorted(ask.ids(f"--array={spelling}")) == ["29", "30", "7.0", "7[1]"]
+    assert ask.json("report", "--array=7")["is_complete"]
+    assert "History begins" in ask.text("jobs", "--array=8")
     assert ask.ids("--array=7", "--scheduler=slurm") == ["29", "30"]
     assert ask.ids(MONTH, "--state=F,timeout") == ["7.0", "3", "4"]
     assert ask.ids(MONTH, "--state=unknown") == ["7[1]"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import sys
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 from rusage_exporter.cli.controller_client import ControllerClient
 from rusage_exporter.errors import CommandError
@@ -20,7 +21,7 @@ def fetch(
     controller: ControllerClient, route: str, selection: Selection, by: Sequence[str] = ()
 ) -> Answer:
     try:
-        return Answer.fetch(lambda *asked: controller.get(*asked, _TIMEOUT), route, selection, by)
+        return Answer.fetch(partial(controller.get, timeout=_TIMEOUT), route, selection, by)
     except (KeyError, TypeError) as error:
         message = "is no controller exporter that collects jobs, or is of an earlier release"
         raise CommandError(f"{controller.url} {message}") from error

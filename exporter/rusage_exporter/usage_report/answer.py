@@ -50,19 +50,22 @@ class Answer(NamedTuple):
 
     @property
     def period(self) -> str:
-        if self.selection.since is None:
+        if self.selection.since is None and "idle" in self.selection.filters:
             return f"as of {clock_time(self.until)}"
+        if self.selection.since is None:
+            return f"in the history from {clock_time(self.since)} to {clock_time(self.until)}"
         return f"from {clock_time(self.since)} to {clock_time(self.until)}"
 
     @property
     def shortfall(self) -> str | None:
         """What to say of a period that history does not reach. Running jobs are all there."""
         filters = self.selection.filters
-        if "idle" in filters or filters.get("state") == RUNNING:
+        if "idle" in filters or (filters.get("state") == RUNNING and not self.selection.until):
             return None
         since = self.selection.since
         if since is None:
-            starts = [row.get("start_time_seconds", 0) for row in self.rows]
+            # Of an array, whose start only its runs can tell.
+            starts = [row.get("start_time_seconds", self.now) for row in self.rows]
             since = min(starts, default=0)
         if since >= self.history_start:
             return None

@@ -11,7 +11,8 @@ from rusage_exporter.errors import UsageError
 from rusage_exporter.text import printable, rough_duration, valid_text
 from rusage_exporter.usage_report import typed
 
-_Given, _Parsed = TypeVar("_Given"), TypeVar("_Parsed")
+_Given = TypeVar("_Given")
+_Parsed = TypeVar("_Parsed")
 _DEFAULT_SECONDS = 7 * 86400
 
 

@@ -22,7 +22,10 @@ AMOUNTS = {
     "busy_gpu_seconds": "busy_gpu_seconds_total",
 }
 
-TEXTS = ("jobid", "array_id", "scheduler", "schedd", "user", "account", "partition", "qos")
+TEXTS = (
+    *("jobid", "array_id", "scheduler", "schedd"),
+    *("user", "account", "partition", "qos", "reason"),
+)
 
 # The efficiencies are those that `job` shows.
 NUMBERS = {

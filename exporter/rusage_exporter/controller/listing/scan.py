@@ -41,7 +41,7 @@ _STORED = "(SELECT *, outcome AS standing, 1 AS has_ended, NULL AS idle_for FROM
 class _Range(NamedTuple):
     """Part of an index: what is above `low` and up to `high`."""
 
-    index: str
+    name: str
     column: str
     low: object
     high: object
@@ -104,7 +104,7 @@ class Scan:
     def _stored(self, span: _Range) -> Iterator[list[Row]]:
         column, high, select = span.column, span.high, self._store.select
         size = SLICE if self._query.by is None else SLICE * _SUMMED_SLICES
-        indexed = f"INDEXED BY {span.index} WHERE {span.condition}"
+        indexed = f"INDEXED BY {span.name} WHERE {span.condition}"
         indexed += f" AND {column} > :low AND {column} <= :high"
         edge = f"SELECT {column} FROM runs {indexed} ORDER BY 1 DESC LIMIT 1 OFFSET {size}"
         below = f"SELECT max({column}) FROM runs {indexed} AND {column} < :high"
