@@ -23,6 +23,8 @@ CURRENT = "memory_current"
 PEAK = "memory_peak"
 SWAP = "memory_swap"
 LIMIT = "memory_limit"
+# The most of files that one process was seen to have mapped. Only a node's reply has it.
+MAPPED = "memory_mapped"
 OOM_KILLS = "oom_kills"
 TASKS = "tasks"
 IO_READ = "io_read"
@@ -100,7 +102,7 @@ RESOURCES = tuple(
 )
 COUNTERS = frozenset(column.key for column in RESOURCES if column.metric.is_counter)
 # These stay true of a job after it ends. The rest are in the present tense.
-LASTING = COUNTERS | {PEAK}
+LASTING = COUNTERS | {PEAK, MAPPED}
 
 
 class Reported(NamedTuple):
@@ -174,6 +176,8 @@ PART_PEAKS = {
     "memory_peak_bytes": PEAK,
     "memory_cache_peak_bytes": CACHE,
     "memory_swap_peak_bytes": SWAP,
+    "memory_mapped_peak_bytes": MAPPED,
+    "memory_stall_seconds": PRESSURE["memory"],
 }
 # What the controller keeps of a node's usage, in this order. The counters come first.
 FIGURES = list(

@@ -184,7 +184,7 @@ def test_p26_kill_that_only_slurm_knows_of(cluster, state):
     assert page.by("jobid", "cluster_job_accounted_out_of_memory") == dict.fromkeys("12345", 1)
     (found,) = cluster.controller.find("1")
     text = "\n".join(describe({**found, "advice": advise(found)}))
-    assert "after running out of memory" in text
+    assert "killed for want of memory" in text
     assert "some, says the scheduler" in text
 
 

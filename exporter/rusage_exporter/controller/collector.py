@@ -6,6 +6,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from rusage_exporter import schedulers
@@ -14,7 +15,7 @@ from rusage_exporter.config.values import Address
 from rusage_exporter.controller import feed, lookup, metrics
 from rusage_exporter.controller.audit.auditor import Auditor
 from rusage_exporter.controller.garbage import GarbageCollection
-from rusage_exporter.controller.history.store import MAX_MATCHES, Store
+from rusage_exporter.controller.history.store import Store
 from rusage_exporter.controller.listing.query import Query
 from rusage_exporter.controller.listing.scan import Scan
 from rusage_exporter.controller.polling.poll import Poll
@@ -92,31 +93,48 @@ class JobCollector:
         self._collect(patience)
         self._garbage.after_poll(len(self._totals.ledger.jobs))
 
-    def find(
-        self, typed_id: str, scheduler: str | None, schedd: str | None
-    ) -> list[dict[str, Any]]:
-        """The jobs that a user may mean. Raises SourceError if only an unreadable store can say."""
-        failure, store = None, self._totals.store
-        for text, is_prefix in lookup.spellings(typed_id):
-            # Under one lock, or a run that settles meanwhile would be in both or neither.
-            with self._totals.lock:
-                ledger = self._totals.ledger
-                held = [*ledger.runs, *(run for runs in ledger.unsaved.values() for run in runs)]
+    def find(self, typed_id: str, scheduler: str | None, schedd: str | None) -> dict[str, Any]:
+        """What a user may mean. Raises SourceError if only an unreadable store can say."""
+        listings = self.listings.jobs()
+        asked = {name: it for name, it in listings.items() if scheduler in (None, name)}
+        pending = None if schedd else lookup.pending(typed_id, asked)
+        failure = other = None
+        # Under one lock, or a run that settles meanwhile would be in both or neither.
+        with self._totals.lock:
+            ledger, store = self._totals.ledger, self._totals.store
+            held = [*ledger.runs, *(run for runs in ledger.unsaved.values() for run in runs)]
+            spellings = lookup.spellings(typed_id)
+            held = lookup.matching(
+                held, min((it.text for it in spellings), key=len)[:-1], is_prefix=True
+            )
+            for spelling in spellings:
+                text, is_prefix, only = spelling
                 found = lookup.matching(held, text, is_prefix=is_prefix)
                 try:
-                    stored = store.find(text, is_prefix=is_prefix) if store else []
+                    limit = lookup.MAX_TASKS + 1
+                    stored = store.find(text, limit, is_prefix=is_prefix) if store else []
                     found += (it for it in stored if (it.row, it.key.jobid) not in ledger.reopened)
                 except SourceError as error:
                     failure = error
                 jobs = defaultdict(list)
                 for run in found:
-                    if scheduler in (None, run.key.scheduler) and schedd in (None, run.key.schedd):
+                    is_meant = {scheduler, only} <= {None, run.key.scheduler}
+                    if is_meant and schedd in (None, run.key.schedd):
                         jobs[run.key].append(run)
-                if jobs:
-                    return [lookup.summarise(jobs[key]) for key in sorted(jobs)[:MAX_MATCHES]]
-        if failure is not None:
+                present = chain(
+                    listings, (key[0] for key in chain(ledger.jobs, ledger.groups.groups))
+                )
+                if (
+                    jobs
+                    and not (scheduler or schedd)
+                    and lookup.is_guess(typed_id, spelling, present)
+                ):
+                    other = only
+                elif jobs:
+                    return lookup.reply(jobs, spelling, pending)
+        if failure is not None and pending is None:
             raise failure
-        return []
+        return {"jobs": [], "pending": pending, "other_scheduler": other}
 
     def scan(self, query: Query) -> Scan:
         totals = self._totals

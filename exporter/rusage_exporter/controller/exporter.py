@@ -164,4 +164,4 @@ class ControllerExporter:
         except SourceError as error:
             return Reply(f"{error}\n".encode(), status=HTTPStatus.SERVICE_UNAVAILABLE)
         hide_users = current.settings.hide_users
-        return json_reply({"jobs": found}, hide_users=hide_users, omit_unknown=True)
+        return json_reply(found, hide_users=hide_users, omit_unknown=True)

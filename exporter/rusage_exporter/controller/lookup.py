@@ -4,32 +4,92 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Optional
 
 from rusage_exporter.controller import metrics
 from rusage_exporter.controller.totals.part import PartHistory
 from rusage_exporter.controller.totals.run import Run
-from rusage_exporter.resources import COUNTED, PART_PEAKS
-from rusage_exporter.schedulers.client import AccountedUsage, ListedJob
+from rusage_exporter.resources import COUNTED, PART_PEAKS, JobKey
+from rusage_exporter.schedulers.client import AccountedUsage, JobListing, ListedJob
 
 JOB_ROUTE = "/api/v1/job"
+# Slurm's arrays have up to 1,001 tasks by default.
+MAX_MATCHES, MAX_TASKS = 100, 1100
+_STEP = re.compile(r"batch|extern|interactive|[0-9]+(?:\+[0-9]+)?")
+_WAITING_ID = re.compile(r"([0-9]{1,10})(?:[_+][^.]*)?")
+Pending = dict[str, Optional[str]]
 _FRACTIONAL = re.compile("seconds|ratio|mean|used_cpus")
 
 
-def spellings(typed: str) -> list[tuple[str, bool]]:
-    """What a typed id may mean, best first. True marks the beginning of several ids."""
+class Spelling(NamedTuple):
+    text: str
+    # Whether it is the beginning of the ids of an array's tasks.
+    is_prefix: bool = False
+    # The only scheduler whose jobs it can mean.
+    scheduler: str | None = None
+
+
+def spellings(typed: str) -> list[Spelling]:
+    """What a typed id may mean, best first."""
     whole = typed.strip()
-    # Less Slurm's step, or PBS's server.
-    job = whole.partition(".")[0]
-    return [
-        (whole, False),
-        (f"{whole}.", True),
-        (f"{whole}_", True),
-        (job, False),
-        # An array of PBS or LSF. qstat writes it with empty brackets.
-        (f"{job.removesuffix('[]')}[", True),
-    ]
+    job, dot, rest = whole.partition(".")
+    # squeue writes a waiting array as 1_[0-3], and qstat writes any as 1[].
+    array = job.partition("_[")[0].removesuffix("[]")
+    if not dot:
+        return [
+            # One task of Slurm's has the id of its whole array.
+            Spelling(f"{array}_", is_prefix=True, scheduler="slurm"),
+            Spelling(whole),
+            Spelling(f"{array}[", is_prefix=True),
+            Spelling(f"{whole}.", is_prefix=True, scheduler="htcondor"),
+        ]
+    if _STEP.fullmatch(rest):
+        return [Spelling(whole), Spelling(job, scheduler="slurm")]
+    # What follows the dot is PBS's server.
+    tasks = Spelling(f"{array}[", is_prefix=True, scheduler="pbs")
+    return [Spelling(whole), Spelling(job, scheduler="pbs"), tasks]
+
+
+def is_guess(typed: str, spelling: Spelling, present: Iterable[str]) -> bool:
+    """Whether the id, as it was typed, has the form of another scheduler that is present."""
+    if spelling.scheduler == "htcondor":
+        return any(name != "htcondor" for name in present)
+    is_htcondors = typed.strip().replace(".", "", 1).isdigit() and "." in typed
+    return spelling.scheduler == "slurm" and is_htcondors and "htcondor" in present
+
+
+def pending(typed: str, listings: Mapping[str, JobListing | None]) -> Pending | None:
+    """Why the job waits, or some task of its array does."""
+    match = _WAITING_ID.fullmatch(typed.strip())
+    if match is None:
+        return None
+    for scheduler, listing in listings.items():
+        for reason, ids in listing.waiting.items() if listing else ():
+            if int(match[1]) in ids:
+                return {"scheduler": scheduler, "jobid": match[1], "reason": reason}
+    return None
+
+
+def reply(
+    jobs: Mapping[JobKey, Sequence[Run]], spelling: Spelling, waits: Pending | None
+) -> dict[str, Any]:
+    """Several tasks with one scheduler and schedd are an array."""
+    keys = sorted(jobs)
+    queues = {(key.scheduler, key.schedd) for key in keys}
+    # That a task's array waits says nothing of the task.
+    is_task = not spelling.is_prefix and any(
+        it.listed and it.listed.array_id for it in jobs[keys[0]]
+    )
+    if waits and (is_task or queues != {(waits["scheduler"], "")}):
+        waits = None
+    is_array = spelling.is_prefix and len(queues) == 1 and (len(keys) > 1 or waits is not None)
+    return {
+        "jobs": [summarise(jobs[key]) for key in keys[: MAX_TASKS if is_array else MAX_MATCHES]],
+        "array": spelling.text[:-1] if is_array else None,
+        "pending": waits,
+        "is_truncated": sum(map(len, jobs.values())) > MAX_TASKS or None,
+    }
 
 
 def matching(runs: Iterable[Run], text: str, *, is_prefix: bool) -> list[Run]:
@@ -76,7 +136,12 @@ def _describe(run: Run) -> dict[str, Any]:
         "allocated_nodes": len(listed.nodes) or None,
         "totals": _with_integers(totals),
         "nodes": [_on_node(part, run) for part in sorted(run.parts, key=lambda it: it.node)],
-        "accounted": {"cpu_seconds": accounted.cpu, "memory_bytes": accounted.memory},
+        "accounted": {
+            "cpu_seconds": accounted.cpu,
+            "memory_bytes": accounted.memory,
+            "memory_ceiling_bytes": accounted.memory_ceiling,
+            "covers_more": bool(accounted.covers_more) or None,
+        },
         "verdicts": dict(run.audit.verdicts) if run.audit.accounted is not None else None,
     }
 

@@ -160,6 +160,10 @@ class Procfs:
         raw = self._read(pid, "status") or b""
         return Memory(*(_kib_field(raw, key) for key in (b"RssAnon:", b"RssShmem:", b"VmSwap:")))
 
+    def mapped_files(self, pid: int) -> int | None:
+        """Their resident bytes, whichever cgroup those are charged to."""
+        return _kib_field(self._read(pid, "status") or b"", b"RssFile:")
+
     def arguments(self, pid: int) -> list[str]:
         raw = self._read(pid, "cmdline") or b""
         return raw.rstrip(b"\0").decode(errors="replace").split("\0")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -154,6 +155,8 @@ class JobListing(Answer):
     counts: Counter[str] = field(default_factory=Counter)
     # The pending ones among those, each once, by partition and reason.
     pending: Counter[tuple[str | None, str | None]] = field(default_factory=Counter)
+    # By reason: the ids of the pending jobs and arrays, where the listing has them.
+    waiting: dict[str | None, array[int]] = field(default_factory=dict, compare=False)
     # The queues that answered: schedd names, or "" for a scheduler with one queue.
     queues: set[str] = field(default_factory=set)
     # False where it may be silent on a job's GPUs, so that the nodes have to count them.

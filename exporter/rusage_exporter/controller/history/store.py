@@ -22,12 +22,10 @@ from rusage_exporter.resources import JobKey
 from rusage_exporter.text import valid_text
 
 FILE_NAME = "state.sqlite"
-MAX_MATCHES = 100
 # Settled runs that wait in memory while the file cannot be written.
 MAX_UNSAVED = 50_000
 # Without a directory, the last hour's settled runs are kept in memory, within this size.
 _MAX_MEMORY_BYTES = 64 * 2**20
-_MAX_RUNS_FOUND = 1000
 # A save holds the open runs twice. This much for each job is kept free for that.
 _OPEN_JOB_BYTES = 600
 
@@ -112,13 +110,13 @@ class Store:
             except sqlite3.Error as error:
                 self.source.count(SourceError(Reason.UNREADABLE, f"{self._path}: {error}"))
 
-    def find(self, text: str, *, is_prefix: bool) -> list[Run]:
+    def find(self, text: str, limit: int, *, is_prefix: bool) -> list[Run]:
         """The settled runs that have this id, or array or heterogeneous id."""
         bounds = (valid_text(text), valid_text(text) + ("\U0010ffff" if is_prefix else ""))
         either = " OR ".join(f"{id} BETWEEN ? AND ?" for id in ("jobid", "array_id", "het_id"))
         with self._mutex:
             try:
-                condition = f"{either} LIMIT {_MAX_RUNS_FOUND}"
+                condition = f"{either} LIMIT {limit:d}"
                 return self._settled(condition, bounds * 3, self.source.count)
             except sqlite3.Error as error:
                 raise SourceError(Reason.UNREADABLE, f"{self._path}: {error}") from error

@@ -22,6 +22,7 @@ from rusage_exporter.schedulers.layout import JobLocation
 
 _T = TypeVar("_T")
 _SAMPLED_CHILDREN = 4
+_SAMPLED_PROCESSES = 16
 
 
 class NodeContext(NamedTuple):
@@ -129,6 +130,11 @@ class JobCgroup:
                 below = Subtree(f"{self._subtree.root}/{name}").processes(whole=False)
                 members.update({f"/{name}{path}": pids for path, pids in below.items()})
         return members
+
+    def mapped_files(self) -> float | None:
+        """The most that one of its newest processes has. They mostly map the same files."""
+        newest = sorted(self.pids() or ())[-_SAMPLED_PROCESSES:]
+        return resources.highest(*map(self.context.procfs.mapped_files, newest))
 
     def count_tasks(self) -> int | None:
         return self._try(self._threads_file, self._count_threads) or None

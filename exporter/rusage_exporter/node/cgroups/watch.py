@@ -45,7 +45,7 @@ class Occupant:
 
     __slots__ = (
         *("part", "phase", "naming", "slot", "final", "refresh_due"),
-        *("_cgroup", "_fallback", "_tasks", "cpu_at_count"),
+        *("_cgroup", "_fallback", "_tasks", "_mapped", "cpu_at_count"),
     )
 
     def __init__(self, cgroup: JobCgroup, layout: JobLayout, now: float, previous: Usage) -> None:
@@ -59,6 +59,7 @@ class Occupant:
         self._fallback = Fallback(cgroup.context.procfs)
         self.refresh_due = 0.0
         self._tasks: int | None = None
+        self._mapped: float | None = None
         self.cpu_at_count: float | None = None
 
     def name(self, *, event_time: float | None = None) -> None:
@@ -78,6 +79,13 @@ class Occupant:
         idle, self.cpu_at_count = cpu is not None and cpu == self.cpu_at_count, cpu
         if resources.TASKS not in cgroup.reader.provides and not (idle and self._tasks):
             self._tasks, part.changed = cgroup.count_tasks(), True
+        # It is added to the peak, which lacks the files that another job had read first.
+        if not idle and resources.PEAK in cgroup.reading:
+            before, self._mapped = (
+                self._mapped,
+                resources.highest(self._mapped, cgroup.mapped_files()),
+            )
+            part.changed |= self._mapped != before
         part.changed |= self._fallback.refresh_io(cgroup.pids, in_cgroup=cgroup.has_io, idle=idle)
         self.refresh_due = now + REFRESH_SECONDS
 
@@ -114,6 +122,8 @@ class Occupant:
     def _own_usage(self) -> dict[str, float]:
         usage = self._cgroup.usage()
         self._fallback.correct(usage)
+        if self._mapped:
+            usage[resources.MAPPED] = self._mapped
         hard_limit = usage.pop(resources.LIMIT, None)
         if hard_limit is not None:
             limit = self.part.layout.memory_limit(self._cgroup.directories, hard_limit)

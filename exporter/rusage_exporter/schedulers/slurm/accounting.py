@@ -49,7 +49,7 @@ class Steps:
 
     __slots__ = (
         *("ceiling", "count", "cpu", "ended", "largest", "opens"),
-        *("has_first", "has_zero", "has_oom_kill"),
+        *("has_first", "has_zero", "has_oom_kill", "has_failure"),
     )
 
     def __init__(self) -> None:
@@ -58,7 +58,7 @@ class Steps:
         self.largest: float | None = None
         self.ceiling: float | None = None
         self.ended = True
-        self.opens = self.has_first = self.has_zero = self.has_oom_kill = False
+        self.opens = self.has_first = self.has_zero = self.has_oom_kill = self.has_failure = False
 
     def add(
         self,
@@ -77,6 +77,8 @@ class Steps:
             self.has_first = True
         if state == OUT_OF_MEMORY:
             self.has_oom_kill = True
+        elif state != "COMPLETED" and state in _ENDED and name.isdigit():
+            self.has_failure = True
         if state not in _ENDED:
             # Until a step ends, its 00:00:00 only stands in for a figure.
             self.ended = False
@@ -103,6 +105,7 @@ class Steps:
         self.ended = self.ended and other.ended
         self.has_zero = self.has_zero or other.has_zero
         self.has_oom_kill = self.has_oom_kill or other.has_oom_kill
+        self.has_failure = self.has_failure or other.has_failure
 
 
 class JobRecord:
@@ -151,7 +154,7 @@ def explained(error: SourceError) -> SourceError:
     return error
 
 
-_ACCOUNTED = ListedJob._fields.index("accounted")
+_ACCOUNTED, _REASON = map(ListedJob._fields.index, ("accounted", "reason"))
 
 
 class Runs:
@@ -221,6 +224,9 @@ class Runs:
         # Several times as fast as `_replace`.
         fields: list[object] = [*facts]
         fields[_ACCOUNTED] = made(AccountedUsage, usage)
+        if steps.has_failure and record.state == "COMPLETED":
+            # A script goes on after such a step, as when OverMemoryKill has ended it.
+            fields[_REASON] = "a step failed or was killed"
         self._runs.append((made(JobKey, (SCHEDULER, record.jobid, "")), made(ListedJob, fields)))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
+from array import array as packed
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Optional, TypeVar
@@ -138,7 +139,8 @@ def add_job(
     is_task = task != "N/A" and values.text(task) is not None
     count = values.array_size(task) if is_task and values.whole(task) is None else 1
     if state == PENDING:
-        add_pending(listing, partition, reason, count)
+        number = values.whole(array if is_task else jobid)
+        add_pending(listing, partition, reason, count, [number] if number else [])
     else:
         cpus, memory, gpus = allocation(tres)
         nodes, suspended = host_names(hosts), word == "SUSPENDED"
@@ -178,9 +180,13 @@ def add_job(
     listing.counts[state] += count
 
 
-def add_pending(listing: JobListing, partitions: str, reason: str, count: int) -> None:
+def add_pending(
+    listing: JobListing, partitions: str, reason: str, count: int, ids: Iterable[int]
+) -> None:
     """A job that waits in several partitions counts in the first, so that sums are right."""
-    listing.pending[name(partitions.partition(",")[0]), reasons.code(reason)] += count
+    code = reasons.code(reason)
+    listing.pending[name(partitions.partition(",")[0]), code] += count
+    listing.waiting.setdefault(code, packed("q")).extend(ids)
 
 
 @lru_cache(maxsize=256)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 import sys
 import time
+from array import array
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
@@ -20,7 +21,7 @@ from rusage_exporter.schedulers.slurm import records, values
 from rusage_exporter.schedulers.slurm.records import JOB_FIELDS, SCHEDULER, made
 
 _ONE_PENDING_JOB = re.compile(
-    r"[0-9]+\|[0-9]+\|(?:N/A|[0-9]{1,10})\|PENDING\|[^|]*\|[^|]*\|([^| ]*)\|"
+    r"[0-9]+\|([0-9]{1,10})\|(?:N/A|[0-9]{1,10})\|PENDING\|[^|]*\|[^|]*\|([^| ]*)\|"
 )
 _TIME = "([1-9][0-9]{0,10})"
 # It runs or is over, has all its times, and is no part of a heterogeneous job.
@@ -39,14 +40,14 @@ def parse_jobs(lines: Iterable[str]) -> JobListing:
     listing, skipped = JobListing(queues={""}), records.Skipped("squeue line")
     is_pending, is_plain, width = _ONE_PENDING_JOB.match, _PLAIN_JOB.fullmatch, len(JOB_FIELDS)
     plain = _PlainJobs(listing)
-    pending: dict[tuple[str, str], int] = defaultdict(int)
+    pending: dict[tuple[str, str], array[int]] = defaultdict(lambda: array("q"))
     number, began, is_in_reason = 0, 0.0, False
     for number, line in enumerate(records.filled(lines), 1):
         if number == 1:
             began = time.monotonic()
         if "|PENDING|" in line and (match := is_pending(line)):  # noqa: SIM102
             if line[-1] == "|" and line.count("|") == width:
-                pending[match[1], line[line.rindex("|", 0, -1) + 1 : -1]] += 1
+                pending[match[2], line[line.rindex("|", 0, -1) + 1 : -1]].append(int(match[1]))
                 is_in_reason = False
                 continue
         if is_in_reason and line.count("|") < width - 1:
@@ -63,9 +64,9 @@ def parse_jobs(lines: Iterable[str]) -> JobListing:
                 records.add_job(listing, row, late=late)
         except ValueError as error:
             skipped.add(number, line, error)
-    for (partitions, reason), count in pending.items():
-        records.add_pending(listing, partitions, reason.strip(), count)
-    counts = {**plain.counts, PENDING: sum(pending.values())}
+    for (partitions, reason), ids in pending.items():
+        records.add_pending(listing, partitions, reason.strip(), len(ids), ids)
+    counts = {**plain.counts, PENDING: sum(map(len, pending.values()))}
     listing.counts.update({state: n for state, n in counts.items() if n})
     # Only with AccountingStorageTRES=gres/gpu does any line name one.
     listing.counts_gpus = any(job.gpus for job in listing.jobs.values())
