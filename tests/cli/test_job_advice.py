@@ -17,7 +17,10 @@ def job(*nodes, totals=(), **more):
     count = len(nodes) or 1
     sizes = {"allocated_cpus": 16, "allocated_memory_bytes": 8 * GIB, "cpu_seconds_total": 1000}
     return {
-        "jobid": "9", "state": "ended", "outcome": "COMPLETED", "elapsed_seconds": 1000,
+        "jobid": "9",
+        "state": "ended",
+        "outcome": "COMPLETED",
+        "elapsed_seconds": 1000,
         "allocated_nodes": count,
         "nodes": list(nodes or [node()]),
         "totals": {**{key: count * n for key, n in sizes.items()}, **dict(totals)},
@@ -83,6 +86,17 @@ def test_cpus(figures, cpus, reason):
     advice = advise(figures)
     assert advice.get("cpus") == cpus
     assert reason in advice["cpus_reason"]
+
+
+def test_job_with_no_outcome_may_have_been_cut_short():
+    figures = {key: it for key, it in job().items() if key not in ("outcome", "allocated_nodes")}
+    advice = advise(figures)
+    assert (advice["memory_per_node_bytes"], advice["cpus"]) == (1280 * MIB, 4)
+    assert all("if it ran to its end" in advice[key] for key in ("memory_reason", "cpus_reason"))
+    assert advise({**figures, "scheduler_is_asked": True}).keys() == {
+        "memory_reason",
+        "cpus_reason",
+    }
 
 
 def test_array_needs_what_its_largest_task_does_and_one_doubt_is_enough():

@@ -131,7 +131,7 @@ class JobCollector:
                 ):
                     other = only
                 elif jobs:
-                    return lookup.reply(jobs, spelling, pending)
+                    return lookup.reply(jobs, spelling, pending, listings)
         if failure is not None and pending is None:
             raise failure
         return {"jobs": [], "pending": pending, "other_scheduler": other}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Optional
 
 from rusage_exporter.controller import metrics
@@ -72,7 +72,10 @@ def pending(typed: str, listings: Mapping[str, JobListing | None]) -> Pending | 
 
 
 def reply(
-    jobs: Mapping[JobKey, Sequence[Run]], spelling: Spelling, waits: Pending | None
+    jobs: Mapping[JobKey, Sequence[Run]],
+    spelling: Spelling,
+    waits: Pending | None,
+    asked: Container[str],
 ) -> dict[str, Any]:
     """Several tasks with one scheduler and schedd are an array."""
     keys = sorted(jobs)
@@ -85,7 +88,10 @@ def reply(
         waits = None
     is_array = spelling.is_prefix and len(queues) == 1 and (len(keys) > 1 or waits is not None)
     return {
-        "jobs": [summarise(jobs[key]) for key in keys[: MAX_TASKS if is_array else MAX_MATCHES]],
+        "jobs": [
+            {**summarise(jobs[key]), "scheduler_is_asked": key.scheduler in asked or None}
+            for key in keys[: MAX_TASKS if is_array else MAX_MATCHES]
+        ],
         "array": spelling.text[:-1] if is_array else None,
         "pending": waits,
         "is_truncated": sum(map(len, jobs.values())) > MAX_TASKS or None,

@@ -55,7 +55,8 @@ def advise(job: Job) -> Advice:
     why = f"It used {mean:.1f} on average. Even in bursts, that takes at most a quarter longer."
     if most <= 1 + _HAIR and wanted > 1 == count:
         why += " If it runs one thread at a time, 1 is enough."
-    return Advice(wanted * count, f"{why} Ask for memory per node, not per CPU.")
+    why += " Ask for memory per node, not per CPU."
+    return Advice(wanted * count, why + evidence.proviso(job))
 
 
 def _keep(reason: str) -> Advice:

@@ -64,8 +64,7 @@ def doubt(job: Job) -> str | None:
         return "it has not ended, and may yet need more"
     if ran_out_of_memory(job) or ("outcome" in job and not has_succeeded(job)):
         return "it may have stopped before its heaviest part"
-    # A scheduler that lists a job also says when it completes.
-    if "outcome" not in job and "allocated_nodes" in job:
+    if "outcome" not in job and ("allocated_nodes" in job or job.get("scheduler_is_asked")):
         return "the scheduler has not said that it completed"
     if len({node["node"] for node in job["nodes"]}) < node_count(job):
         return "not every node measured it" if job["nodes"] else "no node measured it"
@@ -74,6 +73,11 @@ def doubt(job: Job) -> str | None:
     if _may_have_resumed(job):
         return "it ran before, and this run may have done only the rest of the work"
     return None
+
+
+def proviso(job: Job) -> str:
+    """For a job that only its nodes know of."""
+    return "" if "outcome" in job else " This holds only if it ran to its end, which is not known."
 
 
 def _may_have_resumed(job: Job) -> bool:

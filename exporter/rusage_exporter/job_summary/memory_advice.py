@@ -38,7 +38,7 @@ def advise(job: Job) -> Advice:
     amount = math.ceil(wanted / step) * step
     if given and wanted <= given:
         amount = min(amount, math.ceil(given / _MIB) * _MIB)
-    return Advice(amount, _basis(job, is_least=need * _MARGIN < wanted))
+    return Advice(amount, _basis(job, is_least=need * _MARGIN < wanted) + evidence.proviso(job))
 
 
 def is_short(job: Job) -> bool:
