@@ -8,6 +8,8 @@ import pytest
 
 from rusage_exporter.controller.listing import pages, scan
 from rusage_exporter.controller.listing.sums import COUNTS
+from rusage_exporter.controller.totals.job import Job
+from rusage_exporter.resources import JobKey
 from tests.support.exporters import get
 from tests.support.machine import GIB
 from tests.support.stored_runs import stored
@@ -52,6 +54,22 @@ def test_the_tables(history):
     ask = history(RUNS)
     assert ask.text("jobs", MONTH) == JOBS_TABLE
     assert ask.text("report", MONTH) == REPORT_TABLE
+
+
+def test_jobs_with_one_id_are_told_apart_in_any_width(history):
+    ask = history([*RUNS, {**RUNS[0], "scheduler": "xce"}])
+    assert set(re.findall(r"(?m)^1  +(\w+)", ask.text("jobs", MONTH))) == {"xce", "slurm"}
+
+
+def test_a_run_that_is_open_again_is_not_read_from_the_store(history):
+    ask = history(RUNS)
+    ledger = ask.controller.exporter._collectors.jobs._totals.ledger
+    key = JobKey("slurm", "2", "")
+    [run] = ledger.settled_runs(key)
+    ledger.reopen(run)
+    ledger.jobs[key] = Job(key)
+    ledger.jobs[key].runs.append(run)
+    assert ask.text("jobs", MONTH) == JOBS_TABLE
 
 
 def test_csv_is_in_base_units_and_unknown_is_empty(history):

@@ -20,11 +20,12 @@ import rusage_exporter
 from rusage_exporter.web.server import Request
 from tests.support import heaps, setups, stories
 from tests.support.commands import job, node
-from tests.support.exporters import Node
+from tests.support.exporters import Controller, Node, serving
 from tests.support.gpus import Gpus, build_library
 from tests.support.machine import FIXTURES, GIB, MIB, Machine, slot_ad
 from tests.support.page import Page
 from tests.support.site import Site
+from tests.support.stored_runs import write_history
 
 LIST = FIXTURES / "promised-names.txt"
 # No key is like it, so the refusal lists all that are known in place of the nearest.
@@ -143,6 +144,22 @@ def condor_ad(site):
     line = json.loads(site.run("condor-ad", input=ad).stdout)
     yield from json_keys("JSON of condor-ad", line)
     yield "JSON of condor-ad", "values of resname", [each["resname"] for each in line["usages"]]
+
+
+@finds("columns of jobs and report")
+def listings(site):
+    with Controller(*write_history(site.directory / "state", [], 1)) as controller:
+        controller.poll()
+        with serving(controller.exporter.routes()) as address:
+            for command in ("jobs", "report"):
+                asked = (command, f"--controller.url=http://{address}", "--format")
+                header = site.run(*asked, "csv").stdout.strip()
+                yield "columns of jobs and report", command, header.split(",")
+                yield (
+                    "columns of jobs and report",
+                    "JSON",
+                    json.loads(site.run(*asked, "json").stdout),
+                )
 
 
 @finds("JSON of heap-scan --json")

@@ -26,6 +26,7 @@ def stored(jobid, start, end, cpus=1, busy=0.5, **columns):
         "end_time": end,
         "noticed_at": end,
         "elapsed": end - start,
+        "allocated_nodes": 1,
         "allocated_cpus": cpus,
         "allocated_cpu_seconds_total": allocated,
         "measured_allocated_cpu_seconds_total": 0 if busy is None else allocated,

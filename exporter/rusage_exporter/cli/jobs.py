@@ -48,7 +48,8 @@ def _columns(runs: Sequence[Row], selection: Selection, order: str) -> Iterator[
     for column in wording.worth_showing(RUN_TABLE, runs):
         name = column.name
         is_asked_for = name == "idle_seconds" and "idle" in selection.filters
-        if is_asked_for or name == order != "start_time_seconds":
+        is_needed = name in ("scheduler", "schedd") and _tells_apart(name, runs)
+        if is_asked_for or is_needed or name == order != "start_time_seconds":
             yield column._replace(spare=0)
         elif name in ("scheduler", "schedd", *selection.filters.keys() - {"state"}):
             if len({run.get(name) for run in runs} - {None}) > 1:
@@ -57,6 +58,12 @@ def _columns(runs: Sequence[Row], selection: Selection, order: str) -> Iterator[
             yield column
     if order not in ("jobid", "array_id", *(column.name for column in RUN_TABLE)):
         yield columns.plain(order)
+
+
+def _tells_apart(name: str, runs: Sequence[Row]) -> bool:
+    """Whether two rows would otherwise seem to be of one job."""
+    pairs = {(run["job"], run[name]) for run in runs if name in run}
+    return len(pairs) > len({job for job, _ in pairs})
 
 
 def _notes(runs: Sequence[Row]) -> Iterator[str]:

@@ -88,7 +88,9 @@ class Display:
         """The real commands, as the reader can type them in another terminal."""
         lines = []
         for command in ("jobs", "report"):
-            words = [command, f"--controller.url=http://{self._controller}"]
+            # The nodes also find any real job on this machine.
+            words = [command, "--scheduler=xce", "--state=running"]
+            words.append(f"--controller.url=http://{self._controller}")
             result = subprocess.run(
                 [*EXPORTER, *words], capture_output=True, text=True, check=False
             )
