@@ -143,6 +143,7 @@ MARKERS = {
     "controller/test_properties.py": ("slow",),
     "bundle/test_servers.py": ("slow",),
     "controller/test_polling.py": ("slow",),
+    "cli/test_job_mail.py": ("slow",),
     "cli/test_serving.py": ("slow",),
     "controller/test_poller.py": ("slow",),
     "node/test_compat.py": ("slow",),

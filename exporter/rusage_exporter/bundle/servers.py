@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Callable
 
 from rusage_exporter.bundle import owners
@@ -70,6 +71,10 @@ def _unit(text: str, site: Site) -> str:
     return text.replace(_SHIPPED_PROGRAM, f'"{program}"' if " " in program else program)
 
 
+def _script(text: str, site: Site) -> str:
+    return text.replace(_SHIPPED_PROGRAM, shlex.quote(site.program or _SHIPPED_PROGRAM))
+
+
 def _as_shipped(text: str, site: Site) -> str:
     return text
 
@@ -84,6 +89,7 @@ RENDERERS: dict[str, Callable[[str, Site], str]] = {
     "deploy/systemd/rusage-heap-scan.service": _unit,
     "deploy/systemd/rusage-heap-scan.timer": _as_shipped,
     "deploy/systemd/read-all.conf": _as_shipped,
+    "deploy/job-mail": _script,
     "deploy/Containerfile": _as_shipped,
     "deploy/compose.yml": _dashboards_at("services", "grafana", "volumes", 0, "target"),
     "grafana/provisioning/dashboards/rusage.yml": _dashboards_at("providers", 0, "options", "path"),

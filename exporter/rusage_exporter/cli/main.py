@@ -9,12 +9,15 @@ import sys
 from collections.abc import Sequence
 
 from rusage_exporter import __version__, signals
-from rusage_exporter.config import load
 from rusage_exporter.config.settings import DEFAULT_URL, URL_FILE, URL_VARIABLE
 from rusage_exporter.errors import CommandError, UsageError
 
+_JOB_MAIL = "As Slurm's MailProg, add a job's usage to its last mail."
+
 
 def build_parser() -> argparse.ArgumentParser:
+    from rusage_exporter.config import load
+
     parser = argparse.ArgumentParser(
         prog="rusage-exporter",
         description="Prometheus exporter for the jobs and daemons of batch clusters.",
@@ -66,6 +69,8 @@ def build_parser() -> argparse.ArgumentParser:
         help="Any of user, account, partition and scheduler. Default: user",
     )
     _add_listing_flags(report, ("table", "csv", "json", "html"), order="allocated_cpu_seconds")
+
+    _add_job_mail_flags(add("job-mail", _JOB_MAIL))
 
     _add_leak_report_flags(
         add("leak-report", "Write a report on a daemon's memory leak, to send to the vendor.")
@@ -158,6 +163,38 @@ def _add_http_config(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _add_job_mail_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    # The rest is the job owner's text, and must not be taken for flags.
+    add(
+        "-s",
+        dest="mail",
+        nargs=argparse.REMAINDER,
+        required=True,
+        help="SUBJECT RECIPIENT, as Slurm gives them. They come last.",
+    )
+    add(
+        "--mail.program",
+        dest="program",
+        metavar="FILE",
+        help="What sends the mail. Default: /bin/mail, or else /usr/bin/mail",
+    )
+    add(
+        "--wait",
+        # Two polls more than the default --audit.interval.
+        default="7m",
+        metavar="DURATION",
+        help="How long a mail may wait for the job's figures. Default: %(default)s",
+    )
+    add(
+        "--spool.dir",
+        dest="spool",
+        metavar="DIR",
+        help="Where mails wait, with the log. Default: /var/tmp/rusage-job-mail-UID",
+    )
+    _add_controller_flags(parser)
+
+
 def _add_heap_scan_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
@@ -225,10 +262,21 @@ def _add_leak_report_flags(parser: argparse.ArgumentParser) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     with signals.hangup_held():
-        arguments = build_parser().parse_args(argv)
+        arguments = _parse(sys.argv[1:] if argv is None else argv)
         if arguments.command not in ("node", "controller"):
             signals.release_hangup()
         return _run(arguments)
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    """Slurm starts job-mail for every mail, and most of a start goes on the exporters' flags."""
+    if list(argv[:1]) != ["job-mail"]:
+        return build_parser().parse_args(argv)
+    parser = argparse.ArgumentParser(
+        prog="rusage-exporter job-mail", description=_JOB_MAIL, allow_abbrev=False
+    )
+    _add_job_mail_flags(parser)
+    return parser.parse_args(argv[1:], argparse.Namespace(command="job-mail"))
 
 
 def _run(arguments: argparse.Namespace) -> int:

@@ -1,0 +1,1 @@
+"""Slurm's mail at the end of a job, held back until its figures are in."""
