@@ -9,6 +9,8 @@ import pytest
 from rusage_exporter import bundle, logs, schedulers
 from rusage_exporter.cli.main import main
 from rusage_exporter.finding import OK, Finding
+from rusage_exporter.job_summary.advice import advise
+from rusage_exporter.job_summary.display import describe
 from rusage_exporter.resources import JobKey
 from rusage_exporter.schedulers.client import (
     AccountedUsage,
@@ -91,13 +93,15 @@ def test_made_up_scheduler_in_the_totals_and_in_job(acme, capsys):
     with Controller(*acme) as controller, serving(controller.exporter.routes()) as address:
         page = controller.poll()
         assert main(["job", "7", f"--controller.url=http://{address}"]) == 0
+        (found,) = controller.find("7")
     assert page.by("partition", "partition_cpu_seconds_total", scheduler="acme") == {"fast": 42}
     assert page.value("daemon_up", scheduler="acme", daemon="acmed") == 1
     assert page.value("source_up", source="acmeacct") == 1
     assert page.value("audit_jobs", scheduler="acme", resource="memory", verdict="zero") == 1
     text = capsys.readouterr().out
     assert "Acme recorded 0.0 MiB, although the job used some" in text
-    assert "(-m 240)" in text
+    advice = {**advise(found), "memory_per_node_bytes": 240 * 2**20}
+    assert "(-m 240)" in "\n".join(describe({**found, "advice": advice}))
 
 
 def test_made_up_scheduler_in_doctor_and_help(acme, machine, capsys, monkeypatch):

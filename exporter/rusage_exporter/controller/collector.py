@@ -112,7 +112,7 @@ class JobCollector:
                 found = lookup.matching(held, text, is_prefix=is_prefix)
                 try:
                     limit = lookup.MAX_TASKS + 1
-                    stored = store.find(text, limit, is_prefix=is_prefix) if store else []
+                    stored = store.find(text, is_prefix=is_prefix, limit=limit) if store else []
                     found += (it for it in stored if (it.row, it.key.jobid) not in ledger.reopened)
                 except SourceError as error:
                     failure = error

@@ -110,7 +110,7 @@ class Store:
             except sqlite3.Error as error:
                 self.source.count(SourceError(Reason.UNREADABLE, f"{self._path}: {error}"))
 
-    def find(self, text: str, limit: int, *, is_prefix: bool) -> list[Run]:
+    def find(self, text: str, *, is_prefix: bool, limit: int = 1000) -> list[Run]:
         """The settled runs that have this id, or array or heterogeneous id."""
         bounds = (valid_text(text), valid_text(text) + ("\U0010ffff" if is_prefix else ""))
         either = " OR ".join(f"{id} BETWEEN ? AND ?" for id in ("jobid", "array_id", "het_id"))
