@@ -54,4 +54,9 @@ def write_json(
 
 
 def _rounded(row: Row) -> Row:
-    return {name: round(it, 6) if isinstance(it, float) else it for name, it in row.items()}
+    return {name: _number(it) if isinstance(it, float) else it for name, it in row.items()}
+
+
+def _number(value: float) -> float:
+    value = round(value, 6)
+    return int(value) if value.is_integer() else value

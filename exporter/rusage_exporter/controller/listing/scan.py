@@ -34,6 +34,7 @@ _PAUSE_SECONDS = 0.0005
 _WORDS = {*re.findall(r"\w+", " ".join(figures.NUMBERS.values())), *figures.TEXTS}
 _COPIED = [name for name in rows.SETTLED_COLUMNS if name in _WORDS and name != "end_time"]
 _copied_from = itemgetter(*map(rows.SETTLED_COLUMNS.index, _COPIED))
+_SUMS = ("jobs", "unmeasured_jobs", *figures.AMOUNTS)
 # Both tables are read as if they had `standing`, `has_ended` and `idle_for`.
 _STORED = "(SELECT *, outcome AS standing, 1 AS has_ended, NULL AS idle_for FROM runs {})"
 
@@ -123,7 +124,7 @@ class Scan:
                 if found and found[0][0] is not None:
                     values["low"] = found[0][0]
                 result = self._read(select, table, filters, values, states.of_outcome)
-            yield result
+            yield list(result)
             high = values["low"]
 
     def _in_memory(self) -> Iterator[list[Row]]:
@@ -142,7 +143,7 @@ class Scan:
                     with self._turn():
                         copies = list(map(self._copy, wanted[first : first + _HELD_SLICE]))
                     db.executemany(insert, copies)
-                yield self._read(select, "runs", self._filters, dict(self._values), str)
+                yield list(self._read(select, "runs", self._filters, self._values, str))
 
     def _may_match(self, run: Run) -> bool:
         """All that the SQL does not check, and what is quick to check besides."""
@@ -171,7 +172,8 @@ class Scan:
         filters: list[str],
         values: Mapping[str, object],
         state_of: Callable[[Any], str],
-    ) -> list[Row]:
+    ) -> Iterator[Row]:
+        """It selects at once, and makes the rows only as they are taken, which needs no lock."""
         source, by = f"FROM {table} WHERE {' AND '.join(filters)}", self._query.by
         if self._query.states:
             seen = [row[0] for row in select(f"SELECT DISTINCT standing {source}", values)]
@@ -183,18 +185,9 @@ class Scan:
         if by is None:
             columns = ", ".join([*map(_quoted, figures.TEXTS), *figures.NUMBERS.values()])
             found = select(f"SELECT standing, {columns} {source}", values)
-            return [
-                {"state": state_of(row[0]), **_known(figures.TEXTS, figures.NUMBERS, row[1:])}
-                for row in found
-            ]
-        numbers = ("jobs", "unmeasured_jobs", *figures.AMOUNTS)
-        return [
-            {
-                "state": state_of(row[0]) if row[1] else states.RUNNING,
-                **_known(by, numbers, row[2:]),
-            }
-            for row in select(_sums(by, source), values)
-        ]
+            return (_listed(state_of(row[0]), row[1:]) for row in found)
+        found = select(_sums(by, source), values)
+        return (_summed(state_of(it[0]) if it[1] else states.RUNNING, by, it[2:]) for it in found)
 
     def _bound(self, name: str, values: Sequence[str]) -> str:
         named = {f"{name}{n}": value for n, value in enumerate(values)}
@@ -225,10 +218,23 @@ def _sums(by: Sequence[str], source: str) -> str:
     )
 
 
-def _known(texts: Sequence[str], numbers: Any, values: Sequence[object]) -> Row:
+def _summed(state: str, by: Sequence[str], values: Sequence[Any]) -> Row:
+    """A report makes a great many of these. SQLite's sums are always numbers."""
+    row = {
+        name: it for name, it in zip(_SUMS, values[len(by) :]) if it is not None and it < math.inf
+    }
+    for name, it in zip(by, values):
+        if it and isinstance(it, str):
+            row[name] = it
+    row["state"] = state
+    return row
+
+
+def _listed(state: str, values: Sequence[object]) -> Row:
     """SQLite lets any column hold anything. What is not of its type is unknown."""
-    row: Row = {name: it for name, it in zip(texts, values) if it and isinstance(it, str)}
-    for name, it in zip(numbers, values[len(texts) :]):
+    row: Row = {name: it for name, it in zip(figures.TEXTS, values) if it and isinstance(it, str)}
+    row["state"] = state
+    for name, it in zip(figures.NUMBERS, values[len(figures.TEXTS) :]):
         if isinstance(it, int):
             row[name] = it
         elif isinstance(it, float) and math.isfinite(it):
