@@ -31,7 +31,7 @@ def add_tables(dash: dashboard.Dashboard) -> None:
     why = panels.listing(
         "Why jobs wait, all users",
         "The jobs and array tasks that are pending now, by the scheduler's reason. One that waits "
-        "in several partitions counts in the first. HTCondor says only Idle or Held.",
+        "in several partitions is shown with none. HTCondor says only Idle or Held.",
         [*_PLACE_LABELS, Label("reason", "Reason", width=240)],
         [Value("Pending", COUNT, f"sum by ({_PLACE}, reason) ({_PENDING}) > 0")],
         empty="No job is known to be pending",

@@ -59,7 +59,7 @@ def test_each_pending_job_and_task_counts_once(start, commands):
     page = controller.poll()
     assert pending(page) == {
         ("batch", "Priority"): 2,
-        ("debug", "Priority"): 1,
+        (None, "Priority"): 1,
         ("batch", "JobArrayTaskLimit"): 50,
         ("batch", "ReqNodeNotAvail"): 2,
         ("batch", "JobHeldUser"): 1,
@@ -136,7 +136,7 @@ def test_slurmrestd_counts_cpus_as_sinfo_does(state, cpus):
 
 
 def test_slurmrestd_gives_the_reason_of_a_pending_array():
-    listing, record = JobListing(), {"job_id": 4, "job_state": ["PENDING"], "partition": "a,b"}
+    listing, record = JobListing(), {"job_id": 4, "job_state": ["PENDING"], "partition": "a"}
     rest_client.add_job(listing, {**record, "array_task_string": "3-5", "state_reason": "None"}, 1)
     assert listing.pending == {("a", "None"): 3}
 

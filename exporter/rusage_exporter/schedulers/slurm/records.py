@@ -183,9 +183,9 @@ def add_job(
 def add_pending(
     listing: JobListing, partitions: str, reason: str, count: int, ids: Iterable[int]
 ) -> None:
-    """A job that waits in several partitions counts in the first, so that sums are right."""
+    """A job that waits in several partitions counts once, and under none of them."""
     code = reasons.code(reason)
-    listing.pending[name(partitions.partition(",")[0]), code] += count
+    listing.pending[partition_name(partitions), code] += count
     listing.waiting.setdefault(code, packed("q")).extend(ids)
 
 
