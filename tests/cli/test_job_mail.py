@@ -53,17 +53,14 @@ class Slurm:
         self.configure(free_address())
 
     def configure(self, address, wait="1h", command=COMMAND):
-        flags = [
-            f"--controller.url=http://{address}",
-            f"--wait={wait}",
-            f"--spool.dir={self.spool}",
-        ]
+        flags = f"--controller.url=http://{address} --wait={wait}"
         self.script.write_text(
             (bundle.root() / "deploy/job-mail")
             .read_text()
             .replace("/usr/bin/mail", str(self._mail))
             .replace("/opt/rusage-exporter/bin/rusage-exporter", shlex.join(command))
-            .replace('"$@" && exit', f'{shlex.join(flags)} "$@" && exit')
+            .replace("/var/tmp/rusage-job-mail-$(id -u)", str(self.spool))
+            .replace("--mail.program", f"{flags} --mail.program")
         )
         self.script.chmod(0o755)
 
@@ -189,12 +186,15 @@ def test_broken_installation_still_sends_slurms_own(slurm, broken, recipient):
 
 
 def test_many_mails_wait_in_one_process_which_sends_them_when_it_is_stopped(slurm):
-    for jobid in range(8):
-        slurm.mail(SLURM_JOB_ID=str(jobid))
+    slurm.mail(SLURM_JOB_ID="0")
+    # The rest need no Python.
+    slurm.configure(free_address(), command=["/absent"])
+    for jobid in range(1, 99):
+        assert slurm.mail(SLURM_JOB_ID=str(jobid)) == ""
     (courier,) = slurm.processes()
     assert slurm.mails() == []
     courier.terminate()
-    assert slurm.all_mails() == [plain(str(jobid)) for jobid in range(8)]
+    assert slurm.all_mails() == sorted(plain(str(jobid)) for jobid in range(99))
 
 
 def test_next_mail_picks_up_after_a_kill_and_past_a_damaged_letter(slurm):
@@ -202,7 +202,7 @@ def test_next_mail_picks_up_after_a_kill_and_past_a_damaged_letter(slurm):
     slurm.processes()[0].kill()
     assert slurm.all_mails() == []
     (slurm.spool / "0.letter").write_text("{")
-    slurm.mail(SLURM_JOB_ID="10", SLURM_JOB_MAIL_TYPE="Began")
+    slurm.mail(SLURM_JOB_ID="10")
     eventually((slurm.spool / "log").read_text)
     slurm.processes()[0].terminate()
     assert slurm.all_mails() == [plain("10"), plain()]
@@ -216,17 +216,21 @@ def test_next_mail_picks_up_after_a_kill_and_past_a_damaged_letter(slurm):
     ],
 )
 def test_owners_text_stays_text(slurm, recipient, expected):
-    slurm.mail("Name=é $(a)\nBcc: b", recipient, SLURM_JOB_MAIL_TYPE="Began")
-    assert slurm.mails() == [plain(subject="Name=é $(a)\\nBcc: b", recipient=expected)]
+    """By the script alone, by the command, and through a letter that the script wrote."""
+    for kind in ("Began", "Ended", "Ended"):
+        slurm.mail("Name=é $(a)\nBcc: b", recipient, SLURM_JOB_MAIL_TYPE=kind)
+    slurm.processes()[0].terminate()
+    subjects = [f"Name=é $(a){newline}Bcc: b" for newline in (" ", "\\n", "\\n")]
+    assert slurm.all_mails() == [plain(subject=it, recipient=expected) for it in subjects]
 
 
 def test_bundle_writes_the_script_for_its_program(tmp_path):
     folder = Folder(tmp_path).write(site=json.dumps({"program": "/my $opt/rusage-exporter"}))
-    assert "\n'/my $opt/rusage-exporter' job-mail " in (folder / "deploy/job-mail").read_text()
+    assert " '/my $opt/rusage-exporter' job-mail " in (folder / "deploy/job-mail").read_text()
 
 
 def letter(subject=SUBJECT, **changes):
-    return Letter(subject, "alice", {**ENDED, **changes}, time.time(), "", None, None, 0)
+    return Letter(subject, "alice", {**ENDED, **changes}, time.time())
 
 
 def ended(**changes):

@@ -10,8 +10,10 @@ import argparse
 import contextlib
 import os
 import shutil
+import signal
 import sys
 import time
+from functools import partial
 
 from rusage_exporter.config import values
 from rusage_exporter.errors import CommandError, UsageError
@@ -25,41 +27,40 @@ _TIMEOUT_SECONDS = 5
 
 
 def run(arguments: argparse.Namespace) -> None:
-    letter = _letter(arguments)
-    try:
-        spool = Spool(arguments.spool or f"/var/tmp/rusage-job-mail-{os.geteuid()}")
-        path = spool.put(letter) if letter.tells_of_a_run else None
-    except OSError as error:
-        print(f"rusage-exporter job-mail: sending without figures: {error}", file=sys.stderr)
-        return letter.send()
-    try:
-        # Any mail picks up the letters that a killed courier has left.
-        if spool.paths() and spool.try_lock():
-            _start_courier(spool)
-    except OSError:
-        if path is not None:
-            path.unlink()
-        path = None
-    return letter.send() if path is None else None
-
-
-def _letter(arguments: argparse.Namespace) -> Letter:
     if len(arguments.mail) != 2:
         raise UsageError("expected -s SUBJECT RECIPIENT, after any other flag")
+    subject, recipient = arguments.mail
+    letter = Letter(subject, recipient, slurms_variables(os.environ), time.time())
+    program = _program(arguments.program)
     try:
         wait = values.duration(arguments.wait)
     except ValueError as error:
         raise UsageError(f"--wait: {error}") from error
-    # Now, while a failure still reaches Slurm's log.
-    names = [arguments.program] if arguments.program else _PROGRAMS
+    path = None
+    try:
+        spool = Spool(arguments.spool or f"/var/tmp/rusage-job-mail-{os.geteuid()}")
+        path = spool.put(letter) if letter.tells_of_a_run else None
+        # This also picks up the letters that a killed courier has left.
+        if spool.paths() and spool.try_lock():
+            _start(Courier(spool, partial(_ask, arguments), program, wait), spool)
+    except OSError as error:
+        print(f"rusage-exporter job-mail: sending without figures: {error}", file=sys.stderr)
+        if path is not None:
+            path.unlink()
+        path = None
+    if path is None:
+        letter.send(program)
+
+
+def _program(given: str | None) -> str:
+    """Looked for now, while a failure still reaches Slurm's log."""
+    names = [given] if given else _PROGRAMS
     if (program := next(filter(None, map(shutil.which, names)), None)) is None:
         raise CommandError(f"cannot run {names[0]}; install it, or give --mail.program")
-    subject, recipient = arguments.mail
-    settings = (program, arguments.url, arguments.http_config_file, wait)
-    return Letter(subject, recipient, slurms_variables(), time.time(), *settings)
+    return program
 
 
-def _start_courier(spool: Spool) -> None:
+def _start(courier: Courier, spool: Spool) -> None:
     """Returns once it has left the process group, which Slurm kills when MailProg exits."""
     reader, writer = os.pipe()
     if os.fork():
@@ -69,8 +70,10 @@ def _start_courier(spool: Spool) -> None:
     try:
         os.setsid()
         spool.take_output()
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, courier.stop)
         os.close(writer)
-        Courier(spool, _ask).run()
+        courier.run()
     except Exception:
         with contextlib.suppress(OSError):
             sys.excepthook(*sys.exc_info())
@@ -78,12 +81,12 @@ def _start_courier(spool: Spool) -> None:
         os._exit(0)
 
 
-def _ask(letter: Letter, is_last_try: bool) -> str | None:
+def _ask(arguments: argparse.Namespace, letter: Letter, is_last_try: bool) -> str | None:
     # Only the courier pays for these imports, and if they fail it still sends Slurm's mail.
     from rusage_exporter.cli.controller_client import ControllerClient
     from rusage_exporter.controller.lookup import JOB_ROUTE
     from rusage_exporter.job_mail import summary
 
-    controller = ControllerClient(letter.url, letter.http_config_file)
+    controller = ControllerClient(arguments.url, arguments.http_config_file)
     found = controller.get(JOB_ROUTE, summary.query(letter), _TIMEOUT_SECONDS)
     return summary.body(letter, found, is_last_try=is_last_try)

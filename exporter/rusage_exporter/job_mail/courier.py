@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import math
 import os
-import signal
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -23,8 +22,8 @@ _PAUSE_SECONDS = 0.2
 
 
 class Courier:
-    def __init__(self, spool: Spool, ask: Ask) -> None:
-        self._spool, self._ask = spool, ask
+    def __init__(self, spool: Spool, ask: Ask, program: str, wait: float) -> None:
+        self._spool, self._ask, self._program, self._wait = spool, ask, program, wait
         self._is_stopping = False
         self._asked_at: dict[Path, float] = {}
         self._deadlines: dict[Path, float] = {}
@@ -37,8 +36,6 @@ class Courier:
 
     def run(self) -> None:
         """With the spool's lock held. Returns when the spool is empty, or is another's to empty."""
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, self.stop)
         while True:
             while paths := self._spool.paths():
                 for path in paths:
@@ -56,15 +53,15 @@ class Courier:
             return
         try:
             letter = self._spool.read(path)
-        except (ValueError, TypeError, FileNotFoundError) as error:
-            self._log(f"{path.name} is damaged: {error}")
+        except (ValueError, FileNotFoundError) as error:
+            self._log(f"{path.name} cannot be read: {error}")
             self._forget(path)
             return
         # By the monotonic clock from here on, so that setting the other holds up no mail.
-        left = min(letter.wait, letter.written_at + letter.wait - time.time())
+        left = min(self._wait, letter.written_at + self._wait - time.time())
         is_due = is_due or now >= self._deadlines.setdefault(path, now + left)
         self._asked_at[path] = now
-        body = self._body(letter, is_due)
+        body = self._body(letter, is_due) if letter.tells_of_a_run else ""
         if body is not None or is_due:
             self._send(letter, body)
             # Only now, so that a kill repeats a mail and does not lose it.
@@ -88,7 +85,7 @@ class Courier:
             self._log(f"{letter.subject}: no figures in time")
         for text in (body or "", ""):
             try:
-                return letter.send(text)
+                return letter.send(self._program, text)
             except CommandError as error:
                 self._log(f"{letter.subject}: {error}")
         return None

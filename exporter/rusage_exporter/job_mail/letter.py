@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import subprocess
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from rusage_exporter.errors import CommandError
@@ -23,11 +24,6 @@ class Letter(NamedTuple):
     # What Slurm says of the job.
     variables: dict[str, str]
     written_at: float
-    # The settings of the command that took it, which need not be the one that sends it.
-    program: str
-    url: str | None
-    http_config_file: str | None
-    wait: float
 
     @property
     def is_for_array(self) -> bool:
@@ -43,7 +39,7 @@ class Letter(NamedTuple):
             and (has_nodes or self.is_for_array)
         )
 
-    def send(self, body: str = "") -> None:
+    def send(self, program: str, body: str = "") -> None:
         """With no body, this is what Slurm would have done. Raises CommandError."""
         recipient = self.recipient
         if not _is_address(recipient):
@@ -54,7 +50,7 @@ class Letter(NamedTuple):
         try:
             # Not into a pipe, which a mail server that it starts would hold open.
             subprocess.run(
-                [self.program, "-s", printable(self.subject), recipient],
+                [program, "-s", printable(self.subject), recipient],
                 input=body.encode(),
                 env={**own, **self.variables},
                 timeout=_TIMEOUT_SECONDS,
@@ -64,8 +60,8 @@ class Letter(NamedTuple):
             raise CommandError(printable(str(error))) from error
 
 
-def slurms_variables() -> dict[str, str]:
-    return {name: it for name, it in os.environ.items() if name.startswith(_FROM_SLURM)}
+def slurms_variables(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: it for name, it in environment.items() if name.startswith(_FROM_SLURM)}
 
 
 def _is_address(text: str) -> bool:

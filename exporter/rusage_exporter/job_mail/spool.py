@@ -1,22 +1,25 @@
-"""The folder in which letters wait, and the lock of the one process that sends them."""
+"""The folder in which letters wait, and the lock of the one process that sends them.
+
+deploy/job-mail writes letters too. One is its subject, its recipient and each NAME=VALUE of its
+environment, with a NUL after each.
+"""
 
 from __future__ import annotations
 
 import fcntl
-import json
 import os
 import secrets
 import stat
 from pathlib import Path
 
-from rusage_exporter.job_mail.letter import Letter
+from rusage_exporter.job_mail.letter import Letter, slurms_variables
 
 _MAX_LOG_BYTES = 2**20
 
 
 class Spool:
     def __init__(self, directory: str) -> None:
-        """Raises OSError. A letter names a program to run, so nobody else may write one."""
+        """Raises OSError. Whoever can write a letter can send mail as SlurmUser."""
         self.directory = Path(directory).absolute()
         self.directory.mkdir(mode=0o700, exist_ok=True)
         found = self.directory.lstat()
@@ -28,8 +31,9 @@ class Spool:
     def put(self, letter: Letter) -> Path:
         path = self.directory / f"{letter.written_at:.6f}-{secrets.token_hex(4)}.letter"
         draft = path.with_suffix(".draft")
+        fields = (letter.subject, letter.recipient, *map("=".join, letter.variables.items()))
         try:
-            draft.write_text(json.dumps(letter._asdict()), "ascii")
+            draft.write_bytes(b"".join(os.fsencode(field) + b"\0" for field in fields))
             return draft.rename(path)
         finally:
             draft.unlink(missing_ok=True)
@@ -40,7 +44,10 @@ class Spool:
 
     @staticmethod
     def read(path: Path) -> Letter:
-        return Letter(**json.loads(path.read_bytes()))
+        """Raises ValueError if it is damaged."""
+        subject, recipient, *entries, _ = os.fsdecode(path.read_bytes()).split("\0")
+        variables = slurms_variables(dict(entry.split("=", 1) for entry in entries))
+        return Letter(subject, recipient, variables, path.stat().st_mtime)
 
     def try_lock(self) -> bool:
         """A child inherits it, and the kernel lifts it when the last holder dies."""
