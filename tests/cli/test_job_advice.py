@@ -80,6 +80,8 @@ def test_memory(figures, mebibytes, reason):
         (job(time_limit_seconds=1100), None, "time limit"),
         (job(node(), {**node("n2"), "cpus": 1}), None, "same number"),
         (job(state="running"), None, "not ended"),
+        (job(scheduler_is_asked=True), None, "no record yet"),
+        (job({**node(), "oom_kills": 0}, scheduler_is_asked=True), 4, "a quarter longer"),
     ],
 )
 def test_cpus(figures, cpus, reason):

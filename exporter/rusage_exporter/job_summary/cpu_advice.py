@@ -66,6 +66,9 @@ def _keep(reason: str) -> Advice:
 def _gap(job: Job) -> str | None:
     if not all("cpu_seconds" in node for node in job["nodes"]):
         return "not every node measured its CPU time"
+    counts_kills = all(node.get("usage_final") and "oom_kills" in node for node in job["nodes"])
+    if job.get("scheduler_is_asked") and not counts_kills and "verdicts" not in job:
+        return "a step may have been killed, and the accounting has no record yet"
     shares = {node.get("cpus") for node in job["nodes"]}
     if evidence.node_count(job) > 1 and (None in shares or len(shares) > 1):
         return "its nodes may not all have had the same number"
