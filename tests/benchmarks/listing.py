@@ -7,6 +7,7 @@ import resource
 import sqlite3
 import statistics
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -15,6 +16,7 @@ from pathlib import Path
 from rusage_exporter.web import routes
 from tests.benchmarks.fast_forward import fast_forward
 from tests.support.exporters import COMMAND, get, serving
+from tests.support.state_files import execute
 
 DAY = 86400
 MONTH = ("--since=230d", "--until=199d")
@@ -49,7 +51,7 @@ def fill(db, rows, days):
     names = [row[1] for row in db.execute("PRAGMA table_info(runs)")]
     columns = ", ".join(changed.get(name, f'"{name}"') for name in names)
     with db:
-        db.execute("CREATE TEMP TABLE one AS SELECT * FROM runs LIMIT 1")
+        db.execute("CREATE TEMP TABLE one AS SELECT * FROM runs WHERE cpu_seconds_total LIMIT 1")
         db.execute("DELETE FROM runs")
         db.execute(f"{numbers} INSERT INTO runs SELECT {columns} FROM c CROSS JOIN one")
         db.execute("REPLACE INTO ledger VALUES ('began_at', ?)", (time.time() - days * DAY,))
@@ -77,18 +79,18 @@ def forget_cache(path):
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def polls_and_scrapes(cluster, address):
-    times = {cluster.poll: [], lambda: get(address).raise_for_status(): []}
-    for _ in range(12):
-        for work, seconds in times.items():
-            began = time.perf_counter()
-            work()
-            seconds.append(time.perf_counter() - began)
-            time.sleep(0.3)
-    return "".join(f"{statistics.median(it):14.3f}{max(it):9.3f}" for it in times.values())
+@contextlib.contextmanager
+def busy_process():
+    """The control: what any other work on this machine costs a poll."""
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
 
 
-def beside_reports(cluster, address):
+@contextlib.contextmanager
+def reports(address):
     done = threading.Event()
 
     def keep_asking():
@@ -98,10 +100,31 @@ def beside_reports(cluster, address):
     thread = threading.Thread(target=keep_asking)
     thread.start()
     try:
-        return polls_and_scrapes(cluster, address)
+        yield
     finally:
         done.set()
         thread.join()
+
+
+def print_polls_and_scrapes(cluster, address):
+    """The three take turns, so that a change in the machine's load falls on all alike."""
+    companies = {
+        "alone": contextlib.nullcontext,
+        "beside a busy process": busy_process,
+        "beside reports": lambda: reports(address),
+    }
+    works = (cluster.poll, lambda: get(address).raise_for_status())
+    times = {name: ([], []) for name in companies}
+    for name, company in [*companies.items()] * 5:
+        with company():
+            for work, seconds in [*zip(works, times[name])] * 4:
+                time.sleep(0.3)
+                began = time.perf_counter()
+                work()
+                seconds.append(time.perf_counter() - began)
+    print("\nseconds                  median poll  longest median scrape  longest")
+    for name, both in times.items():
+        print(f"{name:22}", *(f"{statistics.median(it):13.3f}{max(it):9.3f}" for it in both))
 
 
 def main():
@@ -115,9 +138,12 @@ def main():
         path = second / "state" / "state.sqlite"
         first.mkdir()
         second.mkdir()
-        with fast_forward(first, 1, "--poll.timeout=1s") as cluster:
-            for _ in range(12):
+        with fast_forward(first, 20, "--poll.timeout=1s") as cluster:
+            measured = "SELECT 1 FROM runs WHERE cpu_seconds_total"
+            for _ in range(100):
                 cluster.poll()
+                if execute(first / "state" / path.name, measured):
+                    break
         (first / "state").rename(path.parent)
         with contextlib.closing(sqlite3.connect(path)) as db:
             db.executescript("PRAGMA synchronous = OFF; PRAGMA cache_size = -500000")
@@ -137,9 +163,7 @@ def main():
                     tries = [ask(at, asked) for _ in range(3)]
                     wall, served, own = map(statistics.median, zip(*tries))
                     print(f"{question:22}{cold:10.2f}{wall:9.2f}{served:17.2f}{own:16.2f}")
-                print("\nseconds          median poll  longest median scrape  longest")
-                print(f"{'alone':14}{polls_and_scrapes(cluster, at)}")
-                print(f"{'beside reports':14}{beside_reports(cluster, at)}")
+                print_polls_and_scrapes(cluster, at)
 
 
 if __name__ == "__main__":
