@@ -79,7 +79,7 @@ def test_settled_run_is_not_stored_again(tmp_path, monkeypatch):
         assert [run.cpu for run in cluster.store.find("7", is_prefix=False)] == [61]
 
 
-def test_running_job_is_at_most_800_bytes_a_poll_and_a_settled_one_520_on_disk(tmp_path):
+def test_running_job_is_at_most_800_bytes_a_poll_and_a_settled_one_500_on_disk(tmp_path):
     site = Site(tmp_path)
     with contextlib.closing(site.store):
         site.start(2000)
@@ -96,7 +96,7 @@ def test_running_job_is_at_most_800_bytes_a_poll_and_a_settled_one_520_on_disk(t
         site.ledger.unsaved = {run.key: [run] for run in site.store.find("", is_prefix=True)}
         count = len(site.ledger.unsaved)
         site.save()
-    assert 100 < (used_bytes(tmp_path) - before) / count <= 520
+    assert 100 < (used_bytes(tmp_path) - before) / count <= 500
 
 
 def test_causes_of_errors_do_not_pile_up():

@@ -14,7 +14,7 @@ from operator import attrgetter
 from typing import Any
 
 from rusage_exporter.controller import metrics
-from rusage_exporter.controller.totals.audit_record import VERDICTS, by_resource
+from rusage_exporter.controller.totals.audit_record import AGREES, VERDICTS, by_resource
 from rusage_exporter.controller.totals.gpus import GpuTotals
 from rusage_exporter.controller.totals.part import NO_COUNTS, PartHistory
 from rusage_exporter.controller.totals.run import HIGHEST, MEANS, Run, info_labels
@@ -88,6 +88,8 @@ _ACCOUNTED = {
     "accounted_is_sample": "is_sample",
     "accounted_covers_more": "covers_more",
 }
+# Nearly all runs agree, and empty text takes no room.
+_STORED_VERDICTS = {verdict: "" if verdict == AGREES else verdict for verdict in VERDICTS}
 _PART = (
     *("incarnation", "node_start", "uptime", "end_time", "is_final", "has_vanished", "lost"),
     *("skew", "cpus", "memory_limit", "node_alive_at"),
@@ -146,7 +148,7 @@ def of_run(row_id: int, run: Run, *, is_open: bool) -> tuple[object, ...]:
         len(listed.nodes) if run.listed else None,
         has_end,
         run.noticed_at if is_open or run.noticed_at is None else int(run.noticed_at),
-        *(audit.verdicts.values() if accounted else (None, None)),
+        *(map(_STORED_VERDICTS.get, audit.verdicts.values()) if accounted else (None, None)),
         _more(run),
         *_of_run(run),
         *((run.released_at, run.allocation.confirmed_at) if is_open or not has_end else _NO_TIMES),
@@ -325,7 +327,7 @@ def _restore_audit(run: Run, row: Row, more: Row) -> None:
     if more.get("takes_no_record"):
         audit.closing = AccountedUsage(final=True)
     if "cpu_verdict" in row:
-        verdicts = row["cpu_verdict"], row["memory_verdict"]
+        verdicts = row["cpu_verdict"] or AGREES, row["memory_verdict"] or AGREES
         if not set(verdicts) <= set(VERDICTS):
             raise ValueError("its verdicts are unknown")
         audit.verdicts = by_resource(*verdicts)
