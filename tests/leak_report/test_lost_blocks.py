@@ -29,6 +29,7 @@ def bursts(*seconds):
 RUNS = {
     "hour": Run(),
     "five scans": Run(first_scan=0),
+    "scanned before counted": Run(first_scan=0, length=20 * MINUTE),
     "restart before a scan": Run(restart=34 * MINUTE),
     "restart after a scan": Run(restart=21 * MINUTE),
     "counters restart too": Run(counters_restart=(28 * MINUTE,)),
@@ -110,7 +111,7 @@ def test_an_hour_with_a_restart_names_the_block_the_rpc_and_the_user(report):
         r"Heap live:\*\* 10\.\d MiB",
         r"Backlog for slurmdbd:\*\* 0 messages",
         r"1,252 of 4,064 bytes \(`list_t`\)",
-        r"In 3 intervals with RPC counts, 2,143 4,064-byte lists were lost",
+        r"In 3 intervals with RPC counts, 2,143 blocks of 4,064 bytes \(`list_t`\) were lost",
         r"`REQUEST_UPDATE_JOB` +\| one block for each call +\| 2,2\d\d +\| 0\.9",
         r"made enough calls.*`alice` \(2,4\d\d\), `bob` \(5,5\d\d\)\.",
     ):
@@ -121,6 +122,7 @@ def test_an_hour_with_a_restart_names_the_block_the_rpc_and_the_user(report):
     "name",
     [
         "five scans",
+        "scanned before counted",
         "restart before a scan",
         "restart after a scan",
         "counters restart too",
@@ -172,7 +174,9 @@ def test_a_busy_bystander_is_not_blamed_for_the_calls_of_a_crowd(report):
 def test_each_kind_of_block_has_its_own_match(report):
     text = report("two kinds")
     assert NAMED in verdict(text)
-    assert re.search(r"500-byte blocks were lost.\n\n.*\n.*\n\| `REQUEST_KILL_JOB` +\| one", text)
+    assert re.search(
+        r"blocks of 500 bytes were lost.\n\n.*\n.*\n\| `REQUEST_KILL_JOB` +\| one", text
+    )
 
 
 def test_a_backlog_is_offered_as_the_reason_for_growth(report):

@@ -74,6 +74,8 @@ def series(run, cluster, end):
         if second % READING == phase:
             # The exporter holds a new row at 0 until the next reading.
             read = {key: count * (key in read) for key, count in made.items() if count}
+            if second < READING:
+                made = Counter()  # It counts from its first reading.
         if second % SCAN == run.first_scan:
             scan = _scan(lost, begin + second, lambda: rng.gauss(1, run.error))
         if second % SCRAPE == 0:

@@ -120,7 +120,7 @@ class HeapText:
 
     def _comparison(self, found: BlockMatch) -> Iterator[Block]:
         during = counted(found.stretches, "interval")
-        lead = [f"In {during} with RPC counts, {found.blocks:,.0f} ", *_blocks(found.kind)]
+        lead = [f"In {during} with RPC counts, {found.blocks:,.0f} blocks ", *_sized(found.kind)]
         if not found.matches:
             text = [*lead, f" were lost. None of {len(found.candidates)} RPC types matches."]
             for near in found.near_misses[:1]:
@@ -176,6 +176,11 @@ def _blocks(kind: Kind) -> Text:
     return [f"{kind.size:,}-byte ", *_noun(kind, "s")]
 
 
+def _sized(kind: Kind) -> Text:
+    size = f"of {kind.size:,} bytes"
+    return [size, " (", Name(kind.type), ")"] if kind.type else [size]
+
+
 def _noun(kind: Kind, ending: str) -> Text:
     if kind.type == "list_t":
         return [f"list{ending}"]
@@ -195,9 +200,7 @@ def _mostly(scan: Scan) -> Text:
 
 def _scan_row(scan: Scan) -> Sequence[Text]:
     kinds: list[Text] = [
-        [f"{scan.blocks[kind]:,.0f} of {kind.size:,} bytes"]
-        + ([" (", Name(kind.type), ")"] if kind.type else [])
-        for kind in _largest_first(scan)[:_MAX_NAMED]
+        [f"{scan.blocks[kind]:,.0f} ", *_sized(kind)] for kind in _largest_first(scan)[:_MAX_NAMED]
     ]
     live = "" if scan.live is None else rough_size(scan.live)
     return [[utc_time(scan.time)], [live], [rough_size(scan.lost)], joined(kinds, "; ")]

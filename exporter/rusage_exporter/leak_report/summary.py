@@ -215,6 +215,12 @@ def _notes(evidence: Evidence, until: float) -> Iterator[str]:
         )
     if leak and evidence.heap is None and evidence.history.daemon.scheduler == "slurm":
         yield "There are no heap scans. rusage-exporter heap-scan can prove that memory is lost."
+    if leak and evidence.loss:
+        yield (
+            "Memory can grow faster than the heap loses it, because a scan does not count what "
+            "lost blocks point to, nor what the allocator keeps. It grows more slowly while a leak "
+            "fills what was freed."
+        )
     if leak and not evidence.loss and leak.end - leak.start < _WARM_UP_SECONDS:
         yield "The growth has lasted under two hours. A warm-up or a cache can look the same."
     for step in growth.steps if growth else ():

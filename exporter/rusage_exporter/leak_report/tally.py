@@ -57,7 +57,7 @@ class Tally:
     def covers(self, stretch: Stretch) -> bool:
         """Calls are missed while the exporter is away, or starts its counters again."""
         start, end = stretch.before.time, stretch.after.time
-        if not self._seen or start < self._seen[0]:
+        if not self._seen or start < self._seen[0] - self._period:
             return False
         times = [start, *(when for when in self._seen if start < when < end), end]
         settled = start + self._reach * stretch.from_start
@@ -111,9 +111,9 @@ class _Curve:
         return self._totals[max(0, bisect.bisect(self.times, when) - 1)]
 
     def at(self, when: float) -> float:
-        """The last pace goes on, because the latest scan may be newer than the latest reading."""
-        if when <= self.times[0] or len(self.times) == 1:
+        """The pace goes on at both ends, since a scan may be just outside the readings."""
+        if len(self.times) == 1:
             return 0
-        after = min(bisect.bisect(self.times, when), len(self.times) - 1)
+        after = min(max(1, bisect.bisect(self.times, when)), len(self.times) - 1)
         (start, end), (low, high) = (v[after - 1 : after + 1] for v in (self.times, self._totals))
         return low + (high - low) * (when - start) / (end - start)
