@@ -31,8 +31,10 @@ def work(machine, path, turn):
     machine.cgroup(path, files)
 
 
-def measure(directory, command, jobs, scrapes, flags):
-    machine = Machine.empty(directory / "machine")
+def measure(directory, command, jobs, arguments, flags):
+    machine, scrapes = Machine.empty(directory / "machine"), arguments.scrapes
+    if arguments.slurmd:
+        machine.process(5, "slurmd", cgroup="system.slice/slurmd.service")
     paths = [machine.slurm_job(jobid, limit=1024 * MIB) for jobid in range(1, jobs + 1)]
     for path in paths:
         work(machine, path, 1)
@@ -62,6 +64,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to the exporter.")
     parser.add_argument("--jobs", type=int, nargs="+", default=[256, 2560])
     parser.add_argument("--scrapes", type=int, default=40)
+    parser.add_argument("--slurmd", action="store_true", help="give the node a slurmd to watch")
     arguments, flags = parser.parse_known_args()
     print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} CPUs")
     print(
@@ -71,7 +74,7 @@ def main():
         releases = baseline.commands(source).items()
         for jobs, (name, command) in itertools.product(arguments.jobs, releases):
             with tempfile.TemporaryDirectory(dir="/dev/shm") as directory:
-                figures = measure(Path(directory), command, jobs, arguments.scrapes, flags)
+                figures = measure(Path(directory), command, jobs, arguments, flags)
             row = "{:10}{:5}{:31.1f} ms{:11.1f} ms{:7.1f} MiB{:14}".format(name, jobs, *figures)
             print(row, flush=True)
 
