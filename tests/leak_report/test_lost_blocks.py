@@ -1,5 +1,6 @@
 """What `leak-report` makes of heap scans and the backlog, against a real Prometheus."""
 
+import itertools
 import re
 
 import pytest
@@ -32,6 +33,11 @@ RUNS = {
     "scanned before counted": Run(first_scan=0, length=20 * MINUTE),
     "restart before a scan": Run(restart=34 * MINUTE),
     "restart after a scan": Run(restart=21 * MINUTE),
+    "just restarted": with_load(
+        LEAK._replace(rate=steady(1, since=5 * MINUTE)),
+        length=40 * MINUTE,
+        restart=34 * MINUTE + 30,
+    ),
     "counters restart too": Run(counters_restart=(28 * MINUTE,)),
     "exporter restarts": Run(counters_restart=(42 * MINUTE,)),
     "reconfigure": Run(keeps_start=True),
@@ -73,8 +79,8 @@ def site():
     for name, run in RUNS.items():
         yield from scanned_histories.series(run, name, END)
     # More daemons than are examined, all of which grow far more than the one that loses blocks.
-    for n in range(5):
-        daemon = histories.Daemon("hour", f"other{n}", "slurm", "slurmdbd")
+    for cluster, n in itertools.product(("hour", "just restarted"), range(5)):
+        daemon = histories.Daemon(cluster, f"other{n}", "slurm", "slurmdbd")
         grown = histories.simulate(Plan(length=2 * DAY, step=10 * MINUTE), daemon).history
         yield from list(histories.series(grown))[:3]
 
@@ -125,6 +131,7 @@ def test_an_hour_with_a_restart_names_the_block_the_rpc_and_the_user(report):
         "scanned before counted",
         "restart before a scan",
         "restart after a scan",
+        "just restarted",
         "counters restart too",
         "exporter restarts",
         "reconfigure",

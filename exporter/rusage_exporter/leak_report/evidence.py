@@ -139,5 +139,6 @@ def _rough_growth(surveyed: History) -> tuple[bool, float, float]:
     parts = lives.split(surveyed)
     measured = growth.measure(surveyed, parts)
     leaked = measured.leak.size if measured and measured.leak else 0
-    has_lost = any((lost or 0) >= scans.MIN_LOST_BYTES for lost in surveyed.lost)
+    # Short lives may each lose only a part of what counts.
+    has_lost = any((lost or 0) >= scans.MIN_LOST_BYTES / 10 for lost in surveyed.lost)
     return has_lost, leaked, max(max(life.held) for life in parts) - parts[0].held[0]

@@ -63,7 +63,8 @@ def survey(
     """A coarse look at the memory, starts and lost bytes of every daemon with these labels."""
     grid = Grid.ending(end, span, span / _SURVEY_POINTS)
     starts = prometheus.series(sampler.DAEMON_START.name, labels, Daemon._fields, grid)
-    lost = prometheus.series(sampler.HEAP_LOST.name, labels, Daemon._fields, grid)
+    # A step may hold a restart, and a scan that found nothing after it.
+    lost = prometheus.series(sampler.HEAP_LOST.name, labels, Daemon._fields, grid, "max")
     nothing: Values = [None] * grid.size
     return [
         History(

@@ -67,14 +67,14 @@ class Prometheus:
         self._session = session
 
     def series(
-        self, metric: str, labels: Mapping[str, str], by: Key, grid: Grid
+        self, metric: str, labels: Mapping[str, str], by: Key, grid: Grid, pick: str = "last"
     ) -> dict[Key, Values]:
-        """The last sample of each step, and None where the step had none.
+        """The `last` or the `max` sample of each step, and None where the step had none.
 
         A bare selector would repeat a sample for five minutes, and so hide gaps. `max` joins
         series that differ only in other labels, such as those of two replicas.
         """
-        samples = f"last_over_time({metric}{selector(labels)}[{grid.step}s])"
+        samples = f"{pick}_over_time({metric}{selector(labels)}[{grid.step}s])"
         query = f"max by ({', '.join(by)}) ({samples})"
         found: dict[Key, Values] = {}
         first, points = 0, _POINTS_PER_QUERY
