@@ -82,7 +82,7 @@ groups:
         annotations:
           summary: "{{ $labels.daemon }} on {{ $labels.instance }} keeps opening file descriptors"
           description: >-
-            {{ $it := printf "{cluster=%q,instance=%q,daemon=%q}" $labels.cluster $labels.instance $labels.daemon -}}
+            {{ $it := printf "{cluster=%q,instance=%q,daemon=%q}" (or $labels.cluster "") $labels.instance $labels.daemon -}}
             {{ $labels.daemon }} has been gaining {{ $value | humanize }} file descriptors an hour.
             {{- with printf "rusage_daemon_open_fds%s" $it | query }}
             It has {{ . | first | value | printf "%.0f" }} open.{{ end }}
@@ -99,7 +99,7 @@ groups:
         annotations:
           summary: "{{ $labels.daemon }} on {{ $labels.instance }} keeps starting threads"
           description: >-
-            {{ $it := printf "{cluster=%q,instance=%q,daemon=%q}" $labels.cluster $labels.instance $labels.daemon -}}
+            {{ $it := printf "{cluster=%q,instance=%q,daemon=%q}" (or $labels.cluster "") $labels.instance $labels.daemon -}}
             {{ $labels.daemon }} has been gaining {{ $value | humanize }} threads an hour.
             {{- with printf "rusage_daemon_threads%s" $it | query }}
             It has {{ . | first | value | printf "%.0f" }}.{{ end }}

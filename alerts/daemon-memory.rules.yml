@@ -1,11 +1,17 @@
-# Alerts on a daemon whose memory keeps growing. docs/leaks.md has the method and its limits.
+# Alerts on a daemon whose memory keeps growing. docs/leaks.md has the method, a drawing of these
+# rules, and their limits.
 #
 # A "life" is the time from one start of a daemon to the next. A "high" is the highest value so far
 # in a life. Growth is added up across lives, so restarts do not hide a leak.
 #
 # A rule that reads its own series carries its last value forward. It looks back a day, to survive
 # gaps in the scrapes and restarts of Prometheus.
+#
+# No rule counts on the one above it having run already. Groups do not wait for each other, and on
+# vmalert every result is one evaluation late. There a missing label is not an empty string,
+# hence the `or` in the messages.
 groups:
+  # How much has the daemon grown that its load does not explain?
   - name: rusage-daemon-memory
     interval: 1m
     rules:
@@ -13,6 +19,13 @@ groups:
       # also changes with mapped files.
       - record: daemon:rusage_held_bytes:sum
         expr: rusage_daemon_anon_bytes + rusage_daemon_swap_bytes or rusage_daemon_anon_bytes
+
+      # What the daemon could still take. The limit ignores what others use, so it stands in only
+      # where an exporter does not give the available memory.
+      - record: daemon:rusage_memory_left_bytes:room
+        expr: |
+          rusage_daemon_memory_available_bytes
+          or clamp_min(rusage_daemon_memory_limit_bytes - daemon:rusage_held_bytes:sum, 0)
 
       # The "floor" is the lowest value in ten minutes, which removes spikes such as one large
       # query. It reads the scraped series, so it sees every minute however seldom the rules run.
@@ -53,9 +66,10 @@ groups:
           or timestamp(daemon:rusage_held_bytes:floor)
 
       # Measured by Prometheus's clock. It counts from when the daemon was first seen at the
-      # earliest, because no highs were recorded before then.
+      # earliest, because no highs were recorded before then. It stays at 0 for five minutes more,
+      # or a rule that reads it late would never see a 0, and would keep the last life's highs.
       - record: daemon:rusage_life_seconds:age
-        expr: time() - daemon:rusage_life_start_seconds:last
+        expr: clamp_min(time() - daemon:rusage_life_start_seconds:last - 3600 / 12, 0)
 
       # Distinguishes a daemon that is restarted on a schedule from one that was restarted once.
       - record: daemon:rusage_restarts:count1d
@@ -68,6 +82,12 @@ groups:
           last_over_time(daemon:rusage_held_bytes:high[1d]) > daemon:rusage_held_bytes:floor
             and daemon:rusage_life_seconds:age > 0
           or daemon:rusage_held_bytes:floor
+
+      # How fast the high rises, whatever the cause.
+      - record: daemon:rusage_held_bytes:rise10m
+        expr: |
+          daemon:rusage_held_bytes:high - daemon:rusage_held_bytes:high offset 10m
+          and daemon:rusage_life_seconds:age > 0
 
       # The job count comes from the exporter that watches the daemon, so a backup is never compared
       # with the primary's jobs. A schedd's own count is preferred to the whole pool's.
@@ -104,18 +124,61 @@ groups:
             * (daemon:rusage_jobs:high - last_over_time(daemon:rusage_jobs:high[1d] offset 30m)) > 0
           or 0 * daemon:rusage_held_bytes:high
 
+      # slurmctld also grows while its queue does not. A job takes up to 24 KiB once it has started,
+      # several times what it took while pending. And its records wait in memory while slurmdbd is
+      # away. The windows allow for the floor's delay.
+      - record: daemon:rusage_held_bytes:owed_to_jobs
+        expr: |
+          0 * daemon:rusage_held_bytes:high{daemon=~"slurmctld.*"} + ignoring (daemon) group_left ()
+          sum without (state, queue) (
+            (
+              max_over_time(rusage_scheduler_jobs{state!="pending"}[1d] offset 10m)
+                - max_over_time(rusage_scheduler_jobs{state!="pending"}[1d] offset 40m) > 0
+            ) * 2^10 * 25  # setting: leak_slurm_kib_per_job
+            or (
+              max_over_time(rusage_scheduler_queue_messages{queue="dbd_agent"}[40m])
+                - min_over_time(rusage_scheduler_queue_messages{queue="dbd_agent"}[40m])
+            ) * 2^10 * 2  # setting: leak_slurm_kib_per_message
+          )
+
+      # A daemon that is restarted every few hours never gets past its warm-up. But warm-up slows
+      # down, and a leak does not. This is present while such a daemon grows by over 7% an hour, and
+      # either nearly as fast later in its lives as at their start, or still so fast that this pace
+      # alone would have made a fifth of its memory.
+      - record: daemon:rusage_held_bytes:unslowed
+        expr: |
+          avg_over_time(daemon:rusage_held_bytes:rise10m[3h]) > 0.012 * daemon:rusage_held_bytes:high
+          and daemon:rusage_restarts:count1d >= 5
+          and (
+            avg_over_time(
+              (daemon:rusage_held_bytes:rise10m and daemon:rusage_life_seconds:age > 3600 / 3)[12h:5m]
+            ) > 0.85 * avg_over_time(
+              (daemon:rusage_held_bytes:rise10m and daemon:rusage_life_seconds:age <= 3600 / 3)[12h:5m]
+            )
+            or min_over_time(daemon:rusage_held_bytes:rise10m[20m]) / (3600 / 6)
+              * daemon:rusage_life_seconds:age > daemon:rusage_held_bytes:high / 5
+          )
+
       # Unexplained growth in 30 minutes, on which the rules below are built. The first two hours of
-      # a life are warm-up, and are skipped.
+      # a life are warm-up, and are skipped unless the growth does not slow down.
       - record: daemon:rusage_unexplained_bytes:rise30m
         expr: |
           clamp_min(
             daemon:rusage_held_bytes:high
               - last_over_time(daemon:rusage_held_bytes:high[1d] offset 30m)
-              - daemon:rusage_explained_bytes:rise30m,
+              - daemon:rusage_explained_bytes:rise30m
+              - (daemon:rusage_held_bytes:owed_to_jobs or 0 * daemon:rusage_held_bytes:high),
             0
           )
-          and daemon:rusage_life_seconds:age > 2 * 3600
+          and (
+            daemon:rusage_life_seconds:age >= 2 * 3600
+            or daemon:rusage_life_seconds:age > 3600 / 4 and daemon:rusage_held_bytes:unslowed
+          )
 
+  # Is that growth evidence of a leak?
+  - name: rusage-daemon-memory-evidence
+    interval: 1m
+    rules:
       # Growth over a short window, for fast leaks. The half hours that are summed overlap six
       # times, hence the division. The largest is subtracted, so that a single step up is not taken
       # for a leak.
@@ -133,6 +196,10 @@ groups:
       # All unexplained growth in 12 hours, including single steps.
       - record: daemon:rusage_unexplained_bytes:sum12h
         expr: sum_over_time(daemon:rusage_unexplained_bytes:rise30m[12h:5m]) / 6
+
+      # The same in a day, which holds all the new highs of a daily cycle.
+      - record: daemon:rusage_unexplained_bytes:rise1d
+        expr: sum_over_time(daemon:rusage_unexplained_bytes:rise30m[1d:30m])
 
       # The long window, for leaks that come in bursts or span restarts. A quarter of the growth
       # must be in the last four hours, so that growth which is levelling off does not count.
@@ -186,38 +253,37 @@ groups:
           and daemon:rusage_restarts:count1d < 2
           unless last_over_time(daemon:rusage_leak:evidence[8h])
 
-      # By the time a job ends, it takes about 24 KiB in slurmctld, twice as much as when it was
-      # submitted. So memory can grow for hours while the queue does not, up to that much per job.
-      - record: daemon:rusage_held_bytes:owed_to_jobs
-        expr: |
-          daemon:rusage_held_bytes:high{daemon=~"slurmctld.*"}
-            < daemon:rusage_jobs:high * 2^10 * 25  # setting: leak_slurm_kib_per_job
-
       # The current time, while memory is growing. Growth below this threshold is noise.
       - record: daemon:rusage_growing_seconds:timestamp
         expr: |
           timestamp(daemon:rusage_unexplained_bytes:rise30m > 0.0025 * daemon:rusage_held_bytes:high)
 
       # Evidence of a leak: suspect growth that is still going on, is more than a few MiB, and is
-      # explained neither by warm-up after a restart nor by slurmctld's memory per job.
+      # not the warm-up after a restart.
       - record: daemon:rusage_leak:evidence
         expr: |
           daemon:rusage_unexplained_ratio:suspect
           and daemon:rusage_growing_seconds:timestamp
-          and daemon:rusage_unexplained_bytes:sum12h > 2^20 * 16  # setting: leak_least_mib
+          and (
+            daemon:rusage_unexplained_bytes:rise1d > daemon:rusage_unexplained_bytes:sum12h
+            or daemon:rusage_unexplained_bytes:sum12h
+          ) > 2^20 * 16  # setting: leak_least_mib
           unless daemon:rusage_held_bytes:regaining
-          unless daemon:rusage_held_bytes:owed_to_jobs
 
-      # When the leak began, for the alert's text: the first growth in the 12 hours before the first
-      # evidence, minus the floor's ten-minute delay.
+      # When the leak began, the first growth in the six hours before the first evidence, minus
+      # the floor's ten-minute delay. It survives half a day without evidence, such as a night.
       - record: daemon:rusage_leak_onset_seconds:first
         expr: |
           (
-            last_over_time(daemon:rusage_leak_onset_seconds:first[8h])
-            or min_over_time(daemon:rusage_growing_seconds:timestamp[12h]) - 3600 / 6
+            last_over_time(daemon:rusage_leak_onset_seconds:first[12h])
+            or min_over_time(daemon:rusage_growing_seconds:timestamp[6h]) - 3600 / 6
           )
           and daemon:rusage_leak:evidence
 
+  # How long is left, and must someone act now?
+  - name: rusage-daemon-memory-alerts
+    interval: 1m
+    rules:
       # The mean over 12 hours, which suits leaks that come in bursts. The largest half hour is
       # again left out.
       - record: daemon:rusage_unexplained_bytes:mean_rise30m
@@ -241,27 +307,27 @@ groups:
 
       # A runaway leak can exhaust memory before the rules above react. This is the slowest of the
       # latest ten-minute growth rates. It ignores the cause and the two hours of warm-up, because
-      # memory runs out either way.
+      # memory runs out either way. With under two hours left, it does not wait for the floor.
       - record: daemon:rusage_held_bytes_per_second:pace
         expr: |
-          min_over_time(
-            (daemon:rusage_held_bytes:high - daemon:rusage_held_bytes:high offset 10m)[20m:5m]
-          ) / (3600 / 6) > 0
-          and daemon:rusage_life_seconds:age > 3600 / 4
+          (
+            min_over_time((rusage_daemon_anon_bytes - rusage_daemon_anon_bytes offset 5m)[15m:1m])
+              / (3600 / 12) > daemon:rusage_memory_left_bytes:room / (2 * 3600)
+              and daemon:rusage_held_bytes:rise10m > 0
+            or min_over_time(daemon:rusage_held_bytes:rise10m[20m]) / (3600 / 6) > 0
+          )
+          and daemon:rusage_life_seconds:age > 3600 / 6
 
       # Time until memory runs out, at the faster of the two rates and without a restart. Absent
       # while memory is not growing.
       - record: daemon:rusage_memory_left_seconds:estimate
         expr: |
-          clamp_min(rusage_daemon_memory_limit_bytes - daemon:rusage_held_bytes:sum, 0) / (
+          daemon:rusage_memory_left_bytes:room / (
             daemon:rusage_growth_bytes_per_second:rate > daemon:rusage_held_bytes_per_second:pace
             or daemon:rusage_held_bytes_per_second:pace
             or daemon:rusage_growth_bytes_per_second:rate > 0
           )
 
-  - name: rusage-daemon-memory-alerts
-    interval: 1m
-    rules:
       # Healthy growth looks like a leak for hours, but it ends. This is how long the growth has
       # gone on, once that is too long. At 0 hours, the first evidence pages.
       - record: daemon:rusage_leak_seconds:lasting
@@ -269,12 +335,15 @@ groups:
           time() - daemon:rusage_leak_onset_seconds:first
             >= 3600 * 18  # setting: leak_page_after_hours
 
-      # Evidence that cannot wait. Once it has paged, a leak pages for as long as it goes on.
+      # Evidence that cannot wait. The forecast takes the mean of 12 hours, because a change of load
+      # can be steep for a few. Once it has paged, a leak pages for as long as it goes on.
       - record: daemon:rusage_leak:urgent
         expr: |
           daemon:rusage_leak:evidence and (
             daemon:rusage_leak_seconds:lasting
-            or daemon:rusage_memory_left_seconds:estimate < 86400 * 3  # setting: leak_page_days_left
+            or daemon:rusage_memory_left_bytes:room
+              / avg_over_time(daemon:rusage_unexplained_bytes:rise30m[12h]) * 3600 / 2
+              < 86400 * 3  # setting: leak_page_days_left
             or last_over_time(daemon:rusage_leak:urgent[8h])
           )
 
@@ -290,7 +359,7 @@ groups:
         annotations:
           summary: "{{ $labels.daemon }} on {{ $labels.instance }} may be leaking memory"
           description: >-
-            {{ $it := printf "{cluster=%q,instance=%q,daemon=%q}" $labels.cluster $labels.instance $labels.daemon -}}
+            {{ $it := printf "{cluster=%q,instance=%q,daemon=%q}" (or $labels.cluster "") $labels.instance $labels.daemon -}}
             {{ if printf "daemon:rusage_heap_lost_bytes_per_hour:rising%s" $it | query -}}
             {{ $labels.daemon }} loses {{ $value | humanize1024 }}B an hour in heap blocks that
             nothing points to.
@@ -323,7 +392,7 @@ groups:
         annotations:
           summary: "{{ $labels.daemon }} on {{ $labels.instance }} is probably leaking memory"
           description: >-
-            {{ $it := printf "{cluster=%q,instance=%q,daemon=%q}" $labels.cluster $labels.instance $labels.daemon -}}
+            {{ $it := printf "{cluster=%q,instance=%q,daemon=%q}" (or $labels.cluster "") $labels.instance $labels.daemon -}}
             {{ if printf "daemon:rusage_heap_lost_bytes_per_hour:fast%s" $it | query -}}
             {{ $labels.daemon }} loses {{ $value | humanize1024 }}B an hour in heap blocks that
             nothing points to.
@@ -354,9 +423,10 @@ groups:
         expr: |
           round(daemon:rusage_memory_left_seconds:estimate) < 3600 * 6  # setting: exhaustion_hours
           and (
-            daemon:rusage_held_bytes:sum / rusage_daemon_memory_limit_bytes
+            daemon:rusage_held_bytes:sum
+              / (daemon:rusage_held_bytes:sum + daemon:rusage_memory_left_bytes:room)
               > 0.75  # setting: exhaustion_share
-            or rusage_daemon_memory_limit_bytes - daemon:rusage_held_bytes:sum
+            or daemon:rusage_memory_left_bytes:room
               < daemon:rusage_held_bytes_per_second:pace * 4 * 3600
               < daemon:rusage_unexplained_bytes:rise30m * 8
           )
@@ -373,11 +443,11 @@ groups:
         annotations:
           summary: "{{ $labels.daemon }} on {{ $labels.instance }} will soon run out of memory"
           description: >-
-            {{ $it := printf "{cluster=%q,instance=%q,daemon=%q}" $labels.cluster $labels.instance $labels.daemon -}}
+            {{ $it := printf "{cluster=%q,instance=%q,daemon=%q}" (or $labels.cluster "") $labels.instance $labels.daemon -}}
             {{ $labels.daemon }} runs out of memory in {{ $value | humanizeDuration }}.
             {{- with printf "daemon:rusage_held_bytes:sum%s" $it | query }}
             It uses {{ . | first | value | humanize1024 }}B{{ end }}
-            {{- with printf "rusage_daemon_memory_limit_bytes%s" $it | query }}
+            {{- with printf "daemon:rusage_held_bytes:sum%s + daemon:rusage_memory_left_bytes:room" $it | query }}
             of {{ . | first | value | humanize1024 }}B{{ end }}
             {{- with printf "3600 * (daemon:rusage_held_bytes_per_second:pace%s > daemon:rusage_growth_bytes_per_second:rate or daemon:rusage_growth_bytes_per_second:rate%s or daemon:rusage_held_bytes_per_second:pace%s)" $it $it $it | query }}
             and grows by {{ . | first | value | humanize1024 }}B an hour{{ end }}
@@ -387,11 +457,6 @@ groups:
             Restarts in the last day: {{ . | first | value }}.{{ end }}
           runbook_url: runbooks/daemon-memory-leak.md
           dashboard_url: /d/rusage-controller?var-cluster={{ $labels.cluster | urlquery }}&var-instance={{ $labels.instance | urlquery }}&var-daemon={{ $labels.daemon | urlquery }}
-
-      # Growth per day, for the slow leak. With a daily cycle, all new highs fall within a few
-      # hours.
-      - record: daemon:rusage_unexplained_bytes:rise1d
-        expr: sum_over_time(daemon:rusage_unexplained_bytes:rise30m[1d:30m])
 
   # This group reads a week of data, so it runs less often. The interval must stay below the five
   # minutes after which Prometheus treats a sample as stale.
@@ -424,10 +489,10 @@ groups:
         annotations:
           summary: "{{ $labels.daemon }} on {{ $labels.instance }} is probably leaking memory slowly"
           description: >-
-            {{ $it := printf "{cluster=%q,instance=%q,daemon=%q}" $labels.cluster $labels.instance $labels.daemon -}}
+            {{ $it := printf "{cluster=%q,instance=%q,daemon=%q}" (or $labels.cluster "") $labels.instance $labels.daemon -}}
             {{ $labels.daemon }} has been growing for several days. In the last day it grew by
             {{ $value | humanize1024 }}B more than its job count explains.
-            {{- with printf "round((rusage_daemon_memory_limit_bytes%s - daemon:rusage_held_bytes:high) / daemon:rusage_unexplained_bytes:rise1d)" $it | query }}
+            {{- with printf "round(daemon:rusage_memory_left_bytes:room%s / daemon:rusage_unexplained_bytes:rise1d)" $it | query }}
             At that rate its memory runs out in {{ . | first | value }} days.{{ end }}
             {{- with printf "daemon:rusage_restarts:count1d%s" $it | query }}
             Restarts in the last day: {{ . | first | value }}.{{ end }}

@@ -314,6 +314,9 @@ groups:
           runbook_url: runbooks/source-stale.md
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}
 
+  # Whether the controller exporter hears from the nodes.
+  - name: rusage-freshness-reports
+    rules:
       - record: state:rusage_polled_nodes:last
         expr: last_over_time(rusage_cluster_nodes[3m])
 

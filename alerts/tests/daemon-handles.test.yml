@@ -3,7 +3,7 @@ rule_files:
   - ../daemon-memory.rules.yml
   - ../daemon-handles.rules.yml
 evaluation_interval: 5m
-group_eval_order: [rusage-daemon-memory, rusage-daemon-memory-alerts, rusage-daemon-memory-slow, rusage-daemon-handles]
+group_eval_order: [rusage-daemon-memory, rusage-daemon-memory-evidence, rusage-daemon-memory-alerts, rusage-daemon-memory-slow, rusage-daemon-handles]
 
 tests:
   - name: descriptors leak in one daemon and threads in the other

@@ -2,7 +2,7 @@
 rule_files:
   - ../daemon-memory.rules.yml
 evaluation_interval: 5m
-group_eval_order: [rusage-daemon-memory, rusage-daemon-memory-alerts, rusage-daemon-memory-slow]
+group_eval_order: [rusage-daemon-memory, rusage-daemon-memory-evidence, rusage-daemon-memory-alerts, rusage-daemon-memory-slow]
 
 tests:
   - name: 48 MiB an hour from the fourth hour, and a restart at the eighth

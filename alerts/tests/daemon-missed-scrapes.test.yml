@@ -2,7 +2,7 @@
 rule_files:
   - ../daemon-memory.rules.yml
 evaluation_interval: 1m
-group_eval_order: [rusage-daemon-memory, rusage-daemon-memory-alerts, rusage-daemon-memory-slow]
+group_eval_order: [rusage-daemon-memory, rusage-daemon-memory-evidence, rusage-daemon-memory-alerts, rusage-daemon-memory-slow]
 
 tests:
   - name: exhaustion fires in each of the twenty minutes around two missed scrapes

@@ -2,7 +2,7 @@ rule_files:
   - ../availability.rules.yml
   - ../freshness.rules.yml
 evaluation_interval: 1m
-group_eval_order: [rusage-availability, rusage-freshness]
+group_eval_order: [rusage-availability, rusage-freshness, rusage-freshness-reports]
 
 tests:
   - name: healthy exporters, a brief failure and a stranger are quiet

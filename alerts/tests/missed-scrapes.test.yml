@@ -5,7 +5,7 @@ rule_files:
   - ../freshness.rules.yml
   - ../usage.rules.yml
 evaluation_interval: 1m
-group_eval_order: [rusage-availability, rusage-freshness, rusage-usage, rusage-accounting]
+group_eval_order: [rusage-availability, rusage-freshness, rusage-freshness-reports, rusage-usage, rusage-accounting]
 
 tests:
   - name: alerts fire in each of the twenty minutes around two missed scrapes

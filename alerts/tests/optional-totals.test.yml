@@ -3,7 +3,7 @@ rule_files:
   - ../freshness.rules.yml
   - ../usage.rules.yml
 evaluation_interval: 1m
-group_eval_order: [rusage-totals, rusage-freshness, rusage-usage]
+group_eval_order: [rusage-totals, rusage-freshness, rusage-freshness-reports, rusage-usage]
 
 tests:
   - name: a node that finishes early keeps its share, and the total leaves with the job

@@ -2,7 +2,7 @@ rule_files:
   - ../freshness.rules.yml
   - ../usage.rules.yml
 evaluation_interval: 1m
-group_eval_order: [rusage-freshness, rusage-usage]
+group_eval_order: [rusage-freshness, rusage-freshness-reports, rusage-usage]
 
 tests:
   - name: busy jobs, idle jobs and idle nodes are quiet

@@ -88,7 +88,6 @@ def test_each_daemon_is_judged_by_its_own_jobs(tmp_path):
     )
     history.daemon("longer-queue", leak(), jobs=queue).is_quiet()
     history.daemon("longer-queue-and-leak", leak(share=0.2), jobs=queue).fires(TICKET, 16, 24)
-    history.daemon("jobs-grow-dearer", leak(), jobs=80_000).is_quiet()
 
     history.daemon("two-daemons", jobs=80_000).is_quiet()
     history.daemon("two-daemons", leak(), name="slurmdbd").fires(TICKET, 16, 24)
@@ -103,6 +102,91 @@ def test_each_daemon_is_judged_by_its_own_jobs(tmp_path):
     history.daemon("takes-over", lambda h: GIB * (0.6 + 0.2 * ramp(h, 14, 16))).is_quiet()
     taker = {"instance": "takes-over", "scheduler": "slurm"}
     history.add("rusage_controller_active", taker, lambda hour: hour >= 14)
+    history.check(tmp_path)
+
+
+def test_frequent_restarts_hide_no_fast_leak(tmp_path):
+    history = History(30)
+    for hours in (1, 2):
+
+        def daemon(name, by_age, hours=hours):
+            return history.daemon(
+                f"{name}-{hours}",
+                lambda hour: GIB * by_age(hour % hours),
+                start_time_seconds=lambda hour: hour // hours * hours * 3600,
+            )
+
+        daemon("leaks", lambda age: 1 + 0.2 * age).fires(TICKET, 18, 30)
+        daemon("both", lambda age: 1 + 0.6 * age - 0.4 * math.exp(-3 * age)).fires(TICKET, 18, 30)
+        daemon("warms-up", lambda age: 1 - 0.4 * math.exp(-age)).is_quiet()
+    history.check(tmp_path)
+
+
+def test_rules_that_read_each_other_late_still_see_through_restarts(tmp_path):
+    history = History(30)
+    restarted = {"start_time_seconds": every_six_hours}
+    leaks = history.daemon("leaks", lambda hour: GIB + 512 * MIB * (hour % 6), **restarted)
+    leaks.fires(TICKET, 5, 30).fires(PAGE, 22, 30).has("daemon:rusage_restarts:count1d", 28, 4, 4)
+    history.daemon(
+        "warms-up", lambda hour: GIB * (1 - 0.4 * math.exp(-3 * (hour % 6))), **restarted
+    ).is_quiet()
+    history.check(tmp_path, lagging=True)
+
+
+def test_started_jobs_and_a_backlog_explain_growth_and_a_large_queue_does_not(tmp_path):
+    history = History(24)
+
+    def host(instance, **labels):
+        return {"instance": instance, "scheduler": "slurm", **labels}
+
+    def started(hour):
+        return 2500 * ramp(hour, 14)
+
+    history.daemon("large-queue", leak(), jobs=200_000).fires(TICKET, 16, 24)
+    history.daemon("jobs-start", leak(), jobs=started).is_quiet()
+    waiting = host("jobs-start", state="pending")
+    history.add("rusage_scheduler_jobs", waiting, lambda hour: 80_000 - started(hour))
+
+    history.daemon("backlog", leak(), jobs=5000).is_quiet()
+    history.daemon("backlog", leak(), name="slurmrestd").fires(TICKET, 16, 24)
+    history.daemon("backlog-and-leak", leak(share=0.2), jobs=5000).fires(TICKET, 16, 24)
+    for instance in ("backlog", "backlog-and-leak"):
+        queue = host(instance, queue="dbd_agent")
+        history.add("rusage_scheduler_queue_messages", queue, lambda h: 50_000 * ramp(h, 14))
+    history.check(tmp_path)
+
+
+def test_growth_pages_only_if_it_lasts_or_leaves_little_time(tmp_path):
+    history = History(40)
+    history.daemon("lasts", leak()).is_quiet(0, 31, but=TICKET).fires(PAGE, 33, 40)
+    history.daemon("ends", leak(until=26)).fires(TICKET, 16, 26).is_quiet(but=TICKET)
+    restarted = history.daemon(
+        "lasts-behind-restarts",
+        lambda hour: GIB * (1 + 0.05 * (hour % 6)),
+        start_time_seconds=every_six_hours,
+    )
+    restarted.is_quiet(0, 19, but=TICKET).fires(PAGE, 22, 40)
+    history.daemon("little-time", leak(), memory_limit_bytes=3 * GIB).fires(PAGE, 21, 40)
+    history.check(tmp_path)
+
+
+def test_time_left_is_that_of_the_memory_which_others_leave(tmp_path):
+    history = History(24)
+
+    def available(hour):
+        return max(0, 2 * GIB - leak(share=0.125)(hour))
+
+    beside_a_database = history.daemon(
+        "shared",
+        leak(share=0.125),
+        memory_limit_bytes=34 * GIB,
+        memory_available_bytes=available,
+    )
+    beside_a_database.has(LEFT, 18, 3.9 * 3600, 4.1 * 3600).has(LEFT, 22, 0, 0)
+    beside_a_database.fires(PAGE, 17, 24).fires(EXHAUSTION, 19, 24)
+    alone = history.daemon("alone", leak(share=0.125), memory_limit_bytes=34 * GIB)
+    alone.has(LEFT, 18, 259 * 3600, 261 * 3600).is_quiet(but=TICKET)
+    history.daemon("level", memory_available_bytes=0).is_quiet()
     history.check(tmp_path)
 
 
@@ -137,6 +221,9 @@ def test_exhaustion(tmp_path):
         runaway = history.daemon(name, leak(20, 2, until=23.5), name=name, **limit)
         runaway.is_quiet(0, 20).fires(EXHAUSTION, 22, 23).fires(PAGE, 22, 23)
         runaway.has(LEFT, 22, 0.95 * 1.5 * 3600, 1.05 * 1.5 * 3600)
+    in_an_hour = history.daemon("in-an-hour", leak(20, 7, until=21), **limit)
+    in_an_hour.is_quiet(0, 20).fires(EXHAUSTION, 20.5, 21)
+    history.daemon("step", leak(20, 12, until=20 + 1 / 6), **limit).is_quiet()
     young = history.daemon("young", lambda hour: GIB * min(7.9, 1 + 4 * hour), **limit)
     young.fires(EXHAUSTION, 1.5, 1.75)
 

@@ -51,6 +51,12 @@ def test_rules_are_valid():
     accepts("promtool", "check", "rules", "--lint-fatal", *RULE_FILES)
 
 
+@pytest.mark.parametrize("path", RULE_FILES, ids=lambda path: path.name)
+def test_no_group_has_more_rules_than_mimir_takes_by_default(path):
+    groups = yaml.safe_load(path.read_text())["groups"]
+    assert [group["name"] for group in groups if len(group["rules"]) > 20] == []
+
+
 @pytest.mark.parametrize("path", TEST_FILES, ids=lambda path: path.name)
 def test_rules_behave(path):
     accepts("promtool", "test", "rules", path)

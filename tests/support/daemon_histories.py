@@ -14,7 +14,7 @@ RULE_FILES = [
     bundle.root() / "alerts" / f"daemon-{name}.rules.yml" for name in ("memory", "handles")
 ]
 # promtool keeps little and discards much, so it is told to collect only when it has this much.
-_SELDOM_COLLECTING = {"GOGC": "2000", "GOMEMLIMIT": "400MiB"}
+SELDOM_COLLECTING = {"GOGC": "2000", "GOMEMLIMIT": "400MiB"}
 
 
 def _selector(labels):
@@ -86,13 +86,18 @@ class History:
             }
         )
 
-    def check(self, directory, rule_files=RULE_FILES):
+    def check(self, directory, rule_files=RULE_FILES, *, lagging=False):
+        """If `lagging`, the rules run last to first, so each reads the evaluation before."""
         step = f"{STEP_MINUTES}m"
-        groups = (
+        groups = [
             group for path in rule_files for group in yaml.safe_load(path.read_text())["groups"]
-        )
+        ]
+        if lagging:
+            groups = [{**group, "rules": group["rules"][::-1]} for group in reversed(groups)]
+        rules = directory / "daemons.rules.yml"
+        rules.write_text(json.dumps({"groups": groups}))
         test = {
-            "rule_files": [str(path) for path in rule_files],
+            "rule_files": [str(rules)],
             "evaluation_interval": step,
             "group_eval_order": [group["name"] for group in groups],
             "tests": [
@@ -103,7 +108,7 @@ class History:
         path.write_text(json.dumps(test))
         result = subprocess.run(
             ["promtool", "test", "rules", path],
-            env={**os.environ, **_SELDOM_COLLECTING},
+            env={**os.environ, **SELDOM_COLLECTING},
             capture_output=True,
             text=True,
         )
