@@ -294,6 +294,10 @@ groups:
           runbook_url: runbooks/source-stale.md
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}
 
+  # What the controller exporter lacks while its scheduler answers. It is a group of its own because
+  # Mimir takes 20 rules in one.
+  - name: rusage-freshness-reports
+    rules:
       # Where the exporter knows the setting, RusageSchedulerRestricted names it.
       - alert: RusageControllerSourceUnread
         expr: |
@@ -314,9 +318,6 @@ groups:
           runbook_url: runbooks/source-stale.md
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}
 
-  # Whether the controller exporter hears from the nodes.
-  - name: rusage-freshness-reports
-    rules:
       - record: state:rusage_polled_nodes:last
         expr: last_over_time(rusage_cluster_nodes[3m])
 
