@@ -48,6 +48,8 @@ bench: $(VENV)/.development servers
 	$(BIN)/python -m tests.benchmarks.leak_suspects
 	$(BIN)/python -m tests.benchmarks.lost_blocks
 	$(BIN)/python -m tests.benchmarks.leak_rules
+	$(BIN)/python -m tests.benchmarks.leak_score
+	$(BIN)/python -m tests.benchmarks.leak_vmalert
 
 expected: $(VENV)/.development servers
 	REWRITE_EXPECTED=1 $(PYTEST) -k 'test_whole_page or test_controller_outputs'
