@@ -188,7 +188,7 @@ def test_each_kind_of_block_has_its_own_match(report):
 
 def test_a_backlog_is_offered_as_the_reason_for_growth(report):
     text = report("backlog")
-    assert "Memory leaks" in verdict(text)
+    assert "Memory grows" in verdict(text)
     assert "The heap scans find next to nothing lost." in verdict(text)
     assert "**Backlog for slurmdbd:** 36,000 messages at the last sample\n" in text
     assert re.search(r"The backlog for slurmdbd rose by 3\d,\d+ messages", text)

@@ -29,13 +29,13 @@ class HeapText:
         self._last = heap.scans[-1]
         self._is_stale = until - self._last.time > _STALE_SECONDS
         self.has_lost = heap.loss is not None or self._last.lost >= MIN_LOST_BYTES
+        grew_before = evidence.leak is not None and evidence.leak.start < self._last.time
+        self.doubts_a_leak = grew_before and not self.has_lost
 
     def verdict(self) -> Text:
         loss, last = self._heap.loss, self._last
         if not self.has_lost:
-            if self._evidence.leak and last.time > self._evidence.leak.start:
-                return ["The heap scans find next to nothing lost."]
-            return []
+            return ["The heap scans find next to nothing lost."] if self.doubts_a_leak else []
         if loss is None:
             found = f"The last heap scan found {rough_size(last.lost)} lost"
             rise = "no rise shows" if self._heap.stretches else "a rate takes another scan"

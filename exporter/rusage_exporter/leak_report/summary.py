@@ -27,10 +27,11 @@ def compose(
     evidence: Evidence, others: Sequence[Daemon], until: float, *, mask_users: bool
 ) -> list[Block]:
     users = UserNames(masked=mask_users)
-    heap = evidence.heap and HeapText(evidence, evidence.heap, until, users)
+    heap = HeapText(evidence, evidence.heap, until, users) if evidence.heap else None
     on_heap = heap.verdict() if heap else []
     suspects = Suspects(evidence, users)
-    on_growth: list[Text] = [[_verdict(evidence, until)], suspects.verdict()]
+    is_doubted = heap is not None and heap.doubts_a_leak
+    on_growth: list[Text] = [[_verdict(evidence, until, is_doubted=is_doubted)], suspects.verdict()]
     if heap and heap.has_lost:
         # Lost blocks are proof, so the growth can add to them but not speak against them.
         verdicts = [on_heap, *on_growth[: bool(evidence.leak) + suspects.are_named]]
@@ -59,7 +60,8 @@ def _has_fallen_silent(evidence: Evidence, until: float) -> bool:
     return until - evidence.last_seen > max(_LATE_SECONDS, 2 * evidence.history.grid.step)
 
 
-def _verdict(evidence: Evidence, until: float) -> str:
+def _verdict(evidence: Evidence, until: float, *, is_doubted: bool) -> str:
+    leaks, leaked = ("grows", "grew") if is_doubted else ("leaks", "leaked")
     leak = evidence.leak
     if evidence.growth is None:
         return "There is too little data to tell whether memory leaks."
@@ -68,12 +70,12 @@ def _verdict(evidence: Evidence, until: float) -> str:
         return f"No leak shows in {span} of history."
     rate = f"{rough_size(leak.rate * 3600)} an hour"
     if not leak.ongoing:
-        return f"Memory leaked {rate} until about {utc_time(leak.end)}."
+        return f"Memory {leaked} {rate} until about {utc_time(leak.end)}."
     if _has_fallen_silent(evidence, until):
-        return f"When last seen, at {utc_time(evidence.last_seen)}, memory leaked {rate}."
+        return f"When last seen, at {utc_time(evidence.last_seen)}, memory {leaked} {rate}."
     left = evidence.seconds_left
     outlook = "" if left is None else f", and runs out in {rough_duration(left)} without a restart"
-    return f"Memory leaks {rate}{outlook}."
+    return f"Memory {leaks} {rate}{outlook}."
 
 
 def _facts(evidence: Evidence) -> Iterator[tuple[str, Text]]:
