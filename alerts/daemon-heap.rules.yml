@@ -51,16 +51,18 @@ groups:
           and max_over_time(rusage_daemon_heap_lost_bytes[6h])
             - min_over_time(rusage_daemon_heap_lost_bytes[6h]) > 8192
 
-      # The ticket and the page. Both outlast a pause in the leak or in the scans.
+      - record: daemon:rusage_heap_lost_bytes_per_hour:urgent
+        expr: |
+          daemon:rusage_heap_lost_bytes_per_hour:evidence
+            >= 1048576 * 2  # setting: leak_lost_page_mib_per_hour
+
+      # The ticket and the page. Both outlast a pause in the leak or in the scans. They begin in the
+      # same evaluation, so that a page is not announced by a ticket.
       - record: daemon:rusage_heap_lost_bytes_per_hour:rising
         expr: last_over_time(daemon:rusage_heap_lost_bytes_per_hour:evidence[2h])
 
       - record: daemon:rusage_heap_lost_bytes_per_hour:fast
-        expr: |
-          last_over_time((
-            daemon:rusage_heap_lost_bytes_per_hour:evidence
-              >= 1048576 * 2  # setting: leak_lost_page_mib_per_hour
-          )[2h:1m])
+        expr: last_over_time(daemon:rusage_heap_lost_bytes_per_hour:urgent[2h])
 
       # For the message. The exporter publishes only the sizes that hold most of the lost bytes.
       - record: daemon:rusage_heap_lost_blocks:largest
