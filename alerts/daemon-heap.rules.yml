@@ -5,12 +5,18 @@ groups:
     interval: 1m
     rules:
       # What was lost since the scan before. Each scan's figure stands for 15 minutes. The first
-      # scan after a restart counts from 0, so restarts hide nothing.
+      # scan after a restart counts from 0, so restarts hide nothing. A scan belongs to the life
+      # that it was published with, also after a missed scrape or the next restart.
       - record: daemon:rusage_heap_lost_bytes:rise15m
         expr: |
-          rusage_daemon_heap_lost_bytes and rusage_daemon_start_time_seconds > (
+          last_over_time(rusage_daemon_heap_lost_bytes[15m]) and (
+            rusage_daemon_start_time_seconds and rusage_daemon_heap_lost_bytes
+            or last_over_time(
+              (rusage_daemon_start_time_seconds and rusage_daemon_heap_lost_bytes)[15m:1m]
+            )
+          ) > (
             last_over_time(rusage_daemon_heap_scan_timestamp_seconds[1d] offset 15m)
-            or rusage_daemon_heap_scan_timestamp_seconds - 900
+            or last_over_time(rusage_daemon_heap_scan_timestamp_seconds[15m]) - 900
           )
           or last_over_time(rusage_daemon_heap_lost_bytes[15m])
             - last_over_time(rusage_daemon_heap_lost_bytes[1d] offset 15m)
@@ -21,7 +27,8 @@ groups:
 
       # More than 31 minutes of gains take three scans, which one mishap cannot fill. A steady leak
       # has them within 75 minutes, and its rate is their median. One in bursts gets six hours, and
-      # its largest burst is left out. In both, most of what was gained must have stayed lost.
+      # its largest half hour is left out, since a burst can span a scan. In both, most of what was
+      # gained must have stayed lost.
       - record: daemon:rusage_heap_lost_bytes_per_hour:rate
         expr: |
           4 * quantile_over_time(0.5, daemon:rusage_heap_lost_bytes:gain15m[75m:1m])
@@ -30,7 +37,9 @@ groups:
               > sum_over_time(daemon:rusage_heap_lost_bytes:gain15m[75m:1m]) / 2
           or (
             sum_over_time(daemon:rusage_heap_lost_bytes:rise15m[6h:1m]) / 15
-              - max_over_time(daemon:rusage_heap_lost_bytes:gain15m[6h:1m])
+              - max_over_time((
+                daemon:rusage_heap_lost_bytes:rise15m + daemon:rusage_heap_lost_bytes:rise15m offset 15m
+              )[6h:1m])
           ) / 6 > 8192
             and count_over_time(daemon:rusage_heap_lost_bytes:gain15m[6h:1m]) > 31
             and sum_over_time(daemon:rusage_heap_lost_bytes:rise15m[6h:1m])

@@ -61,10 +61,12 @@ groups:
           and node_daemon:rusage_held_bytes:high
             > 2.5 * 2^20 * 100  # setting: node_leak_least_mib
 
-      # From heap scans, where a node has them. A restart makes the difference negative.
+      # From heap scans, where a node has them. A restart makes the difference negative. A block
+      # can seem lost in one scan, so it must be in all those of 20 minutes.
       - record: node_daemon:rusage_heap_lost_bytes:rise1h
         expr: |
-          rusage_node_daemon_heap_lost_bytes - rusage_node_daemon_heap_lost_bytes offset 1h >= 0
+          min_over_time(rusage_node_daemon_heap_lost_bytes[20m])
+            - min_over_time(rusage_node_daemon_heap_lost_bytes[20m] offset 1h) >= 0
 
       # Bytes lost per hour. A day's largest hour is left out, so that a single loss is no leak.
       - record: node_daemon:rusage_heap_lost_bytes:steady_rise1h

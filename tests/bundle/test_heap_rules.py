@@ -22,7 +22,7 @@ def steady(mib_an_hour, begin=0, end=10_000):
     return lost
 
 
-def scans(lost, minutes, *, first=0, every=15, restarts=()):
+def scans(lost, minutes, *, first=0, every=15, restarts=(), missed=()):
     """`lost` gives the bytes of a life, from the minute of its start and that of the scan."""
     columns = {"start_time_seconds": [], "heap_lost_bytes": [], "heap_scan_timestamp_seconds": []}
     for now in range(minutes + 1):
@@ -32,6 +32,9 @@ def scans(lost, minutes, *, first=0, every=15, restarts=()):
         columns["start_time_seconds"].append(born * 60)
         columns["heap_lost_bytes"].append(round(lost(born, scanned)) if is_known else "stale")
         columns["heap_scan_timestamp_seconds"].append(scanned * 60 + 1 if is_known else "stale")
+        if now in missed:
+            for values in columns.values():
+                values[-1] = "stale"
     return [
         {"series": f"rusage_daemon_{name}{LABELS}", "values": " ".join(map(str, values))}
         for name, values in columns.items()
@@ -86,6 +89,11 @@ def test_frequent_restarts_hide_nothing(check, every):
     check(scans(steady(6), 120, first=3, restarts=range(0, 120, every)), fired(PAGE, by=75))
 
 
+@pytest.mark.parametrize("then", [{"restarts": [20, 35]}, {"restarts": [20], "missed": [35]}])
+def test_a_gap_after_the_first_scan_of_a_life_does_not_undo_the_loss(check, then):
+    check(scans(steady(14, begin=-5000), 60, **then), fired(PAGE, by=60))
+
+
 def test_lives_that_each_lose_little_add_up(check):
     series = scans(steady(0.3), 360, restarts=range(0, 360, 61))
     check(series, fired(TICKET, by=180, expected=False), fired(TICKET, by=360))
@@ -106,6 +114,10 @@ QUIET = {
     "an old loss is seen for the first time": (lambda *_: 500 * MIB, {"first": 7}),
     "one mishap": (lambda _, now: (now > 100) * 50 * MIB + now * 7 % 200, {}),
     "one mishap across a scan": (steady(300, begin=100, end=110), {}),
+    "one mishap across a scan, and a little more hours later": (
+        lambda born, now: steady(300, begin=100, end=110)(born, now) + (now > 200) * 3 * 4064,
+        {},
+    ),
     "one mishap, scanned each minute": (steady(300, begin=100, end=102), {"every": 1}),
     "a fixed loss at each start": (lambda *_: 2 * MIB, {"restarts": range(10, 480, 20)}),
     "less than a mebibyte in all": (steady(0.12), {}),

@@ -79,6 +79,7 @@ def test_heap_scans_find_a_leak_that_leaves_the_memory_level(tmp_path):
     add("cured", level, lost=lambda h, _: min(h, 6)).fires(LEAK, 3, 18).is_quiet(23)
     add("healthy", level, lost=lambda *_: jitter.randrange(200) / MIB).is_quiet()
     add("once", level, lost=lambda h, _: 50 * (h > 9) + jitter.randrange(200) / MIB).is_quiet()
+    add("come and go", level, lost=lambda h, _: 3 * (h % 5.25 < 0.25)).is_quiet()
     add("at each start", level, lost=lambda _, age: None if age < 0.25 else 5, every=6).is_quiet()
     nodes.check(tmp_path, RULE_FILES)
 
