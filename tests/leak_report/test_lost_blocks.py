@@ -8,7 +8,7 @@ import pytest
 from rusage_exporter.cli.main import main
 from rusage_exporter.demo.children import Children
 from tests.support import histories, scanned_histories
-from tests.support.histories import DAY, HOUR, MINUTE, START, Plan
+from tests.support.histories import DAY, HOUR, MIB, MINUTE, START, Plan
 from tests.support.scanned_histories import LEAK, LOAD, UPDATE, Calls, Run, steady
 
 END = START + 2 * DAY
@@ -69,6 +69,14 @@ RUNS = {
     "one scan": Run(length=19 * MINUTE, first_scan=14 * MINUTE),
     "healthy": with_load(),
     "backlog": with_load(backlog=lambda second: 10 * second, restart=None),
+    "old leak": Run(restart=None, lost_before=200_000),
+    "scanned only after a restart": Run(
+        length=4 * HOUR, restart=4 * HOUR - 3 * MINUTE, first_scan=4 * HOUR - 2 * MINUTE
+    ),
+    "scanned and then restarted": Run(
+        length=4 * HOUR, restart=4 * HOUR - 3 * MINUTE, first_scan=4 * HOUR - 17 * MINUTE
+    ),
+    "beside a database": Run(length=4 * HOUR, restart=None, available=140 * MIB),
     "last hour of two days": with_load(
         LEAK._replace(rate=steady(1, since=47 * HOUR)), TWIN, length=2 * DAY
     ),
@@ -138,6 +146,7 @@ def test_an_hour_with_a_restart_names_the_block_the_rpc_and_the_user(report):
         "near rates",
         *(name for name in RUNS if name.startswith("sampled")),
         "twin all along",
+        "old leak",
         "last hour of two days",
     ],
 )
@@ -166,6 +175,8 @@ def test_the_match_holds(report, name):
         ("storms", BY_ALICE),
         ("cured", f"an hour until about 2026-01-06 22:05 UTC: {BY_ALICE}"),
         ("one scan", "found 3.01 MiB lost, mostly in 4,064-byte lists; a rate takes another scan"),
+        ("scanned and then restarted", "The heap scan of 2026-01-06 23:43 UTC found 51.1 MiB lost"),
+        ("beside a database", "and runs out in 10 hours without a restart"),
         ("healthy", "**No leak shows in 60 min of history. No suspect is named.**"),
     ],
 )
@@ -193,6 +204,12 @@ def test_a_backlog_is_offered_as_the_reason_for_growth(report):
     assert "**Backlog for slurmdbd:** 36,000 messages at the last sample\n" in text
     assert re.search(r"The backlog for slurmdbd rose by 3\d,\d+ messages", text)
     assert "Messages waiting for slurmdbd" in report("backlog", "--format=html")
+
+
+def test_a_scan_of_a_new_life_does_not_speak_against_a_leak(report):
+    found = verdict(report("scanned only after a restart"))
+    assert "Memory leak" in found
+    assert "nothing lost" not in found
 
 
 def test_an_old_scan_is_not_given_as_the_present(report):

@@ -49,6 +49,8 @@ class Run:
     error: float = 0  # Of a scan that samples.
     backlog: Callable = field(default=steady(0))
     seed: int = 0
+    lost_before: int = 0  # Lists, when the run begins.
+    available: int = 0  # Published if it is not 0, with a limit that is far higher.
 
 
 def series(run, cluster, end):
@@ -57,7 +59,7 @@ def series(run, cluster, end):
     grid = Grid(begin, SCRAPE, run.length // SCRAPE + 1)
     found = defaultdict(lambda: [None] * grid.size)
     host = {"cluster": cluster, "instance": "head:10118", "scheduler": "slurm"}
-    made, lost, read, scan = Counter(), Counter(), {}, []
+    made, lost, read, scan = Counter(), Counter({LEAK.kind: run.lost_before}), {}, []
     started, phase = min(begin, START) - HOUR, rng.randrange(READING)
     for second in range(run.length + 1):
         if second == run.restart:
@@ -76,12 +78,15 @@ def series(run, cluster, end):
             read = {key: count * (key in read) for key, count in made.items() if count}
             if second < READING:
                 made = Counter()  # It counts from its first reading.
-        if second % SCAN == run.first_scan:
+        if second >= run.first_scan and (second - run.first_scan) % SCAN == 0:
             scan = _scan(lost, begin + second, lambda: rng.gauss(1, run.error))
         if second % SCRAPE == 0:
             waiting = round(run.backlog(second))
             held = 20 * MIB + sum(size * count for (size, _), count in lost.items()) + 999 * waiting
             own = [("anon_bytes", {}, round(held)), ("start_time_seconds", {}, started), *scan]
+            if run.available:
+                own.append(("memory_available_bytes", {}, run.available))
+                own.append(("memory_limit_bytes", {}, 1000 * run.available))
             shown = [(f"daemon_{n}", {"daemon": "slurmctld", **ls}, v) for n, ls, v in own]
             shown += [(f"scheduler_{n}", {k: name}, int(v)) for (n, k, name), v in read.items()]
             shown.append(("scheduler_queue_messages", {"queue": "dbd_agent"}, waiting))

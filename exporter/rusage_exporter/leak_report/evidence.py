@@ -62,11 +62,19 @@ class Evidence:
         return _latest(self.history.limit[self.lives[-1].indexes[0] :])
 
     @property
+    def room(self) -> float | None:
+        """The limit ignores what others use, so it only stands in for the available memory."""
+        available = _latest(self.history.available[self.lives[-1].indexes[-1] :])
+        if available is None and self.limit is not None:
+            return max(0, self.limit - self.held)
+        return available
+
+    @property
     def seconds_left(self) -> float | None:
         """From the last sample, if nothing restarts the daemon."""
-        if self.leak is None or not self.leak.ongoing or self.limit is None:
+        if self.leak is None or not self.leak.ongoing or self.room is None:
             return None
-        return max(0, self.limit - self.held) / self.leak.rate
+        return self.room / self.leak.rate
 
     @property
     def versions(self) -> list[Version]:

@@ -9,6 +9,7 @@ from rusage_exporter.leak_report.block_match import FEWEST_BLOCKS, Basis, BlockM
 from rusage_exporter.leak_report.callers import Callers
 from rusage_exporter.leak_report.document import Block, Name, Text, joined
 from rusage_exporter.leak_report.evidence import Evidence
+from rusage_exporter.leak_report.growth import MIN_BYTES
 from rusage_exporter.leak_report.scans import MIN_LOST_BYTES, Heap, Kind, Scan
 from rusage_exporter.leak_report.user_names import UserNames
 from rusage_exporter.text import counted, rough_duration, rough_size, utc_time
@@ -28,16 +29,22 @@ class HeapText:
         self._evidence, self._heap, self._users = evidence, heap, users
         self._last = heap.scans[-1]
         self._is_stale = until - self._last.time > _STALE_SECONDS
-        self.has_lost = heap.loss is not None or self._last.lost >= MIN_LOST_BYTES
-        grew_before = evidence.leak is not None and evidence.leak.start < self._last.time
-        self.doubts_a_leak = grew_before and not self.has_lost
+        # A restart frees what was lost, and does not undo the finding.
+        self._with_loss = [scan for scan in heap.scans if scan.lost >= MIN_LOST_BYTES]
+        self.has_lost = heap.loss is not None or bool(self._with_loss)
+        saw_growth = any(_grown_by(evidence, scan) >= MIN_BYTES for scan in heap.scans)
+        self.doubts_a_leak = saw_growth and not self.has_lost
 
     def verdict(self) -> Text:
         loss, last = self._heap.loss, self._last
         if not self.has_lost:
             return ["The heap scans find next to nothing lost."] if self.doubts_a_leak else []
         if loss is None:
-            found = f"The last heap scan found {rough_size(last.lost)} lost"
+            scan = self._with_loss[-1]
+            which = "last heap scan" if scan is last else f"heap scan of {utc_time(scan.time)}"
+            found = f"The {which} found {rough_size(scan.lost)} lost"
+            if scan is not last:
+                return [found, *_mostly(scan), "."]
             rise = "no rise shows" if self._heap.stretches else "a rate takes another scan"
             return [found, *_mostly(last), f"; {rise}."]
         rate = f"{rough_size(loss.rate * 3600)} an hour"
@@ -162,6 +169,14 @@ class HeapText:
         more = f" and {len(callers.able) - _ROWS} more" if len(callers.able) > _ROWS else ""
         enough = "These users made enough calls, of any type, to have made most of these: "
         return [lead, enough, *names, f"{more}."]
+
+
+def _grown_by(evidence: Evidence, scan: Scan) -> float:
+    """How much of the growth this scan could have found: only what its own life had added."""
+    if (leak := evidence.leak) is None:
+        return 0
+    births = [life.born for life in evidence.lives if life.born and life.born < scan.time]
+    return leak.rate * (min(scan.time, leak.end) - max([leak.start, *births]))
 
 
 def _ratio(value: float, digits: int = 3) -> str:

@@ -48,6 +48,7 @@ class History:
     jobs: Values | None = None
     calls_by_type: dict[str, Values] = field(default_factory=dict)
     calls_by_user: dict[str, Values] = field(default_factory=dict)
+    available: Values = field(default_factory=list)  # What the daemon could still take.
     table_fill: Values = field(default_factory=list)
     backlog: Values = field(default_factory=list)  # Messages that wait for slurmdbd.
     scanned: Values = field(default_factory=list)  # When the heap was, with what was found:
@@ -115,6 +116,7 @@ def load_on(prometheus: Prometheus, daemon: Daemon, grid: Grid) -> History:
         limit=single(sampler.DAEMON_LIMIT.name, own),
         standby=[False] * grid.size,
         versions={version: values for (version,), values in versions.items()},
+        available=single(sampler.DAEMON_AVAILABLE.name, own),
         scanned=single(sampler.HEAP_SCAN_TIME.name, own),
     )
     if any(value is not None for value in history.scanned):

@@ -14,6 +14,7 @@ from rusage_exporter.leak_report.lives import Cause, Life, tables_were_cleared
 MIN_LOST_BYTES = 2**20
 # A sampled scan of a level heap wavers by less than these.
 _MIN_RISE, _MAX_FALL = 0.05, 0.25
+_FEWEST_RISES = 3
 _QUIET_SHARE = 0.1
 _QUIET_SCANS = 2
 _NEXT_TO_NO_BLOCKS = 10
@@ -136,7 +137,10 @@ def _began_afresh(history: History, before: Scan, after: Scan) -> bool:
 def _loss(stretches: Sequence[Stretch]) -> Loss | None:
     total = sum(each.lost for each in stretches)
     highest = max((each.after.lost for each in stretches), default=0)
-    if total < max(MIN_LOST_BYTES, _MIN_RISE * highest):
+    # An hour adds only a small share to a leak that is days old, but it adds to every scan.
+    rises = sum(each.lost > 0 for each in stretches)
+    only_rises = rises >= _FEWEST_RISES and all(each.lost >= 0 for each in stretches)
+    if total < MIN_LOST_BYTES or (total < _MIN_RISE * highest and not only_rises):
         return None
     quiet = _QUIET_SHARE * total / sum(each.seconds for each in stretches)
     rising = [n for n, each in enumerate(stretches) if each.lost > quiet * each.seconds]
