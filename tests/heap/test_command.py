@@ -172,7 +172,9 @@ def test_doctor_notices_that_the_scans_have_stopped(leaking, tmp_path):
     assert doctor(tmp_path).startswith(f"warn: {NAME} was last scanned 12")
 
 
-@pytest.mark.parametrize("fields", [{"lost": 3}, {"lost_bytes": None}, {"began_ticks": "x"}])
+@pytest.mark.parametrize(
+    "fields", [{"lost": 3}, {"lost_bytes": None}, {"lost_bytes": 10**400}, {"began_ticks": "x"}]
+)
 def test_damaged_result_is_counted_and_costs_nothing_else(leaking, tmp_path, fields):
     heap_scan(f"--pid={leaking.pid}", f"--output={tmp_path}")
     edit(tmp_path, **fields)

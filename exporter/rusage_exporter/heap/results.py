@@ -103,11 +103,16 @@ class Result(NamedTuple):
         if "reason" in fields:
             return cls(*head, Obstacle[str(fields["reason"]).upper()])
         lost = tuple(
-            Lost(int(each["size"]), int(each["blocks"]), str(each.get("type", "")) or None)
+            Lost(int(each["size"]), _count(each["blocks"]), str(each.get("type", "")) or None)
             for each in fields["lost"]
         )
-        live_bytes, lost_bytes = int(fields["live_bytes"]), int(fields["lost_bytes"])
+        live_bytes, lost_bytes = _count(fields["live_bytes"]), _count(fields["lost_bytes"])
         return cls(*head, Figures(live_bytes, lost_bytes, lost, int(fields["sampled_one_in"])))
+
+
+def _count(value: Any) -> int:
+    """One that is too large for a sample would fail the exporter's whole page."""
+    return int(float(value))
 
 
 class ResultDirectory:
