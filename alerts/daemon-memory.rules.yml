@@ -45,10 +45,11 @@ groups:
       # When the current life began. A new start time is not the only sign. `scontrol reconfigure`
       # may keep the start time but free memory, so a drop by a third counts (no cache shrinks that
       # much), and so does a drop by a tenth during a leak. A backup that takes over also keeps its
-      # start time, and its memory jumps faster than any leak.
+      # start time, and its memory jumps faster than any leak. VictoriaMetrics would round a
+      # `timestamp()` here down by minutes, and so count one restart as several.
       - record: daemon:rusage_life_start_seconds:last
         expr: |
-          timestamp(
+          time() + 0 * (
             abs(
               rusage_daemon_start_time_seconds
                 - last_over_time(rusage_daemon_start_time_seconds[1d] offset 15m)

@@ -40,7 +40,7 @@ DAEMONS = {
 
 def series_of(name, hour, start):
     period, memory = DAEMONS[name]
-    # Monitoring begins half an hour before a restart, where it has seen the memory at its highest.
+    # The first restart is at half an hour, so the rules have seen the memory at its highest.
     age = hour if period == NEVER else (hour - 0.5) % period
     yield "anon_bytes", "", memory(age)
     yield "swap_bytes", "", 0
@@ -106,7 +106,7 @@ def main():
     shipped = [bundle.root() / f"alerts/daemon-{name}.rules.yml" for name in ("memory", "heap")]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rules", nargs="+", type=Path, default=shipped)
-    parser.add_argument("--hours", type=float, default=14, help="as the rules count them")
+    parser.add_argument("--hours", type=float, default=12, help="as the rules count them")
     options = parser.parse_args()
     start, before = time.time(), {}
     with (
