@@ -65,8 +65,10 @@ def test_systemd_accepts_the_unit_and_its_drop_in(folder, command, tmp_path):
     assert "rusage" not in accepted("systemd-analyze", "verify", unit)
 
 
-def test_systemd_accepts_the_heap_scan_and_its_timer(folder):
-    units = [folder / f"deploy/systemd/rusage-heap-scan.{kind}" for kind in ("service", "timer")]
+def test_systemd_accepts_the_heap_scan_and_its_timer(folder, tmp_path):
+    units = [tmp_path / f"rusage-heap-scan.{kind}" for kind in ("service", "timer")]
+    for unit in units:
+        unit.write_bytes((folder / f"deploy/systemd/{unit.name}").read_bytes())
     assert "rusage" not in accepted("systemd-analyze", "verify", *units)
 
 
