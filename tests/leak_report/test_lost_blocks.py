@@ -1,5 +1,6 @@
 """What `leak-report` makes of heap scans and the backlog, against a real Prometheus."""
 
+import itertools
 import re
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from rusage_exporter.cli.main import main
 from rusage_exporter.demo.children import Children
 from tests.support import histories, scanned_histories
-from tests.support.histories import DAY, HOUR, MINUTE, START, Plan
+from tests.support.histories import DAY, HOUR, MIB, MINUTE, START, Plan
 from tests.support.scanned_histories import LEAK, LOAD, UPDATE, Calls, Run, steady
 
 END = START + 2 * DAY
@@ -29,8 +30,14 @@ def bursts(*seconds):
 RUNS = {
     "hour": Run(),
     "five scans": Run(first_scan=0),
+    "scanned before counted": Run(first_scan=0, length=20 * MINUTE),
     "restart before a scan": Run(restart=34 * MINUTE),
     "restart after a scan": Run(restart=21 * MINUTE),
+    "just restarted": with_load(
+        LEAK._replace(rate=steady(1, since=5 * MINUTE)),
+        length=40 * MINUTE,
+        restart=34 * MINUTE + 30,
+    ),
     "counters restart too": Run(counters_restart=(28 * MINUTE,)),
     "exporter restarts": Run(counters_restart=(42 * MINUTE,)),
     "reconfigure": Run(keeps_start=True),
@@ -62,6 +69,14 @@ RUNS = {
     "one scan": Run(length=19 * MINUTE, first_scan=14 * MINUTE),
     "healthy": with_load(),
     "backlog": with_load(backlog=lambda second: 10 * second, restart=None),
+    "old leak": Run(restart=None, lost_before=200_000),
+    "scanned only after a restart": Run(
+        length=4 * HOUR, restart=4 * HOUR - 3 * MINUTE, first_scan=4 * HOUR - 2 * MINUTE
+    ),
+    "scanned and then restarted": Run(
+        length=4 * HOUR, restart=4 * HOUR - 3 * MINUTE, first_scan=4 * HOUR - 17 * MINUTE
+    ),
+    "beside a database": Run(length=4 * HOUR, restart=None, available=140 * MIB),
     "last hour of two days": with_load(
         LEAK._replace(rate=steady(1, since=47 * HOUR)), TWIN, length=2 * DAY
     ),
@@ -72,8 +87,8 @@ def site():
     for name, run in RUNS.items():
         yield from scanned_histories.series(run, name, END)
     # More daemons than are examined, all of which grow far more than the one that loses blocks.
-    for n in range(5):
-        daemon = histories.Daemon("hour", f"other{n}", "slurm", "slurmdbd")
+    for cluster, n in itertools.product(("hour", "just restarted"), range(5)):
+        daemon = histories.Daemon(cluster, f"other{n}", "slurm", "slurmdbd")
         grown = histories.simulate(Plan(length=2 * DAY, step=10 * MINUTE), daemon).history
         yield from list(histories.series(grown))[:3]
 
@@ -110,7 +125,7 @@ def test_an_hour_with_a_restart_names_the_block_the_rpc_and_the_user(report):
         r"Heap live:\*\* 10\.\d MiB",
         r"Backlog for slurmdbd:\*\* 0 messages",
         r"1,252 of 4,064 bytes \(`list_t`\)",
-        r"In 3 intervals with RPC counts, 2,143 4,064-byte lists were lost",
+        r"In 3 intervals with RPC counts, 2,143 blocks of 4,064 bytes \(`list_t`\) were lost",
         r"`REQUEST_UPDATE_JOB` +\| one block for each call +\| 2,2\d\d +\| 0\.9",
         r"made enough calls.*`alice` \(2,4\d\d\), `bob` \(5,5\d\d\)\.",
     ):
@@ -121,14 +136,17 @@ def test_an_hour_with_a_restart_names_the_block_the_rpc_and_the_user(report):
     "name",
     [
         "five scans",
+        "scanned before counted",
         "restart before a scan",
         "restart after a scan",
+        "just restarted",
         "counters restart too",
         "exporter restarts",
         "reconfigure",
         "near rates",
         *(name for name in RUNS if name.startswith("sampled")),
         "twin all along",
+        "old leak",
         "last hour of two days",
     ],
 )
@@ -157,6 +175,8 @@ def test_the_match_holds(report, name):
         ("storms", BY_ALICE),
         ("cured", f"an hour until about 2026-01-06 22:05 UTC: {BY_ALICE}"),
         ("one scan", "found 3.01 MiB lost, mostly in 4,064-byte lists; a rate takes another scan"),
+        ("scanned and then restarted", "The heap scan of 2026-01-06 23:43 UTC found 51.1 MiB lost"),
+        ("beside a database", "and runs out in 10 hours without a restart"),
         ("healthy", "**No leak shows in 60 min of history. No suspect is named.**"),
     ],
 )
@@ -172,16 +192,24 @@ def test_a_busy_bystander_is_not_blamed_for_the_calls_of_a_crowd(report):
 def test_each_kind_of_block_has_its_own_match(report):
     text = report("two kinds")
     assert NAMED in verdict(text)
-    assert re.search(r"500-byte blocks were lost.\n\n.*\n.*\n\| `REQUEST_KILL_JOB` +\| one", text)
+    assert re.search(
+        r"blocks of 500 bytes were lost.\n\n.*\n.*\n\| `REQUEST_KILL_JOB` +\| one", text
+    )
 
 
 def test_a_backlog_is_offered_as_the_reason_for_growth(report):
     text = report("backlog")
-    assert "Memory leaks" in verdict(text)
+    assert "Memory grows" in verdict(text)
     assert "The heap scans find next to nothing lost." in verdict(text)
     assert "**Backlog for slurmdbd:** 36,000 messages at the last sample\n" in text
     assert re.search(r"The backlog for slurmdbd rose by 3\d,\d+ messages", text)
     assert "Messages waiting for slurmdbd" in report("backlog", "--format=html")
+
+
+def test_a_scan_of_a_new_life_does_not_speak_against_a_leak(report):
+    found = verdict(report("scanned only after a restart"))
+    assert "Memory leak" in found
+    assert "nothing lost" not in found
 
 
 def test_an_old_scan_is_not_given_as_the_present(report):

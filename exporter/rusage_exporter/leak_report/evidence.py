@@ -62,11 +62,19 @@ class Evidence:
         return _latest(self.history.limit[self.lives[-1].indexes[0] :])
 
     @property
+    def room(self) -> float | None:
+        """The limit ignores what others use, so it only stands in for the available memory."""
+        available = _latest(self.history.available[self.lives[-1].indexes[-1] :])
+        if available is None and self.limit is not None:
+            return max(0, self.limit - self.held)
+        return available
+
+    @property
     def seconds_left(self) -> float | None:
         """From the last sample, if nothing restarts the daemon."""
-        if self.leak is None or not self.leak.ongoing or self.limit is None:
+        if self.leak is None or not self.leak.ongoing or self.room is None:
             return None
-        return max(0, self.limit - self.held) / self.leak.rate
+        return self.room / self.leak.rate
 
     @property
     def versions(self) -> list[Version]:
@@ -139,5 +147,6 @@ def _rough_growth(surveyed: History) -> tuple[bool, float, float]:
     parts = lives.split(surveyed)
     measured = growth.measure(surveyed, parts)
     leaked = measured.leak.size if measured and measured.leak else 0
-    has_lost = any((lost or 0) >= scans.MIN_LOST_BYTES for lost in surveyed.lost)
+    # Short lives may each lose only a part of what counts.
+    has_lost = any((lost or 0) >= scans.MIN_LOST_BYTES / 10 for lost in surveyed.lost)
     return has_lost, leaked, max(max(life.held) for life in parts) - parts[0].held[0]
