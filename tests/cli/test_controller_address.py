@@ -1,5 +1,7 @@
 """Where the commands look for the controller exporter."""
 
+from http import HTTPStatus
+
 import pytest
 
 from rusage_exporter.cli import controller_client
@@ -7,6 +9,8 @@ from rusage_exporter.cli.controller_client import find_url
 from rusage_exporter.cli.main import main
 from rusage_exporter.demo.children import free_address
 from rusage_exporter.errors import UsageError
+from rusage_exporter.web.server import Reply
+from tests.support.exporters import serving
 
 
 @pytest.fixture
@@ -37,3 +41,13 @@ def test_a_bad_address_names_where_it_came_from(site_file, monkeypatch, capsys):
     monkeypatch.setenv("RUSAGE_CONTROLLER_URL", f"http://{free_address()}")
     assert main(["job", "1"]) == 1
     assert "is RUSAGE_CONTROLLER_URL right?" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("status", "cause"), [(404, "earlier release"), (429, "status 429"), (502, "status 502")]
+)
+def test_a_busy_server_is_not_taken_for_an_old_one(status, cause, capsys):
+    reply = Reply(b"No\n", status=HTTPStatus(status))
+    with serving({"/api/v1/runs": lambda request: reply}) as address:
+        assert main(["jobs", f"--controller.url=http://{address}"]) == 1
+    assert cause in capsys.readouterr().err

@@ -105,7 +105,7 @@ def test_array_needs_what_its_largest_task_does_and_one_doubt_is_enough():
     tasks = [job(), job(node(peak=5000), array_id="9_1"), job()]
     advice = advise_all(tasks, is_whole=True)
     assert advice["memory_per_node_bytes"] == 6 * GIB
-    assert advice["memory_reason"].startswith("Going by 9_1.")
+    assert advice["memory_reason"].startswith("Of the 3 that have started, going by 9_1.")
     assert advise_all(tasks, is_whole=False).keys() == {"memory_reason", "cpus_reason"}
     more = [job(state="running"), job(outcome="OUT_OF_MEMORY")]
     advice = advise_all([*tasks, *more], is_whole=True)

@@ -6,6 +6,7 @@ from html.parser import HTMLParser
 
 import pytest
 
+from rusage_exporter.controller import lookup
 from rusage_exporter.controller.listing import pages, scan
 from rusage_exporter.controller.listing.sums import COUNTS
 from rusage_exporter.controller.totals.job import Job
@@ -70,6 +71,35 @@ def test_a_run_that_is_open_again_is_not_read_from_the_store(history):
     ledger.jobs[key] = Job(key)
     ledger.jobs[key].runs.append(run)
     assert ask.text("jobs", MONTH) == JOBS_TABLE
+
+
+@pytest.mark.parametrize(
+    ("began_at", "forgotten_until", "is_whole"),
+    [
+        (NOVEMBER - HOUR - 10, 0, True),
+        (NOVEMBER - HOUR + 10, 0, False),
+        (YEAR, NOVEMBER - 2 * HOUR, True),
+        (YEAR, NOVEMBER - HOUR - 10, False),
+    ],
+)
+def test_no_advice_for_an_array_that_may_have_lost_its_neediest_task(
+    history, began_at, forgotten_until, is_whole
+):
+    tasks = [stored(n, NOVEMBER, DECEMBER, array_id=f"7_{n}", wait=HOUR) for n in (8, 9)]
+    ask = history(tasks, began_at=began_at)
+    ask.controller.exporter._collectors.jobs._totals.ledger.forgotten_until = forgotten_until
+    text = ask.text("job", "7")
+    assert ("1 CPU in all" in text) == ("before history begins" not in text) == is_whole
+
+
+def test_another_schedds_jobs_do_not_hide_that_a_cluster_was_cut(history, monkeypatch):
+    monkeypatch.setattr(lookup, "MAX_TASKS", 3)
+    ask = history(
+        stored(f"7.{n}", NOVEMBER, DECEMBER, scheduler="htcondor", schedd=schedd)
+        for n in range(3)
+        for schedd in "ab"
+    )
+    assert "too many" in ask.text("job", "7", "--htcondor.schedd=a")
 
 
 def test_csv_is_in_base_units_and_unknown_is_empty(history):

@@ -88,4 +88,8 @@ def test_idle_is_by_recent_use(cluster):
         time.sleep(1)
     assert ask.ids("--idle=1s") == ["2", "3"]
     assert ask.ids("--idle=30m") == []
+    assert "no job is yet known to be idle" in " ".join(ask.text("jobs", "--idle=30m").split())
+    ledger = ask.controller.exporter._collectors.jobs._totals.ledger
+    ledger.forgotten_until = time.time()
+    assert ask.json("jobs", "--idle=1s")["is_complete"]
     assert "IDLE" in ask.text("jobs", "--idle=1s")

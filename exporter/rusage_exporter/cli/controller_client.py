@@ -68,6 +68,8 @@ class ControllerClient:
             raise CommandError(f"{url} refused access. Give credentials with --http.config.file")
         if reply.status_code in (codes.service_unavailable, codes.bad_request):
             raise CommandError(printable(f"{url}: {reply.text.strip()[:300]}"))
+        if reply.status_code >= codes.too_many_requests:
+            raise CommandError(f"{url} answered with status {reply.status_code}; try again")
         try:
             return reply.json()
         except ValueError:

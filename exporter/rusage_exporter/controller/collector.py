@@ -110,8 +110,8 @@ class JobCollector:
             for spelling in spellings:
                 text, is_prefix, only = spelling
                 found = lookup.matching(held, text, is_prefix=is_prefix)
+                stored, limit = [], lookup.MAX_TASKS + 1
                 try:
-                    limit = lookup.MAX_TASKS + 1
                     stored = store.find(text, is_prefix=is_prefix, limit=limit) if store else []
                     found += (it for it in stored if (it.row, it.key.jobid) not in ledger.reopened)
                 except SourceError as error:
@@ -131,7 +131,8 @@ class JobCollector:
                 ):
                     other = only
                 elif jobs:
-                    return lookup.reply(jobs, spelling, pending, listings)
+                    is_cut = len(stored) == limit
+                    return lookup.reply(jobs, spelling, pending, listings, ledger, is_cut=is_cut)
         if failure is not None and pending is None:
             raise failure
         return {"jobs": [], "pending": pending, "other_scheduler": other}

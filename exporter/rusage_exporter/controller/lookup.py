@@ -8,6 +8,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Optional
 
 from rusage_exporter.controller import metrics
+from rusage_exporter.controller.totals.ledger import Ledger
 from rusage_exporter.controller.totals.part import PartHistory
 from rusage_exporter.controller.totals.run import Run
 from rusage_exporter.resources import COUNTED, PART_PEAKS, JobKey
@@ -16,6 +17,8 @@ from rusage_exporter.schedulers.client import AccountedUsage, JobListing, Listed
 JOB_ROUTE = "/api/v1/job"
 # Slurm's arrays have up to 1,001 tasks by default.
 MAX_MATCHES, MAX_TASKS = 100, 1100
+# Under a limit such as %1, a task becomes eligible only some time after the last one has ended.
+_NEXT_TASK_SECONDS = 300
 _STEP = re.compile(r"batch|extern|interactive|[0-9]+(?:\+[0-9]+)?")
 _WAITING_ID = re.compile(r"([0-9]{1,10})(?:[_+][^.]*)?")
 Pending = dict[str, Optional[str]]
@@ -76,8 +79,11 @@ def reply(
     spelling: Spelling,
     waits: Pending | None,
     asked: Container[str],
+    ledger: Ledger,
+    *,
+    is_cut: bool,
 ) -> dict[str, Any]:
-    """Several tasks with one scheduler and schedd are an array."""
+    """Several tasks with one scheduler and schedd are an array. `is_cut` is the store's word."""
     keys = sorted(jobs)
     queues = {(key.scheduler, key.schedd) for key in keys}
     # That a task's array waits says nothing of the task.
@@ -87,6 +93,7 @@ def reply(
     if waits and (is_task or queues != {(waits["scheduler"], "")}):
         waits = None
     is_array = spelling.is_prefix and len(queues) == 1 and (len(keys) > 1 or waits is not None)
+    runs = [run for each in jobs.values() for run in each]
     return {
         "jobs": [
             {**summarise(jobs[key]), "scheduler_is_asked": key.scheduler in asked or None}
@@ -94,8 +101,15 @@ def reply(
         ],
         "array": spelling.text[:-1] if is_array else None,
         "pending": waits,
-        "is_truncated": sum(map(len, jobs.values())) > MAX_TASKS or None,
+        "is_truncated": is_cut or len(runs) > MAX_TASKS or None,
+        "predates_history": (is_array and _predates_history(runs, ledger)) or None,
     }
+
+
+def _predates_history(runs: Iterable[Run], ledger: Ledger) -> bool:
+    """Whether other tasks may have ended before history begins."""
+    first = min((run.start_time or 0) - ((run.listed and run.listed.wait) or 0) for run in runs)
+    return ledger.is_before_history(first) or first - _NEXT_TASK_SECONDS <= ledger.forgotten_until
 
 
 def matching(runs: Iterable[Run], text: str, *, is_prefix: bool) -> list[Run]:

@@ -22,7 +22,7 @@ def advise(job: Job) -> dict[str, Any]:
 def advise_all(tasks: Sequence[Job], *, is_whole: bool) -> dict[str, Any]:
     """The tasks of an array share one request, which must do for each of them."""
     if not is_whole:
-        unknown = Advice(None, "Ask for no less than this time: not all of its tasks are here.")
+        unknown = Advice(None, "Ask for no less than this time: it may have other tasks.")
         return _as_keys([unknown] * len(_KINDS))
     # Those that ran out of memory have the most to say.
     tasks = sorted(tasks, key=memory_advice.is_short, reverse=True)
@@ -30,7 +30,9 @@ def advise_all(tasks: Sequence[Job], *, is_whole: bool) -> dict[str, Any]:
     for *_, of in _KINDS:
         pairs = [(of(task), task.get("array_id", task["jobid"])) for task in tasks]
         advice, name = max(pairs, key=lambda it: (it[0].amount is None, it[0].amount))
-        found.append(advice._replace(why=f"Going by {name}. {advice.why}"))
+        # No listing has HTCondor's idle jobs, or tasks that were cancelled while they waited.
+        lead = f"Of the {len(tasks):,} that have started, going by {name}."
+        found.append(advice._replace(why=f"{lead} {advice.why}"))
     return _as_keys(found)
 
 

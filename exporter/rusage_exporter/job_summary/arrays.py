@@ -11,6 +11,8 @@ from rusage_exporter.job_summary.evidence import Job
 from rusage_exporter.resources import highest, sum_known
 
 _SHARED = ("scheduler", "schedd", "user", "account", "partition", "time_limit_seconds")
+# Each says that the array may have other tasks.
+_GAPS = ("is_truncated", "pending", "predates_history")
 
 
 def sum_up(reply: Mapping[str, Any]) -> dict[str, Any]:
@@ -18,13 +20,12 @@ def sum_up(reply: Mapping[str, Any]) -> dict[str, Any]:
     tasks = reply["jobs"]
     nodes = [node for task in tasks for node in task["nodes"]]
     rated = [task["totals"] for task in tasks if _is_rated(task)]
-    is_whole = not reply.get("is_truncated") and "pending" not in reply
+    gaps = {key: reply[key] for key in _GAPS if key in reply}
     figures = {
         "array": reply["array"],
         **{key: tasks[0].get(key) for key in _SHARED if len({it.get(key) for it in tasks}) == 1},
         "tasks": len(tasks),
-        "is_truncated": reply.get("is_truncated"),
-        "pending": reply.get("pending"),
+        **gaps,
         "states": dict(Counter(map(_state, tasks)).most_common()),
         "unmeasured_tasks": sum("cpu_seconds_total" not in task["totals"] for task in tasks),
         "longest_elapsed_seconds": highest(*map(evidence.elapsed_seconds, tasks)),
@@ -38,7 +39,7 @@ def sum_up(reply: Mapping[str, Any]) -> dict[str, Any]:
             for key in ("allocated_cpus", "allocated_memory_bytes", "memory_used_peak_bytes")
         },
         "memory_peak_bytes": highest(*(node.get("memory_peak_bytes") for node in nodes)),
-        "advice": advice.advise_all(tasks, is_whole=is_whole),
+        "advice": advice.advise_all(tasks, is_whole=not gaps),
     }
     return {key: value for key, value in figures.items() if value is not None}
 

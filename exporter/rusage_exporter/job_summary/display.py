@@ -70,6 +70,8 @@ def describe_array(array: dict[str, Any]) -> Iterator[str]:
         facts.append(("More tasks", waiting(array["pending"])))
     if "is_truncated" in array:
         facts.append(("Left out", "the rest of its tasks, which are too many"))
+    if "predates_history" in array:
+        facts.append(("Left out", "any tasks that ended before history begins"))
     if array["unmeasured_tasks"]:
         facts.append(("Not measured", f"{array['unmeasured_tasks']} of them"))
     facts += [

@@ -60,6 +60,9 @@ class Answer(NamedTuple):
     def shortfall(self) -> str | None:
         """What to say of a period that history does not reach. Running jobs are all there."""
         filters = self.selection.filters
+        if "idle" in filters and self.now - float(filters["idle"]) < self.history_start:
+            began = clock_time(self.history_start)
+            return f"Measuring began at {began}, so no job is yet known to be idle for so long."
         if "idle" in filters or (filters.get("state") == RUNNING and not self.selection.until):
             return None
         since = self.selection.since

@@ -73,8 +73,9 @@ class Scan:
 
     @property
     def history_start(self) -> float:
-        """From then on, no run is missing."""
-        return max(self._ledger.began_at or self.now, self._ledger.forgotten_until)
+        """From then on, no run is missing. Only running jobs are idle, and none is forgotten."""
+        forgotten = self._ledger.forgotten_until if self._query.idle is None else 0
+        return max(self._ledger.began_at or self.now, forgotten)
 
     def slices(self) -> Generator[list[Row], None, None]:
         """The latest stored runs come first, since they are the ones that a poll may reopen."""
