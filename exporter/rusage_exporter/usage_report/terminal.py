@@ -41,9 +41,10 @@ def table(columns: Sequence[Column], rows: Sequence[Row], room: int) -> Iterator
     def cut_names(least: int) -> None:
         # Half an id is of no use.
         names = [it for it in widths if it.is_text and it.name not in ("job", "state")]
-        while (
-            names and excess() > 0 and widths[widest := max(names, key=widths.__getitem__)] > least
-        ):
+        while names and excess() > 0:
+            widest = max(names, key=widths.__getitem__)
+            if widths[widest] <= least:
+                return
             widths[widest] -= 1
 
     cut_names(_LONG_NAME)
