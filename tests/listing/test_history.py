@@ -90,6 +90,8 @@ def test_no_advice_for_an_array_that_may_have_lost_its_neediest_task(
     ask.controller.exporter._collectors.jobs._totals.ledger.forgotten_until = forgotten_until
     text = ask.text("job", "7")
     assert ("1 CPU in all" in text) == ("before history begins" not in text) == is_whole
+    if not forgotten_until:
+        assert ask.json("jobs", "--array=7")["is_complete"] == is_whole
 
 
 def test_another_schedds_jobs_do_not_hide_that_a_cluster_was_cut(history, monkeypatch):
@@ -100,6 +102,14 @@ def test_another_schedds_jobs_do_not_hide_that_a_cluster_was_cut(history, monkey
         for schedd in "ab"
     )
     assert "too many" in ask.text("job", "7", "--htcondor.schedd=a")
+
+
+def test_failures_are_unknown_where_no_outcome_is_known(history):
+    ask = history([RUNS[0], {**RUNS[1], "outcome": None}])
+    names = ("unsuccessful_jobs", "completed_jobs", "unknown_jobs")
+    found = {row["user"]: [row[name] for name in names] for row in ask.csv("report", MONTH)}
+    assert found == {"alice": ["0", "1", "0"], "bob": ["", "", "1"]}
+    assert "FAILED" not in ask.text("report", MONTH, "--user=bob")
 
 
 def test_csv_is_in_base_units_and_unknown_is_empty(history):

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 from rusage_exporter.controller.listing.figures import AMOUNTS
 from rusage_exporter.controller.listing.states import RUNNING
 from rusage_exporter.controller.listing.sums import COUNTS, Sums
+from rusage_exporter.outcomes import OUTCOMES, UNKNOWN
 from rusage_exporter.usage_report.selection import Selection
 
 Row = dict[str, Any]
 # Takes a route and its parameters, and gives the reply's JSON.
 Ask = Callable[[str, Mapping[str, str]], Any]
 _FAILURES = ("failed", "timeout", "out_of_memory", "node_failure")
+_KNOWN_OUTCOMES = [f"{outcome}_jobs" for outcome in OUTCOMES if outcome != UNKNOWN]
 
 
 class Answer(NamedTuple):
@@ -67,9 +69,14 @@ class Answer(NamedTuple):
             return None
         since = self.selection.since
         if since is None:
-            # Of an array, whose start only its runs can tell.
-            starts = [row.get("start_time_seconds", self.now) for row in self.rows]
-            since = min(starts, default=0)
+            # Of an array, whose submission only its runs can tell.
+            since = min(
+                (
+                    row.get("start_time_seconds", self.now) - row.get("wait_seconds", 0)
+                    for row in self.rows
+                ),
+                default=0,
+            )
         if since >= self.history_start:
             return None
         said = f"History begins at {clock_time(self.history_start)}"
@@ -110,6 +117,10 @@ def total_of_runs(runs: Iterable[Row], until: float) -> Row:
 
 def _with_derived(row: Row) -> Row:
     row["unsuccessful_jobs"] = sum(row.get(f"{state}_jobs", 0) for state in _FAILURES)
+    # As under a scheduler that is not asked. That none failed would be a guess.
+    if row["unknown_jobs"] and not any(row[name] for name in _KNOWN_OUTCOMES):
+        for name in (*_KNOWN_OUTCOMES, "unsuccessful_jobs"):
+            del row[name]
     for name, part, whole in (
         ("cpu_efficiency_ratio", "compared_cpu_seconds", "measured_allocated_cpu_seconds"),
         ("memory_efficiency_ratio", "memory_used_byte_seconds", "allocated_memory_byte_seconds"),
