@@ -60,7 +60,7 @@ groups:
             The nodes measured {{ $labels.resource }} usage for {{ $value }}
             job{{ if ne $value 1.0 }}s{{ end }}, but {{ $labels.scheduler }} recorded zero or
             nothing. Usage reports and bills that come from its accounting are wrong.
-            {{- range printf "min_over_time(scheduler:rusage_backlog_messages:last{cluster=%q, scheduler=%q}[10m]) > 0" $labels.cluster $labels.scheduler | query }}
+            {{- range printf "min_over_time(scheduler:rusage_backlog_messages:last{cluster=%q, scheduler=%q}[10m]) > 0" (or $labels.cluster "") $labels.scheduler | query }}
             The records may only be late: slurmctld's queue for slurmdbd has held at least
             {{ printf "%.0f" .Value }} for ten minutes.{{ end }}
           runbook_url: runbooks/accounting.md
@@ -110,7 +110,7 @@ groups:
         annotations:
           summary: A setting of {{ $labels.scheduler }} withholds data from the exporter
           description: >-
-            {{ range $i, $it := printf "max by (setting) (last_over_time(rusage_scheduler_restricted{cluster=%q, scheduler=%q}[3m]))" $labels.cluster $labels.scheduler | query | sortByLabel "setting" }}{{ if $i }}, and{{ else }}The cause is{{ end }}
+            {{ range $i, $it := printf "max by (setting) (last_over_time(rusage_scheduler_restricted{cluster=%q, scheduler=%q}[3m]))" (or $labels.cluster "") $labels.scheduler | query | sortByLabel "setting" }}{{ if $i }}, and{{ else }}The cause is{{ end }}
             {{ $it.Labels.setting }}{{ end }}. What it hides is not audited.
             {{- if eq $labels.scheduler "slurm" }} Under Slurm,
             PrivateData hides data from the exporter's account, while AccountingStorageEnforce=nojobs

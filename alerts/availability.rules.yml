@@ -36,7 +36,7 @@ groups:
           summary: "{{ $labels.daemon }} on {{ $labels.instance }} is down"
           description: >-
             No {{ $labels.daemon }} process runs on the host of {{ $labels.instance }}.
-            {{- range printf "last_over_time(rusage_daemon_anon_bytes{cluster=%q, instance=%q, daemon=%q}[1d])" $labels.cluster $labels.instance $labels.daemon | query }}
+            {{- range printf "last_over_time(rusage_daemon_anon_bytes{cluster=%q, instance=%q, daemon=%q}[1d])" (or $labels.cluster "") $labels.instance $labels.daemon | query }}
             When last seen, it was using {{ .Value | humanize1024 }}B of memory.{{ end }}
           runbook_url: runbooks/daemon-down.md
           dashboard_url: /d/rusage-controller?var-cluster={{ $labels.cluster | urlquery }}&var-instance={{ $labels.instance | urlquery }}&var-daemon={{ $labels.daemon | urlquery }}

@@ -58,7 +58,8 @@ groups:
           daemon:rusage_heap_lost_bytes_per_hour:rate
           and daemon:rusage_heap_lost_bytes:total >= 1048576 * 1  # setting: leak_lost_least_mib
           and max_over_time(rusage_daemon_heap_lost_bytes[6h])
-            - min_over_time(rusage_daemon_heap_lost_bytes[6h]) > 8192
+            - min_over_time(rusage_daemon_heap_lost_bytes[6h])
+            > daemon:rusage_heap_lost_bytes_per_hour:rate / 16
 
       - record: daemon:rusage_heap_lost_bytes_per_hour:urgent
         expr: |

@@ -173,7 +173,7 @@ groups:
         annotations:
           summary: No fresh data from {{ $value }} nodes
           description: >-
-            Of {{ range printf "count(instance:rusage_node_in_service:up{cluster=%q})" $labels.cluster | query }}{{ .Value }}{{ end }}
+            Of {{ range printf "count(instance:rusage_node_in_service:up{cluster=%q})" (or $labels.cluster "") | query }}{{ .Value }}{{ end }}
             nodes in service, {{ $value }} have an exporter that is down or cannot read its cgroups
             or /proc. Their jobs are not measured.
           runbook_url: runbooks/exporter-down.md
@@ -191,7 +191,7 @@ groups:
           summary: The node exporter on {{ $labels.instance }} is down
           description: >-
             Prometheus cannot scrape {{ $labels.instance }}, so its jobs are not measured.
-            {{- range printf "sum(last_over_time(rusage_node_jobs{cluster=%q, instance=%q}[1d]))" $labels.cluster $labels.instance | query }}
+            {{- range printf "sum(last_over_time(rusage_node_jobs{cluster=%q, instance=%q}[1d]))" (or $labels.cluster "") $labels.instance | query }}
             Jobs when last seen: {{ .Value }}.{{ end }}
           runbook_url: runbooks/exporter-down.md
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-instance={{ $labels.instance | urlquery }}
@@ -287,9 +287,9 @@ groups:
           summary: The controller exporter has no fresh data from {{ $labels.source }}
           description: >-
             {{ $labels.instance }} keeps failing to read {{ $labels.source }}
-            {{- range printf "time() - last_over_time(rusage_source_last_success_timestamp_seconds{cluster=%q, instance=%q, source=%q}[3m])" $labels.cluster $labels.instance $labels.source | query }},
+            {{- range printf "time() - last_over_time(rusage_source_last_success_timestamp_seconds{cluster=%q, instance=%q, source=%q}[3m])" (or $labels.cluster "") $labels.instance $labels.source | query }},
             which last worked {{ .Value | humanizeDuration }} ago{{ end }}.
-            {{- range $i, $other := printf "source:rusage_source_stale:bool{cluster=%q, instance=%q, source!=%q}" $labels.cluster $labels.instance $labels.source | query | sortByLabel "source" }}{{ if $i }},{{ else }}
+            {{- range $i, $other := printf "source:rusage_source_stale:bool{cluster=%q, instance=%q, source!=%q}" (or $labels.cluster "") $labels.instance $labels.source | query | sortByLabel "source" }}{{ if $i }},{{ else }}
             Also stale:{{ end }} {{ $other.Labels.source }}{{ else }} No other source is stale{{ end }}.
           runbook_url: runbooks/source-stale.md
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}
@@ -361,7 +361,7 @@ groups:
           description: >-
             {{ $value }} nodes in service do not answer the controller exporter on
             {{ $labels.instance }}, which polls
-            {{ range printf "sum(state:rusage_polled_nodes:last{cluster=%q, instance=%q})" $labels.cluster $labels.instance | query }}{{ .Value }}{{ end }}
+            {{ range printf "sum(state:rusage_polled_nodes:last{cluster=%q, instance=%q})" (or $labels.cluster "") $labels.instance | query }}{{ .Value }}{{ end }}
             nodes. The totals of their jobs are too low or missing.
           runbook_url: runbooks/totals-always-zero.md
           dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}

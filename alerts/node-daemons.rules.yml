@@ -108,12 +108,12 @@ groups:
             {{ $labels.daemon }} is probably leaking memory on {{ $value }}
             node{{ if gt $value 1.0 }}s{{ end }}
           description: >-
-            {{ $it := printf "{cluster=%q,daemon=%q}" $labels.cluster $labels.daemon -}}
+            {{ $it := printf "{cluster=%q,daemon=%q}" (or $labels.cluster "") $labels.daemon -}}
             {{ $processes := print $labels.daemon "(:.+)?" -}}
             {{ with printf "topk(1, last_over_time(instance:rusage_daemon_leaked_bytes:rise1h%s[12h]))" $it | query -}}
             It is worst on {{ or (. | first | label "node") (. | first | label "instance") }}, at
             {{ . | first | value | humanize1024 }}B an hour.{{ end }}
-            {{- with printf "count(count by (instance) (last_over_time(node_daemon:rusage_heap_lost_bytes:steady_rise1h{cluster=%q,daemon=~%q}[12h])))" $labels.cluster $processes | query }}
+            {{- with printf "count(count by (instance) (last_over_time(node_daemon:rusage_heap_lost_bytes:steady_rise1h{cluster=%q,daemon=~%q}[12h])))" (or $labels.cluster "") $processes | query }}
             Heap scans find lost memory on {{ . | first | value }} of them.
             {{- else }} No heap scan confirms it.{{ end }}
           runbook_url: runbooks/node-daemon-leak.md

@@ -48,9 +48,9 @@ groups:
           summary: Slurm's accounting records are piling up in slurmctld
           description: >-
             slurmctld holds {{ printf "%.0f" $value }} messages that slurmdbd has not taken.
-            {{- range printf "scheduler:rusage_backlog_messages:limit{cluster=%q}" $labels.cluster | query }}
+            {{- range printf "scheduler:rusage_backlog_messages:limit{cluster=%q}" (or $labels.cluster "") | query }}
             It discards records for good at {{ printf "%.0f" .Value }}{{ end }}
-            {{- range printf "max(last_over_time(rusage_scheduler_queue_limit_messages{cluster=%q}[1h]))" $labels.cluster | query }}
+            {{- range printf "max(last_over_time(rusage_scheduler_queue_limit_messages{cluster=%q}[1h]))" (or $labels.cluster "") | query }}
             (MaxDBDMsgs){{ else }} (assumed, since MaxDBDMsgs is not known){{ end }}.
             Until the queue drains, slurmctld's memory grows with it, and recent jobs are missing
             from the accounting. Check slurmdbd and its database.
@@ -110,7 +110,7 @@ groups:
           summary: "{{ $labels.scheduler }} is overloaded"
           description: >-
             Commands are slow, and jobs may start late.
-            {{- range printf "sign:rusage_scheduler_overload:max{cluster=%q, scheduler=%q}" $labels.cluster $labels.scheduler | query | sortByLabel "schedd" | sortByLabel "sign" }}
+            {{- range printf "sign:rusage_scheduler_overload:max{cluster=%q, scheduler=%q}" (or $labels.cluster "") $labels.scheduler | query | sortByLabel "schedd" | sortByLabel "sign" }}
             {{ if eq .Labels.sign "threads" }}slurmctld serves {{ printf "%.0f" .Value }} requests at once.
             {{- else if eq .Labels.sign "answer" }}slurmctld takes {{ .Value | humanizeDuration }} to give its statistics.
             {{- else if eq .Labels.sign "agent" }}{{ printf "%.0f" .Value }} messages wait to be sent to nodes.

@@ -120,6 +120,10 @@ QUIET = {
     ),
     "one mishap, scanned each minute": (steady(300, begin=100, end=102), {"every": 1}),
     "a fixed loss at each start": (lambda *_: 2 * MIB, {"restarts": range(10, 480, 20)}),
+    "nearly the same loss at each start": (
+        lambda born, _: 2 * MIB + born % 3 * 12_000,
+        {"restarts": range(10, 480, 20)},
+    ),
     "less than a mebibyte in all": (steady(0.12), {}),
 }
 
