@@ -80,6 +80,7 @@ def metrics(tmp_path_factory):
 
 def template_queries(template):
     """Each query that a template runs, with the text up to the next, which reads its result."""
+    template = template.replace('(or $labels.cluster "")', "$labels.cluster")
     selectors = dict(re.findall(r'(\$\w+) := printf "({.*?})"', template))
     _, *parts = re.split(r'"([^"]+)"([^"|}]*)\| query', template)
     for text, arguments, rest in zip(parts[::3], parts[1::3], parts[2::3]):
