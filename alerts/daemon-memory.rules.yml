@@ -21,10 +21,15 @@ groups:
         expr: rusage_daemon_anon_bytes + rusage_daemon_swap_bytes or rusage_daemon_anon_bytes
 
       # What the daemon could still take. The limit ignores what others use, so it stands in only
-      # where an exporter does not give the available memory.
+      # where an exporter does not give the available memory. The daemon's own growth counts at
+      # once, and a neighbour's after a quarter of an hour, or its brief peak would page.
       - record: daemon:rusage_memory_left_bytes:room
         expr: |
-          rusage_daemon_memory_available_bytes
+          clamp_min(
+            max_over_time((rusage_daemon_memory_available_bytes + rusage_daemon_anon_bytes)[15m:1m])
+              - rusage_daemon_anon_bytes,
+            0
+          )
           or clamp_min(rusage_daemon_memory_limit_bytes - daemon:rusage_held_bytes:sum, 0)
 
       # The "floor" is the lowest value in ten minutes, which removes spikes such as one large

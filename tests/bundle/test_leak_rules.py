@@ -186,6 +186,11 @@ def test_time_left_is_that_of_the_memory_which_others_leave(tmp_path):
     beside_a_database.fires(PAGE, 17, 24).fires(EXHAUSTION, 19, 24)
     alone = history.daemon("alone", leak(share=0.125), memory_limit_bytes=34 * GIB)
     alone.has(LEFT, 18, 259 * 3600, 261 * 3600).is_quiet(but=TICKET)
+    history.daemon(
+        "brief-peak-of-a-neighbour",
+        leak(share=0.125),
+        memory_available_bytes=lambda hour: 0 if 18 <= hour < 18.15 else 32 * GIB,
+    ).is_quiet(but=TICKET)
     history.daemon("level", memory_available_bytes=0).is_quiet()
     history.check(tmp_path)
 
