@@ -410,7 +410,7 @@ groups:
             count explains
             {{- with printf "round(last_over_time(daemon:rusage_leak_onset_seconds:first%s[8h]), 60)" $it | query }},
             since about {{ . | first | value | humanizeTimestamp }}{{ end }}.
-            {{- with printf "round(last_over_time(daemon:rusage_leak_seconds:lasting%s[8h]) / 60) * 60" $it | query }}
+            {{- with printf "round(last_over_time(daemon:rusage_leak_seconds:lasting%s[8h]))" $it | query }}
             This pages because it has gone on for {{ . | first | value | humanizeDuration }}.
             {{- else }} This pages because that rate leaves little time.{{ end }}
             {{- end }}
