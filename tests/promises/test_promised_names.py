@@ -10,6 +10,7 @@ import itertools
 import json
 import pkgutil
 import re
+import time
 from collections import defaultdict
 from functools import partial
 
@@ -17,6 +18,7 @@ import pytest
 import yaml
 
 import rusage_exporter
+from rusage_exporter.controller.lookup import MAX_TASKS
 from rusage_exporter.web.server import Request
 from tests.support import heaps, setups, stories
 from tests.support.commands import job, node
@@ -25,7 +27,7 @@ from tests.support.gpus import Gpus, build_library
 from tests.support.machine import FIXTURES, GIB, MIB, Machine, slot_ad
 from tests.support.page import Page
 from tests.support.site import Site
-from tests.support.stored_runs import write_history
+from tests.support.stored_runs import stored, write_history
 
 LIST = FIXTURES / "promised-names.txt"
 # No key is like it, so the refusal lists all that are known in place of the nearest.
@@ -298,6 +300,7 @@ def exporters(site):
         for moment in story(site.directory / story.__name__):
             yield from metrics(moment.page)
             yield from jobs_as_json(moment)
+    yield from array_as_json(site, machine)
 
     def new_directory(name):
         (site.directory / "setups" / name).mkdir(parents=True)
@@ -305,6 +308,25 @@ def exporters(site):
 
     for page in (*dialects_on_cgroup_v1(site), *setups.pages(new_directory)):
         yield from metrics(page)
+
+
+def array_as_json(site, machine):
+    """One with every reason to have other tasks: too many, some waiting, and a short history."""
+    now, directory = int(time.time()), site.directory / "array"
+    sizes = ("allocated_memory_bytes", "memory_used_peak_bytes")
+    columns = {"wait": 600, "time_limit": 3600, **dict.fromkeys(sizes, GIB)}
+    tasks = [
+        stored(100 + n, now - 900, now - 300, array_id=f"7_{n}", **columns)
+        for n in range(MAX_TASKS + 1)
+    ]
+    write_history(directory, tasks, now - 1000)
+    site.commands.slurm([job(7, State="PENDING", Reason="Priority", ArrayTaskID="2000-2009")], [])
+    site.commands.sacct([])
+    controller = site.controller(machine, "--scheduler=slurm", f"--state.dir={directory}")
+    controller.wait_for(lambda: "pending" in controller.json("/api/v1/job?id=7"))
+    yield from json_keys("JSON of /api/v1/job", controller.json("/api/v1/job?id=7"))
+    printed = site.run("job", "7", "--json", f"--controller.url=http://{controller.address}").stdout
+    yield from json_keys("JSON of job --json", json.loads(printed))
 
 
 def jobs_as_json(moment):
