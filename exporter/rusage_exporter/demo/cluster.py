@@ -2,7 +2,8 @@
 
 Making a cgroup takes root. Each node gets a directory in the shape of a cgroup tree that has no
 controllers, which says only which process is in which job and what the job asked for. Every
-measurement comes from /proc.
+measurement comes from /proc, of which a node sees only its own jobs: this machine may be running a
+real scheduler's.
 """
 
 from __future__ import annotations
@@ -45,11 +46,13 @@ def start(children: Children, speedup: int) -> tuple[dict[str, Address], Address
     """The addresses of the node exporters, by name, and of the controller exporter."""
     workload = (sys.executable, "-m", workloads.__name__, str(speedup))
     cpus = itertools.cycle(sorted(os.sched_getaffinity(0)))
+    procfs = {node: _without_processes(children.directory / f"{node}-proc") for node in NODES}
     for jobid, job in JOBS.items():
         for node in job.nodes:
             command = [*workload, "job", str(job.mebibytes), str(job.busy_share)]
             pid, cpu = children.start(f"job-{jobid}-{node}", command), next(cpus)
             os.sched_setaffinity(pid, {cpu})
+            (procfs[node] / str(pid)).symlink_to(f"/proc/{pid}")
             unit = children.directory / node / f"xcecd-worker-{jobid}.service"
             unit.mkdir(parents=True)
             (unit / "cgroup.procs").write_text(f"{pid}\n")
@@ -60,7 +63,8 @@ def start(children: Children, speedup: int) -> tuple[dict[str, Address], Address
     for node in NODES:
         tree = children.directory / node
         (tree / "cgroup.controllers").touch()
-        nodes[node] = children.serve(node, [*EXPORTER, "node", f"--path.cgroupfs={tree}"])
+        paths = [f"--path.cgroupfs={tree}", f"--path.procfs={procfs[node]}"]
+        nodes[node] = children.serve(node, [*EXPORTER, "node", *paths])
     # With the pid in its name, two demos do not watch each other's daemon.
     daemon = f"xcectld-{os.getpid()}"
     children.start("daemon", [*workload, "daemon", daemon])
@@ -73,6 +77,14 @@ def start(children: Children, speedup: int) -> tuple[dict[str, Address], Address
         *(f"--node.target={node}={address}" for node, address in nodes.items()),
     ]
     return nodes, children.serve("controller", [*EXPORTER, "controller", *flags])
+
+
+def _without_processes(directory: Path) -> Path:
+    directory.mkdir()
+    for entry in Path("/proc").iterdir():
+        if not entry.name.isdigit():
+            (directory / entry.name).symlink_to(entry)
+    return directory
 
 
 def scrape_configs(nodes: dict[str, Address], controller: Address) -> list[dict[str, object]]:
