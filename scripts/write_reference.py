@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 
 from rusage_exporter.config import load
@@ -30,9 +31,20 @@ def _table(headings: str, rows: Iterable[tuple[str, ...]]) -> str:
     return "".join(f"| {line} |\n" for line in lines)
 
 
-def _metrics(metrics: Iterable[Metric]) -> str:
-    rows = ((f"`{m.name}`", ", ".join(f"`{n}`" for n in m.labels), m.help) for m in metrics)
-    return _table("Metric | Labels | Meaning", rows)
+def _series(metric: Metric) -> str:
+    labels = f"{{{','.join(metric.labels)}}}" if metric.labels else ""
+    return f"`{metric.name}{labels}`"
+
+
+def _metrics(*families: Iterable[Metric], scopes: tuple[str, ...] = ()) -> str:
+    """Names that differ only in their scope share a row, with the meaning of the first."""
+    rows: dict[str, list[Metric]] = {}
+    for metric in chain(*families):
+        prefixes = (f"rusage_{scope}_" for scope in scopes)
+        prefix = next(filter(metric.name.startswith, prefixes), "")
+        rows.setdefault(metric.name.removeprefix(prefix), []).append(metric)
+    cells = ((", ".join(map(_series, same)), same[0].help) for same in rows.values())
+    return _table("Series | Meaning", cells)
 
 
 def _is_common(flag: Flag) -> bool:
@@ -56,19 +68,17 @@ _TABLES = {
     "common flags": _flags(NODE, common=True),
     "node flags": _flags(NODE),
     "controller flags": _flags(CONTROLLER),
-    "node jobs": _metrics(node.PER_JOB),
-    "node steps": _metrics(step_series.PER_STEP),
+    "node jobs": _metrics(node.PER_JOB, step_series.PER_STEP, scopes=("job", "step")),
     "node gpus": _metrics(gpu_series.PER_GPU),
     "node": _metrics(node.PER_NODE),
-    "node daemons": _metrics(node_daemons.NODE_DAEMONS.values()),
     "totals": _metrics(column.metric for column in (controller.INFO, *controller.TOTALS)),
-    "groups": _metrics(controller.GROUPS.values()),
-    "cluster": _metrics((*controller.CLUSTER, failover.ACTIVE)),
+    "groups": _metrics(controller.GROUPS.values(), scopes=("partition", "account", "user")),
+    "cluster": _metrics(controller.CLUSTER, [failover.ACTIVE], controller.AUDIT),
     "queue": _metrics(controller.QUEUE),
-    "rpcs": _metrics(rpcs.RPCS),
-    "load": _metrics(scheduler_load.METRICS),
-    "audit": _metrics(controller.AUDIT),
-    "daemons": _metrics(sampler.DAEMONS),
+    "load": _metrics(rpcs.RPCS, scheduler_load.METRICS),
+    "daemons": _metrics(
+        sampler.DAEMONS, node_daemons.NODE_DAEMONS.values(), scopes=("daemon", "node_daemon")
+    ),
     "reasons": _table("`reason` | Meaning", ((f"`{r}`", r.meaning) for r in sorted(Reason))),
     "health": _metrics(exposition.METRICS),
 }
