@@ -51,7 +51,10 @@ def test_a_first_run_lists_what_it_wrote_and_a_second_writes_nothing(tmp_path):
     first = folder.run()
     files = {name for name, content in folder.snapshot().items() if content is not None}
     assert set(first.written) == files - {record.NAME}
-    assert folder.run() == (0, [], f"rusage-exporter bundle: {folder.path} is up to date\n")
+    status, written, message = folder.run()
+    assert (status, written) == (0, [])
+    # A warning follows if this Python is in a private home.
+    assert message.startswith(f"rusage-exporter bundle: {folder.path} is up to date\n")
 
 
 def test_without_settings_every_shipped_file_is_written_as_it_is(tmp_path):

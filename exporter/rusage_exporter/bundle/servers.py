@@ -5,11 +5,9 @@ from __future__ import annotations
 import shlex
 from collections.abc import Callable
 
-from rusage_exporter.bundle import owners
+from rusage_exporter.bundle import owners, program
 from rusage_exporter.bundle.document import Document, at
 from rusage_exporter.bundle.site import Site
-
-_SHIPPED_PROGRAM = "/opt/rusage-exporter/bin/rusage-exporter"
 
 
 def _literal(text: str) -> str:
@@ -67,12 +65,12 @@ def _dashboards_at(*steps: str | int) -> Callable[[str, Site], str]:
 
 
 def _unit(text: str, site: Site) -> str:
-    program = (site.program or _SHIPPED_PROGRAM).replace("%", "%%")
-    return text.replace(_SHIPPED_PROGRAM, f'"{program}"' if " " in program else program)
+    path = (site.program or program.SHIPPED).replace("%", "%%")
+    return text.replace(program.SHIPPED, f'"{path}"' if " " in path else path)
 
 
 def _script(text: str, site: Site) -> str:
-    return text.replace(_SHIPPED_PROGRAM, shlex.quote(site.program or _SHIPPED_PROGRAM))
+    return text.replace(program.SHIPPED, shlex.quote(site.program or program.SHIPPED))
 
 
 def _as_shipped(text: str, site: Site) -> str:

@@ -5,11 +5,10 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import os
-import re
 import sys
 from pathlib import Path
 
-from rusage_exporter.bundle import contents, order, site_file
+from rusage_exporter.bundle import contents, order, program, site_file
 from rusage_exporter.bundle.folder import ChangedFilesError, updating
 from rusage_exporter.bundle.record import RecordError
 from rusage_exporter.bundle.rules import Catalogue
@@ -38,7 +37,8 @@ def run(arguments: argparse.Namespace) -> None:
             site = _site(arguments.site_file or update.site_file, directory, catalogue)
             if update.site_file is None:
                 update.offer(_SITE_FILE, site_file.example(catalogue).encode())
-            update.put(contents.render(site, catalogue))
+            here = dataclasses.replace(site, program=site.program or program.own())
+            update.put(contents.render(here, catalogue))
             update.commit()
     except ChangedFilesError as error:
         raise CommandError(
@@ -56,8 +56,8 @@ def run(arguments: argparse.Namespace) -> None:
         print(written)
     for note in update.notes or ([] if update.written else [f"{directory} is up to date"]):
         print(f"rusage-exporter bundle: {printable(note)}", file=sys.stderr)
-    for warning in order.warnings(site, catalogue):
-        print(f"rusage-exporter bundle: warning: {warning}", file=sys.stderr)
+    for warning in (*order.warnings(site, catalogue), *program.warnings(site.program)):
+        print(f"rusage-exporter bundle: warning: {printable(warning)}", file=sys.stderr)
 
 
 def _site(path: str | None, directory: Path, catalogue: Catalogue) -> Site:
@@ -67,18 +67,4 @@ def _site(path: str | None, directory: Path, catalogue: Catalogue) -> Site:
         site = Site() if path is None else site_file.read(path, catalogue)
     except YamlError as error:
         raise UsageError(printable(str(error))) from error
-    return dataclasses.replace(
-        site,
-        directory=site.directory or os.path.abspath(directory),
-        program=site.program or _own_program(),
-    )
-
-
-def _own_program() -> str | None:
-    """Where this installation's command is, if systemd could start it."""
-    for candidate in (sys.argv[0], Path(sys.executable).with_name("rusage-exporter")):
-        path = os.path.abspath(candidate)
-        usable = path.isprintable() and re.fullmatch(r"""[^"'\\]*/rusage-exporter""", path)
-        if usable and os.path.isfile(path):
-            return path
-    return None
+    return dataclasses.replace(site, directory=site.directory or os.path.abspath(directory))
