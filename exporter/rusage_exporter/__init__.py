@@ -4,4 +4,4 @@ The interface is the `rusage-exporter` command, with its flags, routes and metri
 in this package is internal.
 """
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
