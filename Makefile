@@ -7,6 +7,7 @@ WORKERS ?= $(shell expr $$(nproc) + 1)
 PYTEST = $(BIN)/pytest -n $(WORKERS) --maxprocesses=8 --dist=loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-fast test-py39 test-this-python test-cluster lint bench
+.PHONY: packages packages-check
 .PHONY: expected reference dashboards servers test-tools clean
 
 demo: $(VENV)/.product servers
@@ -60,6 +61,12 @@ reference: $(VENV)/.development
 
 dashboards: $(VENV)/.development
 	$(BIN)/python -m scripts.dashboards
+
+packages: $(BIN)/pip
+	@packaging/build $(BIN)/python dist
+
+packages-check: packages $(VENV)/.development
+	$(BIN)/pytest tests/packages
 
 servers:
 	@scripts/install-servers

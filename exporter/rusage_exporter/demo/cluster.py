@@ -21,7 +21,9 @@ from rusage_exporter.demo.children import Children
 from rusage_exporter.demo.monitoring import scrape_interval
 from rusage_exporter.demo.speedup import shorten
 
-EXPORTER = (sys.executable, "-m", "rusage_exporter")
+# The .deb and the .rpm keep their libraries where a bare Python does not look.
+_MODULE = ("env", f"PYTHONPATH={os.pathsep.join(sys.path)}", sys.executable, "-m")
+EXPORTER = (*_MODULE, "rusage_exporter")
 
 
 class DemoJob(NamedTuple):
@@ -44,7 +46,7 @@ JOBS = {
 
 def start(children: Children, speedup: int) -> tuple[dict[str, Address], Address]:
     """The addresses of the node exporters, by name, and of the controller exporter."""
-    workload = (sys.executable, "-m", workloads.__name__, str(speedup))
+    workload = (*_MODULE, workloads.__name__, str(speedup))
     cpus = itertools.cycle(sorted(os.sched_getaffinity(0)))
     procfs = {node: _without_processes(children.directory / f"{node}-proc") for node in NODES}
     for jobid, job in JOBS.items():
