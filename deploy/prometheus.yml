@@ -1,4 +1,6 @@
 # Start Prometheus with this file, or copy `rule_files` and `scrape_configs` into your own.
+# The rules need 8 days' retention, and the dashboards reach back only as far as it does.
+# That is a flag of the server: --storage.tsdb.retention.time=30d
 global:
   scrape_interval: 30s
   scrape_timeout: 20s
