@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
 
+from rusage_exporter.cli.main import build_parser
 from rusage_exporter.config import load
 from rusage_exporter.config.flags import BOTH, CONTROLLER, NODE, Flag
 from rusage_exporter.config.settings import FLAGS
@@ -64,7 +65,20 @@ def _flags(command: str, *, common: bool = False) -> str:
     return _table("Flag | Default | Meaning", rows)
 
 
+def _commands() -> str:
+    # argparse has no public way to list a parser's commands.
+    (commands,) = (it.choices for it in build_parser()._actions if isinstance(it.choices, dict))
+    rows = (
+        (f"`{name}`", ", ".join(f"`{flag}`" for flag in flags))
+        for name, parser in commands.items()
+        if name not in (*BOTH, "doctor")
+        if (flags := re.findall(r"--[\w.-]+", parser.format_usage()))
+    )
+    return _table("Command | Flags", rows)
+
+
 _TABLES = {
+    "commands": _commands(),
     "common flags": _flags(NODE, common=True),
     "node flags": _flags(NODE),
     "controller flags": _flags(CONTROLLER),
