@@ -64,7 +64,7 @@ groups:
             The records may only be late: slurmctld's queue for slurmdbd has held at least
             {{ printf "%.0f" .Value }} for ten minutes.{{ end }}
           runbook_url: runbooks/accounting.md
-          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
+          dashboard_url: /d/rusage-data-quality?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
 
       - alert: RusageAccountingStale
         expr: |
@@ -81,7 +81,7 @@ groups:
             job{{ if ne $value 1.0 }}s{{ end }}, but the value that {{ $labels.scheduler }} recorded
             no longer changes.
           runbook_url: runbooks/accounting.md
-          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
+          dashboard_url: /d/rusage-data-quality?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
 
       # A value that differs has a harmless cause more often than a zero has, so this alert needs a
       # larger share of the jobs.
@@ -99,7 +99,7 @@ groups:
             For {{ $value }} jobs, the {{ $labels.resource }} usage that {{ $labels.scheduler }}
             recorded differs from what the nodes measured by more than the audit's tolerance.
           runbook_url: runbooks/accounting.md
-          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
+          dashboard_url: /d/rusage-data-quality?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
 
       # The exporter does not count the verdicts that these settings explain, so they do not page.
       - alert: RusageSchedulerRestricted
@@ -116,7 +116,7 @@ groups:
             PrivateData hides data from the exporter's account, while AccountingStorageEnforce=nojobs
             and JobAcctGatherType keep it from being recorded.{{ end }}
           runbook_url: runbooks/restricted.md
-          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
+          dashboard_url: /d/rusage-data-quality?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
 
       - alert: RusageUnknownResourceName
         expr: |
@@ -131,7 +131,7 @@ groups:
             resource name "{{ $labels.name }}", which the exporter does not know, so that usage is
             not audited. The scheduler's own controller may be dropping it too.
           runbook_url: runbooks/unknown-resource.md
-          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
+          dashboard_url: /d/rusage-data-quality?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
 
       - alert: RusageLeftoverJobs
         expr: |
@@ -148,4 +148,4 @@ groups:
             processes on a node, but {{ $labels.scheduler }} does not list them as running. It may
             allocate the same CPUs and memory to other jobs.
           runbook_url: runbooks/leftover-jobs.md
-          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
+          dashboard_url: /d/rusage-data-quality?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}

@@ -39,7 +39,7 @@ groups:
             {{- range printf "last_over_time(rusage_daemon_anon_bytes{cluster=%q, instance=%q, daemon=%q}[1d])" (or $labels.cluster "") $labels.instance $labels.daemon | query }}
             When last seen, it was using {{ .Value | humanize1024 }}B of memory.{{ end }}
           runbook_url: runbooks/daemon-down.md
-          dashboard_url: /d/rusage-controller?var-cluster={{ $labels.cluster | urlquery }}&var-instance={{ $labels.instance | urlquery }}&var-daemon={{ $labels.daemon | urlquery }}
+          dashboard_url: /d/rusage-controller?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-instance={{ $labels.instance | urlquery }}&var-daemon={{ $labels.daemon | urlquery }}
 
       # For a negotiator on a host that no exporter watches. A collector that has restarted hears
       # from it within five minutes.
@@ -57,7 +57,7 @@ groups:
           summary: The HTCondor pool has no negotiator
           description: The collector knows no condor_negotiator, so no waiting job is given a machine.
           runbook_url: runbooks/daemon-down.md
-          dashboard_url: /d/rusage-controller?var-cluster={{ $labels.cluster | urlquery }}
+          dashboard_url: /d/rusage-controller?var-cluster={{ or $labels.cluster "$__all" | urlquery }}
 
       # The start time, which a reconfigure leaves as it was. That looks back a day, because an
       # exporter that restarts cannot tell how the running process came about.
@@ -85,4 +85,4 @@ groups:
           description: >-
             {{ $labels.daemon }} has restarted {{ $value }} times in the last hour.
           runbook_url: runbooks/daemon-down.md
-          dashboard_url: /d/rusage-controller?var-cluster={{ $labels.cluster | urlquery }}&var-instance={{ $labels.instance | urlquery }}&var-daemon={{ $labels.daemon | urlquery }}
+          dashboard_url: /d/rusage-controller?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-instance={{ $labels.instance | urlquery }}&var-daemon={{ $labels.daemon | urlquery }}

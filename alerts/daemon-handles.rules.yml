@@ -89,7 +89,7 @@ groups:
             {{- with printf "rusage_daemon_max_fds%s" $it | query }}
             At {{ . | first | value | printf "%.0f" }} it can accept no more connections.{{ end }}
           runbook_url: runbooks/daemon-handles.md
-          dashboard_url: /d/rusage-controller?var-cluster={{ $labels.cluster | urlquery }}&var-instance={{ $labels.instance | urlquery }}&var-daemon={{ $labels.daemon | urlquery }}
+          dashboard_url: /d/rusage-controller?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-instance={{ $labels.instance | urlquery }}&var-daemon={{ $labels.daemon | urlquery }}
 
       - alert: RusageDaemonThreadsGrowing
         expr: |
@@ -104,4 +104,4 @@ groups:
             {{- with printf "rusage_daemon_threads%s" $it | query }}
             It has {{ . | first | value | printf "%.0f" }}.{{ end }}
           runbook_url: runbooks/daemon-handles.md
-          dashboard_url: /d/rusage-controller?var-cluster={{ $labels.cluster | urlquery }}&var-instance={{ $labels.instance | urlquery }}&var-daemon={{ $labels.daemon | urlquery }}
+          dashboard_url: /d/rusage-controller?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-instance={{ $labels.instance | urlquery }}&var-daemon={{ $labels.daemon | urlquery }}

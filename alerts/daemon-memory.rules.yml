@@ -386,7 +386,7 @@ groups:
             Restarts in the last day, which hide the growth: {{ . | first | value }}.
             {{- else }} It has not restarted in the last day.{{ end }}
           runbook_url: runbooks/daemon-memory-leak.md
-          dashboard_url: /d/rusage-controller?var-cluster={{ $labels.cluster | urlquery }}&var-instance={{ $labels.instance | urlquery }}&var-daemon={{ $labels.daemon | urlquery }}
+          dashboard_url: /d/rusage-controller?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-instance={{ $labels.instance | urlquery }}&var-daemon={{ $labels.daemon | urlquery }}
 
       - alert: RusageDaemonMemoryLeak
         expr: |
@@ -421,7 +421,7 @@ groups:
             Restarts in the last day, which hide the growth: {{ . | first | value }}.
             {{- else }} It has not restarted in the last day.{{ end }}
           runbook_url: runbooks/daemon-memory-leak.md
-          dashboard_url: /d/rusage-controller?var-cluster={{ $labels.cluster | urlquery }}&var-instance={{ $labels.instance | urlquery }}&var-daemon={{ $labels.daemon | urlquery }}
+          dashboard_url: /d/rusage-controller?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-instance={{ $labels.instance | urlquery }}&var-daemon={{ $labels.daemon | urlquery }}
 
       # A forecast alone would page for every burst of jobs. So most of the memory must already be
       # used, or growth that jobs do not explain must be about to use it up within four hours.
@@ -462,7 +462,7 @@ groups:
             {{- with printf "daemon:rusage_restarts:count1d%s" $it | query }}
             Restarts in the last day: {{ . | first | value }}.{{ end }}
           runbook_url: runbooks/daemon-memory-leak.md
-          dashboard_url: /d/rusage-controller?var-cluster={{ $labels.cluster | urlquery }}&var-instance={{ $labels.instance | urlquery }}&var-daemon={{ $labels.daemon | urlquery }}
+          dashboard_url: /d/rusage-controller?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-instance={{ $labels.instance | urlquery }}&var-daemon={{ $labels.daemon | urlquery }}
 
   # This group reads a week of data, so it runs less often. The interval must stay below the five
   # minutes after which Prometheus treats a sample as stale.
@@ -503,4 +503,4 @@ groups:
             {{- with printf "daemon:rusage_restarts:count1d%s" $it | query }}
             Restarts in the last day: {{ . | first | value }}.{{ end }}
           runbook_url: runbooks/daemon-memory-leak.md
-          dashboard_url: /d/rusage-controller?var-cluster={{ $labels.cluster | urlquery }}&var-instance={{ $labels.instance | urlquery }}&var-daemon={{ $labels.daemon | urlquery }}
+          dashboard_url: /d/rusage-controller?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-instance={{ $labels.instance | urlquery }}&var-daemon={{ $labels.daemon | urlquery }}

@@ -6,6 +6,9 @@
 #
 # Rules look back three minutes, so that a missed scrape does not resolve an alert and then send it
 # again.
+#
+# Where `cluster` is an external label, as under Thanos, rules do not see it and Grafana does. So a
+# link then chooses all clusters, since an empty choice would match nothing.
 groups:
   - name: rusage-freshness
     rules:
@@ -140,7 +143,7 @@ groups:
             Prometheus has no rusage exporter among its targets, or cannot reach any of them. No job
             usage is collected, and no other rusage alert can fire.
           runbook_url: runbooks/no-data.md
-          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}
+          dashboard_url: /d/rusage-data-quality?var-cluster={{ or $labels.cluster "$__all" | urlquery }}
 
       - alert: RusageControllerExporterDown
         expr: |
@@ -155,7 +158,7 @@ groups:
             Prometheus cannot scrape {{ $labels.instance }}. Job totals are missing, and the
             scheduler's daemons are not being watched for leaks.
           runbook_url: runbooks/exporter-down.md
-          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}
+          dashboard_url: /d/rusage-data-quality?var-cluster={{ or $labels.cluster "$__all" | urlquery }}
 
       # When a share of the nodes fail together, and more than one, they have a common cause.
       - alert: RusageClusterNodesStale
@@ -177,7 +180,7 @@ groups:
             nodes in service, {{ $value }} have an exporter that is down or cannot read its cgroups
             or /proc. Their jobs are not measured.
           runbook_url: runbooks/exporter-down.md
-          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}
+          dashboard_url: /d/rusage-data-quality?var-cluster={{ or $labels.cluster "$__all" | urlquery }}
 
       - alert: RusageNodeExporterDown
         expr: |
@@ -194,7 +197,7 @@ groups:
             {{- range printf "sum(last_over_time(rusage_node_jobs{cluster=%q, instance=%q}[1d]))" (or $labels.cluster "") $labels.instance | query }}
             Jobs when last seen: {{ .Value }}.{{ end }}
           runbook_url: runbooks/exporter-down.md
-          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-instance={{ $labels.instance | urlquery }}
+          dashboard_url: /d/rusage-data-quality?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-instance={{ $labels.instance | urlquery }}
 
       - alert: RusageNodeSourceStale
         expr: |
@@ -211,7 +214,7 @@ groups:
             {{ $labels.instance }} keeps failing to read {{ $labels.source }}, so its jobs may not
             be measured. The reason is in the exporter's log and in rusage_source_errors_total.
           runbook_url: runbooks/source-stale.md
-          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-instance={{ $labels.instance | urlquery }}
+          dashboard_url: /d/rusage-data-quality?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-instance={{ $labels.instance | urlquery }}
 
       # Sources that the totals can do without, and that have not worked once in a day although the
       # scheduler lists its jobs. The site has not let the exporter read them, so nothing has
@@ -292,7 +295,7 @@ groups:
             {{- range $i, $other := printf "source:rusage_source_stale:bool{cluster=%q, instance=%q, source!=%q}" (or $labels.cluster "") $labels.instance $labels.source | query | sortByLabel "source" }}{{ if $i }},{{ else }}
             Also stale:{{ end }} {{ $other.Labels.source }}{{ else }} No other source is stale{{ end }}.
           runbook_url: runbooks/source-stale.md
-          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}
+          dashboard_url: /d/rusage-data-quality?var-cluster={{ or $labels.cluster "$__all" | urlquery }}
 
   # What the controller exporter lacks while its scheduler answers. It is a group of its own because
   # Mimir takes 20 rules in one.
@@ -316,7 +319,7 @@ groups:
             may be kept out by
             {{ if match "condor" $labels.source }}ALLOW_READ{{ else }}PrivateData{{ end }}.
           runbook_url: runbooks/source-stale.md
-          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}
+          dashboard_url: /d/rusage-data-quality?var-cluster={{ or $labels.cluster "$__all" | urlquery }}
 
       - record: state:rusage_polled_nodes:last
         expr: last_over_time(rusage_cluster_nodes[3m])
@@ -364,13 +367,24 @@ groups:
             {{ range printf "sum(state:rusage_polled_nodes:last{cluster=%q, instance=%q})" (or $labels.cluster "") $labels.instance | query }}{{ .Value }}{{ end }}
             nodes. The totals of their jobs are too low or missing.
           runbook_url: runbooks/totals-always-zero.md
-          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}
+          dashboard_url: /d/rusage-data-quality?var-cluster={{ or $labels.cluster "$__all" | urlquery }}
 
       # Jobs that started in the last five minutes are left out, because they may not have been
       # polled yet.
       - record: scheduler:rusage_job_coverage_ratio:avg
         expr: |
           avg by (cluster, scheduler) (
+            max by (cluster, scheduler, schedd, jobid) (
+              rusage_cluster_job_coverage_ratio
+              and last_over_time(rusage_cluster_job_coverage_ratio[3m] offset 5m)
+              unless rusage_cluster_job_end_time_seconds
+            )
+          )
+
+      # For a graph, which would otherwise read every job at every step.
+      - record: scheduler:rusage_job_coverage_ratio:min
+        expr: |
+          min by (cluster, scheduler) (
             max by (cluster, scheduler, schedd, jobid) (
               rusage_cluster_job_coverage_ratio
               and last_over_time(rusage_cluster_job_coverage_ratio[3m] offset 5m)
@@ -408,4 +422,4 @@ groups:
             usage to the controller exporter. The totals of those jobs are too low, and their CPU
             efficiency is unknown.
           runbook_url: runbooks/coverage.md
-          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
+          dashboard_url: /d/rusage-data-quality?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}

@@ -44,7 +44,7 @@ groups:
             Job {{ $labels.jobid }}{{ with $labels.schedd }} of {{ . }}{{ end }} has been running
             nothing on {{ $value }} of the GPUs allocated to it. Other jobs may be waiting for them.
           runbook_url: runbooks/idle-gpus.md
-          dashboard_url: /d/rusage-job?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}&var-jobid={{ $labels.jobid | urlquery }}
+          dashboard_url: /d/rusage-job?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}&var-jobid={{ $labels.jobid | urlquery }}
 
       # Separate from RusageNodeSourceStale, because that alert suppresses the node's CPU and memory
       # alerts, and a GPU fault should not.
@@ -61,4 +61,4 @@ groups:
             The GPU driver on {{ $labels.instance }} fails or does not answer. Its jobs have no GPU
             series, and may have no working GPUs. CPU and memory are still measured.
           runbook_url: runbooks/gpu-driver.md
-          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-instance={{ $labels.instance | urlquery }}
+          dashboard_url: /d/rusage-data-quality?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-instance={{ $labels.instance | urlquery }}

@@ -117,4 +117,4 @@ groups:
             Heap scans find lost memory on {{ . | first | value }} of them.
             {{- else }} No heap scan confirms it.{{ end }}
           runbook_url: runbooks/node-daemon-leak.md
-          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
+          dashboard_url: /d/rusage-data-quality?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}

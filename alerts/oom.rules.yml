@@ -36,4 +36,4 @@ groups:
             In the last 15 minutes, the kernel's OOM killer has killed processes in {{ $value }}
             jobs.
           runbook_url: runbooks/oom-kills.md
-          dashboard_url: /d/rusage-overview?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
+          dashboard_url: /d/rusage-overview?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}

@@ -55,7 +55,7 @@ groups:
             Until the queue drains, slurmctld's memory grows with it, and recent jobs are missing
             from the accounting. Check slurmdbd and its database.
           runbook_url: runbooks/accounting-backlog.md
-          dashboard_url: /d/rusage-controller?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
+          dashboard_url: /d/rusage-controller?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
 
       # Each sign of overload, with its figure. A gauge that is read once a minute jumps about, so
       # most are medians: one spike is no sign, and one quiet moment does not end it.
@@ -118,4 +118,4 @@ groups:
             {{- else }}A {{ .Labels.sign }} cycle takes {{ .Value | humanizeDuration }}.
             {{- end }}{{ end }}
           runbook_url: runbooks/scheduler-overloaded.md
-          dashboard_url: /d/rusage-controller?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
+          dashboard_url: /d/rusage-controller?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}

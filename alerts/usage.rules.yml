@@ -63,7 +63,7 @@ groups:
             {{ $labels.instance }} ({{ $value }} in all). The jobs are not affected, but their
             totals are wrong or missing.
           runbook_url: runbooks/always-zero.md
-          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}&var-instance={{ $labels.instance | urlquery }}
+          dashboard_url: /d/rusage-data-quality?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}&var-instance={{ $labels.instance | urlquery }}
 
       - alert: RusageNodeMemoryAlwaysZero
         expr: |
@@ -84,7 +84,7 @@ groups:
             {{ $labels.instance }} ({{ $value }} in all). The jobs are not affected, but their
             totals are wrong or missing.
           runbook_url: runbooks/always-zero.md
-          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}&var-instance={{ $labels.instance | urlquery }}
+          dashboard_url: /d/rusage-data-quality?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}&var-instance={{ $labels.instance | urlquery }}
 
       # When this affects a share of the nodes with jobs, and more than one, the configuration is at
       # fault.
@@ -106,7 +106,7 @@ groups:
             CPU time reads zero or cannot be read for every running job on {{ $value }} nodes. The
             jobs are not affected, but their totals are wrong or missing.
           runbook_url: runbooks/always-zero.md
-          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
+          dashboard_url: /d/rusage-data-quality?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
 
       - alert: RusageClusterMemoryAlwaysZero
         expr: |
@@ -126,7 +126,7 @@ groups:
             Memory reads zero or cannot be read for every running job on {{ $value }} nodes. The
             jobs are not affected, but their totals are wrong or missing.
           runbook_url: runbooks/always-zero.md
-          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
+          dashboard_url: /d/rusage-data-quality?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
 
       # If --jobs.limit leaves a scheduler with no per-job series, its per-user totals are checked
       # instead. The alert is suppressed at sites that load optional/totals.rules.yml, which do not
@@ -160,7 +160,7 @@ groups:
             The nodes measure CPU time for {{ $value }} running job{{ if ne $value 1.0 }}s{{ end }},
             but the controller exporter's totals are all zero or missing.
           runbook_url: runbooks/totals-always-zero.md
-          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
+          dashboard_url: /d/rusage-data-quality?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
 
       - alert: RusageMemoryTotalsAlwaysZero
         expr: |
@@ -185,4 +185,4 @@ groups:
             The nodes measure memory for {{ $value }} running job{{ if ne $value 1.0 }}s{{ end }},
             but the controller exporter's totals are all zero or missing.
           runbook_url: runbooks/totals-always-zero.md
-          dashboard_url: /d/rusage-data-quality?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}
+          dashboard_url: /d/rusage-data-quality?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}

@@ -15,6 +15,9 @@
 ## Where Grafana finds Prometheus.
 # prometheus_url: http://localhost:9090
 
+## If Grafana has a data source for it already: its uid, which ends the address of its settings page.
+# grafana_datasource: my-prometheus
+
 ## For the links in alerts: Grafana, and the address at which you publish alerts/runbooks/.
 ## If its pages are not NAME.md there, write the whole address with {name} in it.
 # grafana_url: https://grafana.example.org

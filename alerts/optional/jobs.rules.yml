@@ -45,7 +45,7 @@ groups:
             Job {{ $labels.jobid }}{{ with $labels.schedd }} of {{ . }}{{ end }} has used next to
             no CPU for {{ $value | humanizeDuration }}.
           runbook_url: runbooks/wasteful-jobs.md
-          dashboard_url: /d/rusage-job?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}&var-jobid={{ $labels.jobid | urlquery }}
+          dashboard_url: /d/rusage-job?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}&var-jobid={{ $labels.jobid | urlquery }}
 
       # The polls' peak misses a spike, cache that the job needs, and one node that needs more than
       # the rest. The kernel's peak on each node has all three, so it must be low too.
@@ -77,4 +77,4 @@ groups:
             Job {{ $labels.jobid }}{{ with $labels.schedd }} of {{ . }}{{ end }} holds
             {{ $value | humanize1024 }}B more memory than it has been seen to use.
           runbook_url: runbooks/wasteful-jobs.md
-          dashboard_url: /d/rusage-job?var-cluster={{ $labels.cluster | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}&var-jobid={{ $labels.jobid | urlquery }}
+          dashboard_url: /d/rusage-job?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-scheduler={{ $labels.scheduler | urlquery }}&var-jobid={{ $labels.jobid | urlquery }}

@@ -70,7 +70,7 @@ tests:
                 The nodes measured cpu usage for 2000 jobs, but slurm recorded zero or nothing.
                 Usage reports and bills that come from its accounting are wrong.
               runbook_url: runbooks/accounting.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all&var-scheduler=slurm
           - exp_labels: {scheduler: slurm, resource: memory, severity: critical}
             exp_annotations:
               summary: slurm recorded no memory usage for jobs that had some
@@ -78,7 +78,7 @@ tests:
                 The nodes measured memory usage for 2 jobs, but slurm recorded zero or nothing.
                 Usage reports and bills that come from its accounting are wrong.
               runbook_url: runbooks/accounting.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all&var-scheduler=slurm
       - {alertname: RusageAccountingStale, eval_time: 16m, exp_alerts: []}
 
   - name: a steady share of the jobs
@@ -99,7 +99,7 @@ tests:
                 The nodes measured cpu usage for 10 jobs, but slurm recorded zero or nothing. Usage
                 reports and bills that come from its accounting are wrong.
               runbook_url: runbooks/accounting.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all&var-scheduler=slurm
 
   - name: a passing share is quiet
     interval: 1m
@@ -129,7 +129,7 @@ tests:
                 The nodes measure growing cpu usage for 30 running jobs, but the value that slurm
                 recorded no longer changes.
               runbook_url: runbooks/accounting.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all&var-scheduler=slurm
       - {alertname: RusageAccountingAlwaysZero, eval_time: 16m, exp_alerts: []}
 
   - name: a lone zero pages, and a lone missing entry does not
@@ -154,7 +154,7 @@ tests:
                 The nodes measured cpu usage for 1 job, but slurm recorded zero or nothing. Usage
                 reports and bills that come from its accounting are wrong.
               runbook_url: runbooks/accounting.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all&var-scheduler=slurm
 
   - name: figures that are far off
     interval: 1m
@@ -179,7 +179,7 @@ tests:
                 For 3 jobs, the cpu usage that slurm recorded differs from what the nodes measured
                 by more than the audit's tolerance.
               runbook_url: runbooks/accounting.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all&var-scheduler=slurm
 
   - name: an unknown name
     interval: 1m
@@ -197,7 +197,7 @@ tests:
                 7 reports carry the resource name "mem_rss", which the exporter does not know, so
                 that usage is not audited. The scheduler's own controller may be dropping it too.
               runbook_url: runbooks/unknown-resource.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=xce
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all&var-scheduler=xce
 
   - name: leftover jobs
     interval: 1m
@@ -215,7 +215,7 @@ tests:
                 2 jobs still have processes on a node, but slurm does not list them as running. It
                 may allocate the same CPUs and memory to other jobs.
               runbook_url: runbooks/leftover-jobs.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all&var-scheduler=slurm
 
   - name: two exporters do not count a job twice
     interval: 1m
@@ -253,4 +253,4 @@ tests:
                 PrivateData hides data from the exporter's account, while
                 AccountingStorageEnforce=nojobs and JobAcctGatherType keep it from being recorded.
               runbook_url: runbooks/restricted.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all&var-scheduler=slurm

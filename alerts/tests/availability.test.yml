@@ -42,7 +42,7 @@ tests:
                 No slurmctld process runs on the host of ctl:10118. When last seen, it was using
                 2GiB of memory.
               runbook_url: runbooks/daemon-down.md
-              dashboard_url: /d/rusage-controller?var-cluster=&var-instance=ctl%3A10118&var-daemon=slurmctld
+              dashboard_url: /d/rusage-controller?var-cluster=%24__all&var-instance=ctl%3A10118&var-daemon=slurmctld
 
   - name: a daemon crashes every ten minutes, and then stays up
     interval: 1m
@@ -59,7 +59,7 @@ tests:
               description: >-
                 slurmctld has restarted 3 times in the last hour.
               runbook_url: runbooks/daemon-down.md
-              dashboard_url: /d/rusage-controller?var-cluster=&var-instance=ctl%3A10118&var-daemon=slurmctld
+              dashboard_url: /d/rusage-controller?var-cluster=%24__all&var-instance=ctl%3A10118&var-daemon=slurmctld
       - {alertname: RusageDaemonRestarting, eval_time: 75m, exp_alerts: []}
 
   - name: a pool has no negotiator, and another's is reported by its own host

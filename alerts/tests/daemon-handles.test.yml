@@ -35,7 +35,7 @@ tests:
               description: slurmctld has been gaining 60 file descriptors an hour. It has 390 open.
                 At 4096 it can accept no more connections.
               runbook_url: runbooks/daemon-handles.md
-              dashboard_url: /d/rusage-controller?var-cluster=&var-instance=ctl&var-daemon=slurmctld
+              dashboard_url: /d/rusage-controller?var-cluster=%24__all&var-instance=ctl&var-daemon=slurmctld
       - alertname: RusageDaemonThreadsGrowing
         eval_time: 6h
         exp_alerts:
@@ -44,4 +44,4 @@ tests:
               summary: slurmdbd on ctl keeps starting threads
               description: slurmdbd has been gaining 12 threads an hour. It has 80.
               runbook_url: runbooks/daemon-handles.md
-              dashboard_url: /d/rusage-controller?var-cluster=&var-instance=ctl&var-daemon=slurmdbd
+              dashboard_url: /d/rusage-controller?var-cluster=%24__all&var-instance=ctl&var-daemon=slurmdbd

@@ -66,7 +66,7 @@ tests:
                 it is restarted, its memory runs out in 13d 15h 55m 0s. It has not restarted in the
                 last day.
               runbook_url: runbooks/daemon-memory-leak.md
-              dashboard_url: &plain /d/rusage-controller?var-cluster=&var-instance=ctl&var-daemon=slurmctld
+              dashboard_url: &plain /d/rusage-controller?var-cluster=%24__all&var-instance=ctl&var-daemon=slurmctld
       - {alertname: RusageDaemonMemoryLeak, eval_time: 20h, exp_alerts: []}
       - alertname: RusageDaemonMemoryLeak
         eval_time: 24h
@@ -142,7 +142,7 @@ tests:
                 slurmdbd runs out of memory in 1h 0m 0s. It uses 2.5GiB of 4GiB and grows by 1.5GiB
                 an hour, since about 1970-01-01 04:05:00 +0000 UTC. Restarts in the last day: 0.
               runbook_url: runbooks/daemon-memory-leak.md
-              dashboard_url: /d/rusage-controller?var-cluster=&var-instance=db&var-daemon=slurmdbd
+              dashboard_url: /d/rusage-controller?var-cluster=%24__all&var-instance=db&var-daemon=slurmdbd
 
   - name: 72 MiB a day
     interval: 5m
@@ -164,4 +164,4 @@ tests:
                 than its job count explains. At that rate its memory runs out in 31 days. Restarts
                 in the last day: 0.
               runbook_url: runbooks/daemon-memory-leak.md
-              dashboard_url: /d/rusage-controller?var-cluster=&var-instance=ctl&var-daemon=slurmctld
+              dashboard_url: /d/rusage-controller?var-cluster=%24__all&var-instance=ctl&var-daemon=slurmctld

@@ -49,7 +49,7 @@ tests:
                 Prometheus cannot scrape ctl. Job totals are missing, and the scheduler's daemons
                 are not being watched for leaks.
               runbook_url: runbooks/exporter-down.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all
       - {alertname: RusageNodeExporterDown, eval_time: 25m, exp_alerts: []}
 
   - name: an exporter is known by what it said, whatever its scrape job
@@ -70,7 +70,7 @@ tests:
                 Prometheus cannot scrape ctl. Job totals are missing, and the scheduler's daemons
                 are not being watched for leaks.
               runbook_url: runbooks/exporter-down.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all
 
   - name: nodes that the controller cannot reach
     interval: 1m
@@ -91,7 +91,7 @@ tests:
                 10 nodes in service do not answer the controller exporter on ctl, which polls 100
                 nodes. The totals of their jobs are too low or missing.
               runbook_url: runbooks/totals-always-zero.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all
 
   - name: one node exporter is down
     interval: 1m
@@ -109,7 +109,7 @@ tests:
               summary: The node exporter on n1 is down
               description: Prometheus cannot scrape n1, so its jobs are not measured.
               runbook_url: runbooks/exporter-down.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=&var-instance=n1
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all&var-instance=n1
       - {alertname: RusageControllerExporterDown, eval_time: 25m, exp_alerts: []}
       - {alertname: RusageClusterNodesStale, eval_time: 25m, exp_alerts: []}
 
@@ -130,7 +130,7 @@ tests:
               summary: The controller exporter has no fresh data from squeue
               description: ctl keeps failing to read squeue. No other source is stale.
               runbook_url: runbooks/source-stale.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all
       - {alertname: RusageNodeSourceStale, eval_time: 25m, exp_alerts: []}
 
   - name: a source that was never open to the exporter is a ticket, and one that stops is a page
@@ -155,7 +155,7 @@ tests:
                 ctl has not read condor_statistics once in the last day. Its account may be kept out
                 by ALLOW_READ.
               runbook_url: runbooks/source-stale.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all
     promql_expr_test:
       - expr: count by (source) (ALERTS{severity="critical", alertstate="firing"})
         eval_time: 60m
@@ -219,7 +219,7 @@ tests:
               description: ctl keeps failing to read procfs, which last worked 21m 0s ago.
                 No other source is stale.
               runbook_url: runbooks/source-stale.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all
       - {alertname: RusageNodeSourceStale, eval_time: 25m, exp_alerts: []}
 
   - name: a node's source is a ticket
@@ -242,7 +242,7 @@ tests:
                 n1 keeps failing to read cgroup, so its jobs may not be measured. The reason is in
                 the exporter's log and in rusage_source_errors_total.
               runbook_url: runbooks/source-stale.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=&var-instance=n1
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all&var-instance=n1
       - {alertname: RusageControllerSourceStale, eval_time: 25m, exp_alerts: []}
       - {alertname: RusageClusterNodesStale, eval_time: 25m, exp_alerts: []}
 
@@ -267,7 +267,7 @@ tests:
               description: Of 3 nodes in service, 2 have an exporter that is down or cannot
                 read its cgroups or /proc. Their jobs are not measured.
               runbook_url: runbooks/exporter-down.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all
 
   - name: nothing is scraped
     interval: 1m
@@ -286,7 +286,7 @@ tests:
                 Prometheus has no rusage exporter among its targets, or cannot reach any of them. No
                 job usage is collected, and no other rusage alert can fire.
               runbook_url: runbooks/no-data.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all
 
   - name: one cluster's targets go
     interval: 1m
@@ -347,7 +347,7 @@ tests:
                 Prometheus has no rusage exporter among its targets, or cannot reach any of them. No
                 job usage is collected, and no other rusage alert can fire.
               runbook_url: runbooks/no-data.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all
       - {alertname: RusageControllerExporterDown, eval_time: 6m, exp_alerts: []}
       - {alertname: RusageClusterNodesStale, eval_time: 7m, exp_alerts: []}
       - {alertname: RusageNodeExporterDown, eval_time: 10m, exp_alerts: []}
@@ -411,7 +411,7 @@ tests:
               description: >-
                 Prometheus cannot scrape n1, so its jobs are not measured.
               runbook_url: runbooks/exporter-down.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=&var-instance=n1
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all&var-instance=n1
 
   - name: nodes that are off and not polled excuse no others
     interval: 1m
@@ -441,7 +441,7 @@ tests:
                 2 nodes in service do not answer the controller exporter on ctl, which polls 3
                 nodes. The totals of their jobs are too low or missing.
               runbook_url: runbooks/totals-always-zero.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all
 
   - name: a cluster that is wholly off has no node to answer the poll
     interval: 1m
@@ -492,7 +492,7 @@ tests:
               description: >-
                 ctl keeps failing to read squeue. Also stale: sacct, sinfo.
               runbook_url: runbooks/source-stale.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all
       - {alertname: RusageControllerSourceStale, eval_time: 36m, exp_alerts: []}
       - alertname: RusageControllerSourceStale
         eval_time: 45m
@@ -503,7 +503,7 @@ tests:
               description: >-
                 ctl keeps failing to read sacct. No other source is stale.
               runbook_url: runbooks/source-stale.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all
 
   - name: a dead slurmdbd explains sacct, and not squeue
     interval: 1m
@@ -525,7 +525,7 @@ tests:
               description: >-
                 ctl keeps failing to read squeue. Also stale: sacct.
               runbook_url: runbooks/source-stale.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all
 
   - name: a dead slurmrestd explains its own sources, and not squeue
     interval: 1m
@@ -546,7 +546,7 @@ tests:
               summary: The controller exporter has no fresh data from squeue
               description: ctl keeps failing to read squeue. No other source is stale.
               runbook_url: runbooks/source-stale.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all
 
   - name: coverage falls
     interval: 1m
@@ -555,6 +555,11 @@ tests:
         values: 1x60
       - series: rusage_cluster_job_coverage_ratio{job="rusage-controller", instance="ctl", scheduler="slurm", jobid="2"}
         values: 1x29 0.5x30
+    promql_expr_test:
+      - expr: scheduler:rusage_job_coverage_ratio:min
+        eval_time: 40m
+        exp_samples:
+          - {labels: 'scheduler:rusage_job_coverage_ratio:min{scheduler="slurm"}', value: 0.5}
     alert_rule_test:
       - {alertname: RusageCoverageFalling, eval_time: 49m, exp_alerts: []}
       - alertname: RusageCoverageFalling
@@ -567,7 +572,7 @@ tests:
                 On average, only 75% of a running job's nodes report its usage to the controller
                 exporter. The totals of those jobs are too low, and their CPU efficiency is unknown.
               runbook_url: runbooks/coverage.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all&var-scheduler=slurm
 
   - name: a dead node exporter explains the loss
     interval: 1m
@@ -605,4 +610,4 @@ tests:
                 On average, only 10% of a running job's nodes report its usage to the controller
                 exporter. The totals of those jobs are too low, and their CPU efficiency is unknown.
               runbook_url: runbooks/coverage.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all&var-scheduler=slurm

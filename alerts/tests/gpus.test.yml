@@ -36,7 +36,7 @@ tests:
                 Job 7 has been running nothing on 2 of the GPUs allocated to it. Other jobs may be
                 waiting for them.
               runbook_url: runbooks/idle-gpus.md
-              dashboard_url: /d/rusage-job?var-cluster=&var-scheduler=slurm&var-jobid=7
+              dashboard_url: /d/rusage-job?var-cluster=%24__all&var-scheduler=slurm&var-jobid=7
       - {alertname: RusageGpusHeldIdle, eval_time: 85m, exp_alerts: []}
 
   - name: a job hangs with its memory held, and later goes on
@@ -60,7 +60,7 @@ tests:
                 Job 8.0 of ap1 has been running nothing on 1 of the GPUs allocated to it. Other jobs
                 may be waiting for them.
               runbook_url: runbooks/idle-gpus.md
-              dashboard_url: /d/rusage-job?var-cluster=&var-scheduler=htcondor&var-jobid=8.0
+              dashboard_url: /d/rusage-job?var-cluster=%24__all&var-scheduler=htcondor&var-jobid=8.0
       - {alertname: RusageGpusHeldIdle, eval_time: 101m, exp_alerts: []}
 
   - name: a MIG instance with no process, beside one with
@@ -85,7 +85,7 @@ tests:
                 Job 7 has been running nothing on 1 of the GPUs allocated to it. Other jobs may be
                 waiting for them.
               runbook_url: runbooks/idle-gpus.md
-              dashboard_url: /d/rusage-job?var-cluster=&var-scheduler=slurm&var-jobid=7
+              dashboard_url: /d/rusage-job?var-cluster=%24__all&var-scheduler=slurm&var-jobid=7
 
   - name: GPUs that take turns
     interval: 1m
@@ -146,7 +146,7 @@ tests:
                 The GPU driver on n1 fails or does not answer. Its jobs have no GPU series, and may
                 have no working GPUs. CPU and memory are still measured.
               runbook_url: runbooks/gpu-driver.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=&var-instance=n1
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all&var-instance=n1
       - {alertname: RusageNodeGpuSourceStale, eval_time: 21m, exp_alerts: []}
 
   - name: the owner is the scheduler's (1), or else the node's (2)

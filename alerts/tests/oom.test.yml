@@ -27,7 +27,7 @@ tests:
               description: >-
                 In the last 15 minutes, the kernel's OOM killer has killed processes in 5 jobs.
               runbook_url: runbooks/oom-kills.md
-              dashboard_url: /d/rusage-overview?var-cluster=&var-scheduler=slurm
+              dashboard_url: /d/rusage-overview?var-cluster=%24__all&var-scheduler=slurm
       - {alertname: RusageOomKillBurst, eval_time: 50m, exp_alerts: []}
 
   - name: one wide job, seen by its nodes and the controller
@@ -87,4 +87,4 @@ tests:
               description: >-
                 In the last 15 minutes, the kernel's OOM killer has killed processes in 5 jobs.
               runbook_url: runbooks/oom-kills.md
-              dashboard_url: /d/rusage-overview?var-cluster=&var-scheduler=slurm
+              dashboard_url: /d/rusage-overview?var-cluster=%24__all&var-scheduler=slurm

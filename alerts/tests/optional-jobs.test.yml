@@ -24,7 +24,7 @@ tests:
               summary: slurm job 7 is idle
               description: Job 7 has used next to no CPU for 1h 10m 0s.
               runbook_url: runbooks/wasteful-jobs.md
-              dashboard_url: /d/rusage-job?var-cluster=&var-scheduler=slurm&var-jobid=7
+              dashboard_url: /d/rusage-job?var-cluster=%24__all&var-scheduler=slurm&var-jobid=7
       - {alertname: RusageJobIdle, eval_time: 200m, exp_alerts: []}
 
   - name: idle jobs that are small (1), young (2), or hold a GPU whose use is unknown (3)
@@ -70,7 +70,7 @@ tests:
               summary: htcondor job 8.0 leaves most of its memory unused
               description: Job 8.0 of ap1 holds 56GiB more memory than it has been seen to use.
               runbook_url: runbooks/wasteful-jobs.md
-              dashboard_url: /d/rusage-job?var-cluster=&var-scheduler=htcondor&var-jobid=8.0
+              dashboard_url: /d/rusage-job?var-cluster=%24__all&var-scheduler=htcondor&var-jobid=8.0
       - {alertname: RusageJobMemoryUnused, eval_time: 130m, exp_alerts: []}
 
   - name: >-

@@ -46,7 +46,7 @@ tests:
                 slurmctld's memory grows with it, and recent jobs are missing from the accounting.
                 Check slurmdbd and its database.
               runbook_url: runbooks/accounting-backlog.md
-              dashboard_url: /d/rusage-controller?var-cluster=&var-scheduler=slurm
+              dashboard_url: /d/rusage-controller?var-cluster=%24__all&var-scheduler=slurm
       - {alertname: RusageAccountingBacklog, eval_time: 27m, exp_alerts: []}
     promql_expr_test:
       - expr: sum(count_over_time(ALERTS{alertstate="firing"}[17m30s]))
@@ -157,7 +157,7 @@ tests:
                 slurmctld takes 6s to give its statistics. A main cycle takes 12s. slurmctld serves
                 250 requests at once.
               runbook_url: runbooks/scheduler-overloaded.md
-              dashboard_url: /d/rusage-controller?var-cluster=&var-scheduler=slurm
+              dashboard_url: /d/rusage-controller?var-cluster=%24__all&var-scheduler=slurm
           - exp_labels: {scheduler: htcondor, severity: warning}
             exp_annotations:
               summary: htcondor is overloaded
@@ -165,5 +165,5 @@ tests:
                 Commands are slow, and jobs may start late. The schedd ap1 is busy 99% of the time.
                 A negotiation cycle takes 15m 0s.
               runbook_url: runbooks/scheduler-overloaded.md
-              dashboard_url: /d/rusage-controller?var-cluster=&var-scheduler=htcondor
+              dashboard_url: /d/rusage-controller?var-cluster=%24__all&var-scheduler=htcondor
       - {alertname: RusageSchedulerOverloaded, eval_time: 50m, exp_alerts: []}

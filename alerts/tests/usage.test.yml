@@ -132,7 +132,7 @@ tests:
                 CPU time reads zero or cannot be read for every running slurm job on n1 (2 in all).
                 The jobs are not affected, but their totals are wrong or missing.
               runbook_url: runbooks/always-zero.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm&var-instance=n1
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all&var-scheduler=slurm&var-instance=n1
 
   - name: zero memory on one node is a ticket
     interval: 1m
@@ -154,7 +154,7 @@ tests:
                 Memory reads zero or cannot be read for every running slurm job on n1 (1 in all).
                 The jobs are not affected, but their totals are wrong or missing.
               runbook_url: runbooks/always-zero.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm&var-instance=n1
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all&var-scheduler=slurm&var-instance=n1
       - {alertname: RusageNodeCpuAlwaysZero, eval_time: 25m, exp_alerts: []}
       - {alertname: RusageClusterMemoryAlwaysZero, eval_time: 25m, exp_alerts: []}
 
@@ -178,7 +178,7 @@ tests:
                 CPU time reads zero or cannot be read for every running slurm job on n1 (1 in all).
                 The jobs are not affected, but their totals are wrong or missing.
               runbook_url: runbooks/always-zero.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm&var-instance=n1
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all&var-scheduler=slurm&var-instance=n1
       - alertname: RusageNodeMemoryAlwaysZero
         eval_time: 16m
         exp_alerts:
@@ -189,7 +189,7 @@ tests:
                 Memory reads zero or cannot be read for every running slurm job on n1 (1 in all).
                 The jobs are not affected, but their totals are wrong or missing.
               runbook_url: runbooks/always-zero.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm&var-instance=n1
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all&var-scheduler=slurm&var-instance=n1
 
   - name: a share of the nodes is a page
     interval: 1m
@@ -219,7 +219,7 @@ tests:
                 CPU time reads zero or cannot be read for every running job on 2 nodes. The jobs are
                 not affected, but their totals are wrong or missing.
               runbook_url: runbooks/always-zero.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all&var-scheduler=slurm
       - alertname: RusageClusterMemoryAlwaysZero
         eval_time: 16m
         exp_alerts:
@@ -230,7 +230,7 @@ tests:
                 Memory reads zero or cannot be read for every running job on 2 nodes. The jobs are
                 not affected, but their totals are wrong or missing.
               runbook_url: runbooks/always-zero.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all&var-scheduler=slurm
 
   - name: totals of zero
     interval: 1m
@@ -256,7 +256,7 @@ tests:
                 The nodes measure CPU time for 1 running job, but the controller exporter's totals
                 are all zero or missing.
               runbook_url: runbooks/totals-always-zero.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all&var-scheduler=slurm
       - alertname: RusageMemoryTotalsAlwaysZero
         eval_time: 20m
         exp_alerts:
@@ -267,7 +267,7 @@ tests:
                 The nodes measure memory for 1 running job, but the controller exporter's totals are
                 all zero or missing.
               runbook_url: runbooks/totals-always-zero.md
-              dashboard_url: /d/rusage-data-quality?var-cluster=&var-scheduler=slurm
+              dashboard_url: /d/rusage-data-quality?var-cluster=%24__all&var-scheduler=slurm
 
   - name: absent totals, which another cluster's do not excuse
     interval: 1m

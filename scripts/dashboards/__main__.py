@@ -3,10 +3,11 @@
 import sys
 from pathlib import Path
 
-from . import board, controller, data_quality, job, overview
+from . import board, controller, data_quality, job, overview, usage
 
 DASHBOARDS = {
     "overview": overview.build,
+    "usage": usage.build,
     "job": job.build,
     "controller": controller.build,
     "data-quality": data_quality.build,

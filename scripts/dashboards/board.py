@@ -14,8 +14,11 @@ from grafana_foundation_sdk.models import dashboard as model
 from . import links
 
 DATASOURCE = model.DataSourceRef(type_val="prometheus", uid="${datasource}")
+# As in grafana/provisioning/datasources/.
+_PROVISIONED = "rusage-prometheus"
 _TITLES = {
     links.OVERVIEW: "Overview",
+    links.USAGE: "Usage",
     links.JOB: "Job",
     links.CONTROLLER: "Controller",
     links.DATA_QUALITY: "Data quality",
@@ -44,22 +47,29 @@ def choice(
 
 
 def new(
-    uid: str, description: str, variables: Sequence[Builder[model.VariableModel]], since: str = "6h"
+    uid: str,
+    description: str,
+    variables: Sequence[Builder[model.VariableModel]],
+    since: str = "6h",
+    refresh: str = "1m",
 ) -> dashboard.Dashboard:
     schedulers = (
         '{__name__=~"rusage_(node_jobs|daemon_up|cluster_jobs_omitted)", cluster=~"$cluster"}'
     )
+    # Where Grafana has no such data source, it takes the first by name.
+    source = model.VariableOption(text=_PROVISIONED, value=_PROVISIONED)
+    sources = dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus")
     board = (
         dashboard.Dashboard(f"rusage / {_TITLES[uid]}")
         .uid(uid)
         .description(description)
         .tags(["rusage-exporter"])
         .time(f"now-{since}", "now")
-        .refresh("1m")
+        .refresh(refresh)
         .tooltip(model.DashboardCursorSync.CROSSHAIR)
         .variables(
             [
-                dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus"),
+                sources.current(source),
                 choice("cluster", "Cluster", "rusage_exporter_build_info"),
                 choice("scheduler", "Scheduler", schedulers),
                 *variables,

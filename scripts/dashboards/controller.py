@@ -5,7 +5,7 @@ from __future__ import annotations
 from grafana_foundation_sdk.builders import dashboard, timeseries
 
 from . import board, links, panels
-from .panels import BYTES, COUNT, CPUS, PER_SECOND, RATIO, SECONDS, Label, Line, Value
+from .panels import AMOUNT, BYTES, COUNT, PER_SECOND, RATIO, SECONDS, Label, Line, Value
 from .promql import INSTANCE, last, once, rate, select
 
 _DAEMON = "cluster, scheduler, instance, daemon"
@@ -59,13 +59,13 @@ def _headlines(dash: dashboard.Dashboard) -> None:
             "cgroup's, or else the machine's memory.",
         ),
         (
-            Value("Fastest growth per hour", BYTES, f"max({_LATEST_GROWTH})"),
-            "Memory growth that the job count does not explain. Needs the bundled rules. While a "
-            "daemon warms up after a start, this is the last estimate from the previous 8 hours.",
+            Value("Growth in an hour", BYTES, f"max({_LATEST_GROWTH})"),
+            "The fastest growth of memory that the job count does not explain. Needs the bundled "
+            "rules. While a daemon warms up, this is the last estimate from the previous 8 hours.",
         ),
         (
             Value(
-                "Time until out of memory",
+                "Out of memory in",
                 SECONDS,
                 f"min({_LEFT}) or -group(max({_LATEST_GROWTH}) == 0)",
                 _TIME_LEFT,
@@ -91,7 +91,7 @@ def _busiest(title: str, description: str, unit: str, metric: str, label: str) -
         unit,
         Line(f"{{{{{label}}}}} {{{{schedd}}}}", f"max by ({by}) {rate(counter)} and {most}"),
         aligned=True,
-        empty="No RPC statistics from this scheduler",
+        or_else="this scheduler has no such statistics",
     )
 
 
@@ -105,7 +105,7 @@ def _heap() -> tuple[timeseries.Panel, timeseries.Panel]:
         Line(f"live {_WHICH}", _each(_daemon("heap_live_bytes"))),
         Line(f"lost {_WHICH}", _each(_daemon("heap_lost_bytes")), "red"),
         aligned=True,
-        empty="No heap scan: see rusage-exporter heap-scan",
+        or_else="no scan: see rusage-exporter heap-scan",
     )
     blocks = panels.graph(
         "Lost blocks",
@@ -117,7 +117,7 @@ def _heap() -> tuple[timeseries.Panel, timeseries.Panel]:
             f"max by ({_DAEMON}, size, type) ({_daemon('heap_lost_blocks')})",
         ),
         aligned=True,
-        empty="Nothing lost, or no heap scan",
+        or_else="nothing is lost",
     )
     return sizes, blocks
 
@@ -138,15 +138,17 @@ def _stack(dash: dashboard.Dashboard) -> None:
         BYTES,
         Line(_WHICH, _GROWTH),
         aligned=True,
-        empty="No estimate: the rules are not loaded, or the daemons are still warming up",
+        or_else="the daemons are still warming up",
     )
     left = panels.graph(
         "Time left",
-        "Time until the daemon runs out of memory. Shown only while its memory is growing.",
+        "Time until the daemon runs out of memory. Shown only below 30 days, since a healthy "
+        "daemon's years would flatten every other line.",
         SECONDS,
-        Line(_WHICH, _LEFT),
+        # Not 86400, which the demo would shorten although its daemon's memory is real.
+        Line(_WHICH, f"{_LEFT} < 30 * 24 * 60 * 60"),
         aligned=True,
-        empty="No growth measured",
+        or_else="more than a month is left",
     )
     counts = select("rusage_scheduler_jobs", INSTANCE)
     local = select("rusage_scheduler_local_jobs", INSTANCE)
@@ -209,7 +211,7 @@ def _details(dash: dashboard.Dashboard) -> None:
             Value("Memory", BYTES, _HELD),
             Value(
                 "State",
-                "none",
+                panels.DIGITS,
                 _each(_daemon("up")),
                 words={0: ("Down", "red"), 1: ("Up", "green")},
             ),
@@ -225,7 +227,7 @@ def _details(dash: dashboard.Dashboard) -> None:
     cpu = panels.graph(
         "CPUs in use",
         "CPUs used by the daemon itself, without its child processes.",
-        CPUS,
+        AMOUNT,
         Line(_WHICH, rate(_daemon("cpu_seconds_total"))),
     )
     threads = panels.graph(
@@ -248,7 +250,7 @@ def _load(dash: dashboard.Dashboard) -> None:
     def figure(suffix: str, labels: str = "", *matchers: str) -> str:
         return once(f"rusage_scheduler_{suffix}", labels, INSTANCE, *matchers)
 
-    only_slurm = "Only Slurm reports this"
+    only_slurm = "no Slurm"
     backlog = panels.graph(
         "Backlog for slurmdbd",
         "Accounting messages that wait in slurmctld's memory. At the limit, Slurm discards "
@@ -256,21 +258,21 @@ def _load(dash: dashboard.Dashboard) -> None:
         COUNT,
         Line("waiting {{cluster}}", figure("queue_messages", "", 'queue="dbd_agent"')),
         Line("limit {{cluster}}", figure("queue_limit_messages"), "red", dashed=True),
-        empty=only_slurm,
+        or_else=only_slurm,
     )
     agent = panels.graph(
         "Messages for nodes",
         "Messages that slurmctld has yet to send. They pile up when nodes answer slowly.",
         COUNT,
         Line("waiting {{cluster}}", figure("queue_messages", "", 'queue="agent"')),
-        empty=only_slurm,
+        or_else=only_slurm,
     )
     threads = panels.graph(
         "Requests being served",
         "slurmctld's server threads. From Slurm 24.11, the size of its pool of threads caps this.",
         COUNT,
         Line("threads {{cluster}}", figure("server_threads")),
-        empty=only_slurm,
+        or_else=only_slurm,
     )
     cycles = panels.graph(
         "Scheduling cycles",
@@ -283,7 +285,7 @@ def _load(dash: dashboard.Dashboard) -> None:
         "The share of its time in which each schedd was busy. Near 100%, it cannot keep up.",
         RATIO,
         Line("{{schedd}} {{cluster}}", figure("duty_cycle_ratio", "schedd")),
-        empty="Only HTCondor reports this",
+        or_else="no HTCondor",
     )
     upper, lower = (backlog, agent), (threads, cycles, duty)
     board.fold(

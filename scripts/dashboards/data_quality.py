@@ -5,9 +5,9 @@ from __future__ import annotations
 from grafana_foundation_sdk.builders import dashboard, table, timeseries
 
 from . import board, links, panels, promql
+from .efficiency import Means
 from .panels import BYTES, COUNT, NONE_IS_GOOD, NONE_IS_USUAL, RATIO, SECONDS, Label, Line, Value
-from .promql import CLUSTER, INSTANCE, JOB, last, named, of_jobs, once, select
-from .usage import Usage
+from .promql import CLUSTER, INSTANCE, JOB, last, named, once, select
 
 _VERDICTS = {
     "agrees": "green",
@@ -20,15 +20,22 @@ _VERDICTS = {
 _EXPORTERS = f"{CLUSTER}, {INSTANCE}"
 # These are read only when a job needs them, so their age means nothing.
 _REGULAR = f'{_EXPORTERS}, source!~"condor_who|condor_history|sacct|slurmrestd_accounting"'
-_UP = f'up{{{_EXPORTERS}, job=~".*rusage.*"}}'
-_AGE = f"clamp_min(time() - rusage_source_last_success_timestamp_seconds{{{_REGULAR}}}, 0)"
+# The rules remember a lost node that discovery has dropped.
+_UP = (
+    f'(up{{{_EXPORTERS}, job=~".*rusage.*"}} or instance:rusage_node_in_service:up{{{_EXPORTERS}}})'
+)
+_OFF = f"({_UP} == 0 and on (cluster, node) node:rusage_scheduler_node:off{{{CLUSTER}}})"
+# 1 for an exporter that is down, and -1 for one whose node is off on purpose.
+_STATE = f"({_OFF} - 1 or 1 - {_UP})"
+_SUCCESS = f"rusage_source_last_success_timestamp_seconds{{{_REGULAR}}}"
+_AGE = f"clamp_min(time() - {_SUCCESS}, 0)"
 _FAILING = f'1 - rusage_source_up{{{_EXPORTERS}, source!="condor_who"}}'
 _AGE_STEPS = (("text", None), ("green", 0), ("orange", 180), ("red", 600))
 _SHARE_STEPS = (("text", None), ("green", 0), ("orange", 0.01), ("red", 0.1))
-_UP_OR_DOWN = {0: ("Up", "green"), 1: ("Down", "red")}
+_STATES = {-1: ("Off", "text"), 0: ("Up", "green"), 1: ("Down", "red")}
 _EXPORTER_LABELS = (
-    Label("host", "Node", width=130),
-    Label("instance", "Exporter", [links.TO_EXPORTER], 140),
+    Label("host", "Node"),
+    Label("instance", "Exporter", [links.TO_EXPORTER]),
 )
 
 
@@ -53,8 +60,8 @@ def _headlines(dash: dashboard.Dashboard) -> None:
         )
 
     stats = (
-        agreement("CPU accounting OK", "cpu"),
-        agreement("Memory accounting OK", "memory"),
+        agreement("CPU audit OK", "cpu"),
+        agreement("Memory audit OK", "memory"),
         (
             Value("Coverage", RATIO, promql.COVERAGE, panels.COVERAGE),
             "The share of a running job's nodes that report its usage, averaged over jobs.",
@@ -65,8 +72,9 @@ def _headlines(dash: dashboard.Dashboard) -> None:
             "up.",
         ),
         (
-            Value("Exporters down", COUNT, f"sum(1 - {_UP})", NONE_IS_GOOD),
-            "Targets that Prometheus cannot scrape, in scrape jobs with rusage in their name.",
+            Value("Exporters down", COUNT, f"sum({_STATE} > bool 0)", NONE_IS_GOOD),
+            "Targets that Prometheus cannot scrape, in scrape jobs with rusage in their name. With "
+            "the bundled rules, a node that is powered off or drained on purpose does not count.",
         ),
         (
             Value("Failing sources", COUNT, f"sum({_FAILING})", NONE_IS_GOOD),
@@ -87,7 +95,8 @@ def _headlines(dash: dashboard.Dashboard) -> None:
             "their user's totals, and still have series on their nodes.",
         ),
     )
-    board.lay_out(dash, 3, *((3, panels.headline(*stat)) for stat in stats))
+    for line in (stats[:4], stats[4:]):
+        board.lay_out(dash, 3, *((6, panels.headline(*stat)) for stat in line))
 
 
 def _audit(title: str, resource: str) -> timeseries.Panel:
@@ -123,7 +132,7 @@ def _comparison(title: str, unit: str, measure: str, accounting: str, remark: st
             Value("Recorded", unit, f"{recorded} and {furthest}"),
         ],
         hidden=("cluster", "scheduler"),
-        empty="No job has both figures yet",
+        or_else="no job has both figures yet",
     )
 
 
@@ -133,13 +142,13 @@ def _exporters() -> table.Panel:
 
     return panels.listing(
         "Exporters",
-        "Every scrape target, with those that are down first. Failing counts sources. Misread "
-        "counts jobs whose cgroup reads zero although their processes are active. Click an "
-        "exporter to see only that one.",
+        "Every scrape target, with those that are down first. Off is a node that is out of "
+        "service on purpose. Failing counts sources. Misread counts jobs whose cgroup reads zero "
+        "although their processes are active. Click an exporter to see only that one.",
         _EXPORTER_LABELS,
         [
-            Value("State", "none", each("max", f"1 - {_UP}"), words=_UP_OR_DOWN),
-            Value("Oldest data", SECONDS, each("max", _AGE), _AGE_STEPS, width=105),
+            Value("State", panels.DIGITS, each("max", _STATE), words=_STATES),
+            Value("Oldest data", SECONDS, each("max", _AGE), _AGE_STEPS),
             Value("Failing", COUNT, each("sum", _FAILING), NONE_IS_GOOD),
             Value("Jobs", COUNT, each("sum", select("rusage_node_jobs", INSTANCE))),
             Value(
@@ -147,7 +156,6 @@ def _exporters() -> table.Panel:
                 COUNT,
                 each("sum", _jobs_on_nodes("unmeasured")),
                 NONE_IS_GOOD,
-                width=110,
             ),
             Value("Misread", COUNT, each("sum", _jobs_on_nodes("misread")), NONE_IS_GOOD),
         ],
@@ -155,9 +163,28 @@ def _exporters() -> table.Panel:
     )
 
 
+def _coverage() -> timeseries.Panel:
+    nodes = f"rusage_cluster_nodes{{{CLUSTER}}}"
+    fresh = f'sum(max by (cluster) (rusage_cluster_nodes{{{CLUSTER}, state="fresh"}}))'
+    polled = f"sum without (state) ({nodes})"
+    off = f"instance:rusage_polled_nodes:off_by_name{{{CLUSTER}}}"
+    expected = f"sum(max by (cluster) ({polled} - {off} or {polled}))"
+    mean, least = (select(f"scheduler:rusage_job_coverage_ratio:{how}") for how in ("avg", "min"))
+    return panels.graph(
+        "Coverage over time",
+        "Below 100%, job totals are too low and CPU efficiency is unknown. Nodes that are off on "
+        "purpose are left out, as are a job's first five minutes. The jobs' lines need the bundled "
+        "rules.",
+        RATIO,
+        Line("Nodes that answer", f"clamp_max({fresh} / ({expected} > 0), 1)"),
+        Line("Mean of jobs {{scheduler}} {{cluster}}", mean),
+        Line("Worst job", f"min({least})"),
+    )
+
+
 def _unmeasured(dash: dashboard.Dashboard) -> None:
     share = panels.headline(
-        Value("Unmeasured allocation", RATIO, Usage("user").unmeasured_share("cpu"), _SHARE_STEPS),
+        Value("Unmeasured CPUs", RATIO, Means("user").unmeasured_share("cpu"), _SHARE_STEPS),
         "The share of the CPU time allocated in the last 10 minutes whose usage is not known. "
         "Efficiencies leave it out.",
     )
@@ -169,7 +196,7 @@ def _unmeasured(dash: dashboard.Dashboard) -> None:
         "Runs in the time range that the scheduler knows of and no node measured, such as short "
         "jobs on cgroup v1. A run waits up to an hour for silent nodes before it counts.",
     )
-    usage = Usage("user", window="$__rate_interval")
+    usage = Means("user", window="$__rate_interval", summed=True)
     history = panels.graph(
         "Unmeasured allocation over time",
         "The share of allocated time whose usage was not known then, averaged over at least 20 "
@@ -199,7 +226,7 @@ def _faults(dash: dashboard.Dashboard) -> None:
             )
         ],
         hidden=("cluster", "node"),
-        empty="No errors reported",
+        or_else="no errors",
     )
     mismatched = panels.graph(
         "Leftover and unseen jobs",
@@ -207,7 +234,7 @@ def _faults(dash: dashboard.Dashboard) -> None:
         "running. Unseen: the scheduler lists it as running, but none of its nodes has it.",
         COUNT,
         Line("{{kind}}", f"sum by (kind) ({once('rusage_cluster_jobs_mismatched', 'kind')})"),
-        empty="No job list from the scheduler to compare with",
+        or_else="no list of jobs to compare with",
     )
     names = panels.listing(
         "Unknown resource names",
@@ -215,9 +242,10 @@ def _faults(dash: dashboard.Dashboard) -> None:
         "be dropping them too.",
         [Label("name", "Name"), Label("scheduler", "Scheduler"), Label("cluster", "Cluster")],
         [Value("Reports", COUNT, once("rusage_audit_unknown_resources", "name"))],
-        empty="None reported",
+        or_else="every name is known",
     )
-    board.lay_out(dash, 7, (12, failures), (6, mismatched), (6, names))
+    board.lay_out(dash, 7, (24, failures))
+    board.lay_out(dash, 7, (12, mismatched), (12, names))
 
 
 def _node_daemons(dash: dashboard.Dashboard) -> None:
@@ -236,7 +264,7 @@ def _node_daemons(dash: dashboard.Dashboard) -> None:
         BYTES,
         Line("largest {{daemon}}", f"max by (daemon) ({held})"),
         Line("median {{daemon}}", f"quantile by (daemon) (0.5, {held})"),
-        empty="No daemon found on the nodes",
+        or_else="no daemon runs on the nodes",
     )
     worst = f"(topk(20, {held}) or topk(20, {lost} > 0))"
     growth = each(select("node_daemon:rusage_held_bytes:rise1d", INSTANCE))
@@ -250,9 +278,9 @@ def _node_daemons(dash: dashboard.Dashboard) -> None:
             for title, expr in (("Memory", held), ("Growth", growth), ("Lost", lost))
         ],
         hidden=("cluster", "node"),
-        empty="No daemon found on the nodes",
+        or_else="no daemon runs on the nodes",
     )
-    board.fold(dash, "Daemons on compute nodes", (12, 8, memory), (12, 8, largest))
+    board.fold(dash, "Daemons on compute nodes", (9, 8, memory), (15, 8, largest))
 
 
 def build() -> dashboard.Dashboard:
@@ -277,35 +305,18 @@ def build() -> dashboard.Dashboard:
         "accounted_memory_bytes",
         "Schedulers may count page cache, so a difference alone is not a fault.",
     )
-    board.lay_out(
-        dash,
-        7,
-        (6, _audit("CPU time", "cpu")),
-        (6, cpu),
-        (6, _audit("memory", "memory")),
-        (6, memory),
-    )
+    board.lay_out(dash, 7, (12, _audit("CPU time", "cpu")), (12, cpu))
+    board.lay_out(dash, 7, (12, _audit("memory", "memory")), (12, memory))
     age = panels.graph(
         "Age of data",
         "Time since each source was last read successfully, on the exporter where it is longest.",
         SECONDS,
-        Line("{{source}}", f"max by (source) ({_AGE})"),
+        Line("{{source}}", f"clamp_min(time() - min by (source) ({_SUCCESS}), 0)"),
     )
     # Otherwise the healthy ripple between polls fills the graph.
     age.axis_soft_max(180)
-    fresh, polled = (
-        f"sum(max by (cluster, state) (rusage_cluster_nodes{{{CLUSTER}{state}}}))"
-        for state in (', state="fresh"', "")
-    )
-    coverage = panels.graph(
-        "Coverage over time",
-        "Below 100%, job totals are too low and CPU efficiency is unknown.",
-        RATIO,
-        Line("Nodes that answer", f"{fresh} / ({polled} > 0)"),
-        Line("Mean of jobs", promql.COVERAGE),
-        Line("Worst job", f"min({of_jobs('coverage_ratio')})"),
-    )
-    board.lay_out(dash, 9, (6, age), (6, coverage), (12, _exporters()))
+    board.lay_out(dash, 7, (12, age), (12, _coverage()))
+    board.lay_out(dash, 9, (24, _exporters()))
     _unmeasured(dash)
     _faults(dash)
     _node_daemons(dash)

@@ -3,15 +3,32 @@
 from __future__ import annotations
 
 from grafana_foundation_sdk.builders import dashboard, table, timeseries
+from grafana_foundation_sdk.models import dashboard as model
 
 from . import board, links, panels
-from .panels import BYTES, COUNT, CPUS, DATE, EFFICIENCY, RATIO, SECONDS, Label, Line, Value
+from .panels import (
+    AMOUNT,
+    BYTES,
+    COUNT,
+    DATE,
+    DIGITS,
+    EFFICIENCY,
+    RATIO,
+    SECONDS,
+    Label,
+    Line,
+    Value,
+)
 from .promql import CLUSTER, INSTANCE, JOB, last, named, select
 
 _ID, _SCHEDD = 'jobid="$jobid"', 'schedd=~"$schedd"'
 _PART = f"{JOB}, instance, node"
-# Shown only when the id fits several jobs, which are never added up.
-_WHICH = "{{cluster}} {{scheduler}} {{schedd}}"
+# How far before the end of the time range an id is looked for.
+_SEARCHED = "30d"
+_MARGIN_SECONDS = 120
+_NO_ID = "none"
+_SEVERAL = {-1: ("Pick a job", "text")}
+_BRIEF = "the run is too brief for this range: click the job above"
 _WHERE = "{{host}} {{schedd}}"
 _STATES = {1: ("Running", "green"), 2: ("Ended", "blue"), 3: ("Not reported", "orange")}
 
@@ -28,21 +45,69 @@ def _part(suffix: str) -> str:
     return _on_node(suffix, INSTANCE)
 
 
-def _ended(start: str, end: str) -> str:
+def _ended(start: str, end: str, window: str = "$__range") -> str:
     """After a requeue, the last end is before the last start."""
-    return f"({last(end)} >= {last(start)})"
+    return f"({last(end, window)} >= {last(start, window)})"
+
+
+def _used(rss: str, shmem: str) -> str:
+    return f"{rss} + {shmem} or {rss}"
 
 
 _ENDED = _ended(_total("start_time_seconds"), _total("end_time_seconds"))
+_HAS_TOTALS = f"({_total('start_time_seconds')} or {_ENDED})"
+
+
+def _from_nodes() -> dict[str, str]:
+    """What stands in for each total of a job that has none, as one beyond --jobs.limit."""
+
+    def each(expr: str) -> str:
+        return f"sum by ({_PART}) ({expr})"
+
+    def whole(expr: str) -> str:
+        return f"sum by ({JOB}) ({expr})"
+
+    start, end = _on_node("start_time_seconds"), _on_node("end_time_seconds")
+    # A node that has gone silent has none, and so is left out of the efficiency.
+    elapsed = each(f"{_ended(start, end)} - {last(start)} or time() - {start}")
+    cpu, cpus, limit, kills = (
+        each(last(_on_node(suffix)))
+        for suffix in ("cpu_seconds_total", "cpus", "memory_limit_bytes", "oom_kills_total")
+    )
+    allocated = f"({cpus} * {elapsed} > 0)"
+    memory = _on_node("memory_rss_bytes"), _on_node("memory_shmem_bytes")
+    peak = each(_used(*(f"max_over_time({it}[$__range])" for it in memory)))
+
+    def share(part: str, of: str) -> str:
+        return f"{whole(f'{part} and {of}')} / {whole(f'{of} and {part}')}"
+
+    return {
+        "elapsed": f"max by ({JOB}) ({elapsed})",
+        "cpu_seconds_total": whole(cpu),
+        "allocated_cpus": whole(cpus),
+        "cpu_efficiency_ratio": share(cpu, allocated),
+        "allocated_memory_bytes": whole(limit),
+        "memory_used_bytes": whole(_used(*memory)),
+        "memory_used_peak_bytes": whole(peak),
+        "memory_efficiency_ratio": share(peak, limit),
+        "oom_kills_total": whole(kills),
+    }
+
+
+def _filled(expr: str, name: str) -> str:
+    """A total that the controller withholds stays unknown."""
+    stand_in = _from_nodes().get(name)
+    return f"{expr} or ({stand_in} unless on ({JOB}) {_HAS_TOTALS})" if stand_in else expr
 
 
 def _now(suffix: str) -> str:
-    return f"max by ({JOB}) ({_total(suffix)})"
+    return _filled(f"max by ({JOB}) ({_total(suffix)})", suffix)
 
 
 def _final(suffix: str) -> str:
     """The present value, or an ended job's last. A running job's old value would mislead."""
-    return f"max by ({JOB}) ({_total(suffix)} or {last(_total(suffix))} and {_ENDED})"
+    total = _total(suffix)
+    return _filled(f"max by ({JOB}) ({total} or {last(total)} and {_ENDED})", suffix)
 
 
 def _state() -> str:
@@ -60,17 +125,24 @@ def _state() -> str:
     return " or ".join(f"{state} * group by ({JOB}) ({series})" for state, series in cases)
 
 
+def _of_one_job(value: Value) -> Value:
+    """Where the id fits several jobs, they are neither added up nor printed over each other."""
+    starts = " or ".join(last(each("start_time_seconds")) for each in (_total, _on_node))
+    several = f"-group(count(group by ({JOB}) ({starts})) > 1)"
+    return value._replace(expr=f"{several} or max({value.expr})", words={**value.words, **_SEVERAL})
+
+
 def _headlines(dash: dashboard.Dashboard) -> None:
     running = f"time() - {_now('start_time_seconds')} unless {_now('end_time_seconds')}"
     elapsed = f"({running}) or max by ({JOB}) ({_ENDED} - {last(_total('start_time_seconds'))})"
     stats = (
         (
-            Value("State", "none", _state(), words=_STATES),
+            Value("State", DIGITS, _state(), words=_STATES),
             "The job's state at the end of the time range. Not reported means that it was still "
             "running when its data stopped.",
         ),
         (
-            Value("Elapsed", SECONDS, elapsed),
+            Value("Elapsed", SECONDS, _filled(elapsed, "elapsed")),
             "From the start of this run until now or its end, with any time suspended.",
         ),
         (
@@ -85,7 +157,8 @@ def _headlines(dash: dashboard.Dashboard) -> None:
         (Value("CPU time", SECONDS, _final("cpu_seconds_total")), "Summed over the job's nodes."),
         (
             Value("Peak memory", BYTES, _final("memory_used_peak_bytes")),
-            "The highest sum of anonymous and shared memory that a poll saw.",
+            "The highest sum of anonymous and shared memory that a poll saw. For a job without "
+            "totals, the sum of each node's peak in the time range.",
         ),
         (
             Value("OOM kills", COUNT, _final("oom_kills_total"), panels.NONE_IS_GOOD),
@@ -96,38 +169,67 @@ def _headlines(dash: dashboard.Dashboard) -> None:
             "The share of the job's nodes that report its usage. Shown only while it runs.",
         ),
     )
-    board.lay_out(dash, 3, *((3, panels.headline(*stat, legend=_WHICH)) for stat in stats))
+    shown = [(6, panels.headline(_of_one_job(value), meaning)) for value, meaning in stats]
+    for line in (shown[:4], shown[4:]):
+        board.lay_out(dash, 3, *line)
 
 
 def _identity() -> table.Panel:
+    def found(metric: str, *matchers: str) -> str:
+        return last(select(metric, *matchers), _SEARCHED)
+
     # A job that is in no array has no array_id, and must not match an empty search.
-    of_array = select("rusage_cluster_job_info", 'array_id="$jobid"', 'array_id!=""')
-    listed = f"{last(select('rusage_cluster_job_info', _ID))} or {last(of_array)}"
+    of_array = found("rusage_cluster_job_info", 'array_id="$jobid"', 'array_id!=""')
+    listed = f"{found('rusage_cluster_job_info', _ID)} or {of_array}"
     labels = f"{JOB}, user, account, partition, array_id"
-    on_nodes = f"group by ({JOB}, user) ({last(select('rusage_job_info', _ID))})"
+    on_nodes = f"group by ({JOB}, user) ({found('rusage_job_info', _ID)})"
     jobs = f"(group by ({labels}) ({listed}) or on ({JOB}) {on_nodes})"
-    started = " or ".join(
-        f"min by ({JOB}) ({last(select(f'rusage_{kind}_start_time_seconds', _ID))})"
+    total, part = (
+        [select(f"rusage_{kind}_{edge}_time_seconds", _ID) for edge in ("start", "end")]
         for kind in ("cluster_job", "job")
     )
+    started = " or ".join(f"min by ({JOB}) ({last(it[0], _SEARCHED)})" for it in (total, part))
+    ends = " or ".join(f"max by ({JOB}) {_ended(it[0], it[1], _SEARCHED)}" for it in (total, part))
+    running = " or ".join(f"({start} unless {end})" for start, end in (total, part))
+    ended = f"({ends}) unless on ({JOB}) ({running})"
+
+    def moment(expr: str, margin: int = 0) -> str:
+        return f"1000 * floor({jobs} * on ({JOB}) group_left () ({expr}) + {margin})"
+
     return panels.listing(
         "Jobs with this id",
-        "Every job in the time range with this id, or an array id such as 4_1. Click yours.",
+        "Every job of the last 30 days with this id, or an array id such as 4_1. Click yours to "
+        "zoom to its run.",
         [
-            Label("jobid", "Job", [links.TO_JOB]),
+            Label("jobid", "Job", [links.TO_RUN]),
             Label("array_id", "Array id"),
             Label("schedd", "Schedd"),
             Label("user", "User", [links.TO_USER]),
             Label("account", "Account"),
             Label("partition", "Partition"),
             Label("cluster", "Cluster"),
-            Label("scheduler", "Scheduler"),
         ],
         [
-            Value("Found", COUNT, jobs, hidden=True),
-            Value("Started", DATE, f"1000 * {jobs} * on ({JOB}) group_left () ({started})"),
+            # The times of a job that is found by its array id come with the next click.
+            Value(
+                "From",
+                DIGITS,
+                f"{moment(started, -_MARGIN_SECONDS)} or -{jobs}",
+                words={-1: (f"now-{_SEARCHED}", "text")},
+                hidden=True,
+            ),
+            Value(
+                "To",
+                DIGITS,
+                f"{moment(ended, _MARGIN_SECONDS)} or -{jobs}",
+                words={-1: ("now", "text")},
+                hidden=True,
+            ),
+            Value("Started", DATE, moment(started)),
+            Value("Ended", DATE, moment(ended)),
         ],
-        empty="Type the id of a job that ran in the time range, or find one on the Overview",
+        hidden=("scheduler",),
+        or_else="no job has this id. Type one above, or find one on the Overview.",
     )
 
 
@@ -144,17 +246,14 @@ def _running(expr: str) -> str:
     return f"{expr} unless on ({_PART}) {_part('end_time_seconds')}"
 
 
-def _used(rss: str, shmem: str) -> str:
-    return f"{rss} + {shmem} or {rss}"
-
-
 def _graphs(dash: dashboard.Dashboard) -> None:
     cpu = panels.graph(
         "CPUs on each node",
         "CPUs in use, and the CPUs allocated to the job on that node.",
-        CPUS,
+        AMOUNT,
         Line(_WHERE, _running(_by_node(_speed(_part("cpu_seconds_total"))))),
         Line(f"{_WHERE} given", _by_node(_part("cpus")), "text", dashed=True),
+        or_else=_BRIEF,
     )
     memory = panels.graph(
         "Memory on each node",
@@ -162,6 +261,7 @@ def _graphs(dash: dashboard.Dashboard) -> None:
         BYTES,
         Line(_WHERE, _by_node(_used(_part("memory_rss_bytes"), _part("memory_shmem_bytes")))),
         Line(f"{_WHERE} limit", _by_node(_part("memory_limit_bytes")), "text", dashed=True),
+        or_else=_BRIEF,
     )
     board.lay_out(dash, 8, (12, cpu), (12, memory))
 
@@ -169,7 +269,7 @@ def _graphs(dash: dashboard.Dashboard) -> None:
 def _totals(title: str, description: str, *columns: tuple[str, str, str]) -> table.Panel:
     return panels.listing(
         title,
-        f"{description} A job beyond --jobs.limit has no totals; see its nodes below.",
+        f"{description} For a job beyond --jobs.limit, the nodes fill in what they can.",
         [Label("schedd", "Schedd")],
         [Value(*column) for column in columns],
         hidden=("cluster", "scheduler", "jobid"),
@@ -181,8 +281,8 @@ def _all_totals(dash: dashboard.Dashboard) -> None:
         "CPU totals",
         "Peak is the most CPUs used between two polls. Recorded is the value in the scheduler's "
         "accounting.",
-        ("Allocated", CPUS, _final("allocated_cpus")),
-        ("Peak", CPUS, _final("peak_used_cpus")),
+        ("Allocated", AMOUNT, _final("allocated_cpus")),
+        ("Peak", AMOUNT, _final("peak_used_cpus")),
         ("Peak efficiency", RATIO, _final("cpu_peak_efficiency_ratio")),
         ("Time at peak", SECONDS, _final("cpu_peak_duration_seconds")),
         ("CPU time", SECONDS, _final("cpu_seconds_total")),
@@ -200,7 +300,8 @@ def _all_totals(dash: dashboard.Dashboard) -> None:
         ("Recorded", BYTES, _final("accounted_memory_bytes")),
         ("Swap now", BYTES, _now("memory_swap_bytes")),
     )
-    board.lay_out(dash, 4, (12, cpu), (12, memory))
+    board.lay_out(dash, 4, (24, cpu))
+    board.lay_out(dash, 4, (24, memory))
 
 
 def _nodes(dash: dashboard.Dashboard) -> None:
@@ -212,13 +313,13 @@ def _nodes(dash: dashboard.Dashboard) -> None:
         "The last figures from each node in the time range. The peak is the kernel's own, with "
         "page cache. Click a node to see the job there alone, beside the node's other jobs.",
         [
-            Label("host", "Node", [links.TO_JOB_ON_NODE], 150),
-            Label("instance", "Exporter", [links.TO_EXPORTER], 150),
+            Label("host", "Node", [links.TO_JOB_ON_NODE]),
+            Label("instance", "Exporter", [links.TO_EXPORTER]),
             Label("schedd", "Schedd"),
         ],
         [
             Value("CPU time", SECONDS, latest("cpu_seconds_total")),
-            Value("CPUs", CPUS, latest("cpus")),
+            Value("CPUs", AMOUNT, latest("cpus")),
             Value("Kernel peak", BYTES, latest("memory_peak_bytes")),
             Value("Limit", BYTES, latest("memory_limit_bytes")),
             Value("OOM kills", COUNT, latest("oom_kills_total"), panels.NONE_IS_GOOD),
@@ -242,14 +343,15 @@ def _nodes(dash: dashboard.Dashboard) -> None:
             Label("schedd", "Schedd"),
         ],
         [
-            Value("CPUs used", CPUS, of_running(f"irate({cpu}[5m]) and {cpu}")),
-            Value("CPUs given", CPUS, of_running(there("cpus"))),
+            Value("CPUs used", AMOUNT, of_running(f"irate({cpu}[5m]) and {cpu}")),
+            Value("CPUs given", AMOUNT, of_running(there("cpus"))),
             Value("Memory", BYTES, of_running(_used(rss, there("memory_shmem_bytes")))),
             Value("Limit", BYTES, of_running(there("memory_limit_bytes"))),
         ],
         hidden=("cluster", "scheduler", "instance", "node"),
     )
-    board.lay_out(dash, 8, (12, nodes), (12, neighbours))
+    board.lay_out(dash, 6, (24, nodes))
+    board.lay_out(dash, 7, (24, neighbours))
 
 
 def _details(dash: dashboard.Dashboard) -> None:
@@ -276,7 +378,6 @@ def _details(dash: dashboard.Dashboard) -> None:
         "cgroup v2 with pressure stall information.",
         RATIO,
         Line("{{resource}} {{schedd}}", f"max by ({JOB}, resource) ({pressure})"),
-        empty="Not measured for this job",
     )
     disks = panels.graph(
         "Block I/O",
@@ -284,7 +385,6 @@ def _details(dash: dashboard.Dashboard) -> None:
         "binBps",
         Line("Read {{schedd}}", speed("io_read_bytes_total")),
         Line("Written {{schedd}}", speed("io_written_bytes_total")),
-        empty="Not measured for this job",
     )
     board.lay_out(dash, 7, (8, memory), (8, waiting), (8, disks))
 
@@ -292,14 +392,14 @@ def _details(dash: dashboard.Dashboard) -> None:
 def _gpus(dash: dashboard.Dashboard) -> None:
     def each(title: str, description: str, unit: str, expr: str) -> timeseries.Panel:
         line = Line("{{host}} GPU {{gpu}} {{schedd}}", named(expr))
-        return panels.graph(title, description, unit, line, empty="No GPU has this figure")
+        return panels.graph(title, description, unit, line, or_else="no GPU")
 
     totals = _totals(
         "GPU totals",
         "Held is the GPUs that the nodes see in the job. One that two jobs share counts half for "
         "each.",
-        ("Allocated", CPUS, _final("allocated_gpus")),
-        ("Held", CPUS, _final("gpus")),
+        ("Allocated", AMOUNT, _final("allocated_gpus")),
+        ("Held", AMOUNT, _final("gpus")),
         ("Utilisation now", RATIO, _now("gpu_utilization_ratio")),
         ("Mean utilisation", RATIO, _final("gpu_utilization_mean_ratio")),
         ("Memory now", BYTES, _now("gpu_memory_used_bytes")),
@@ -331,7 +431,9 @@ def _gpus(dash: dashboard.Dashboard) -> None:
 
 def build() -> dashboard.Dashboard:
     # Typed, because a list of every job's id would be too long to load.
-    jobid = dashboard.TextBoxVariable("jobid").label("Job id").default_value("")
+    # Not empty at first, since Prometheus goes through every id to find the series with none.
+    none = model.VariableOption(text=_NO_ID, value=_NO_ID)
+    jobid = dashboard.TextBoxVariable("jobid").label("Job id").default_value(_NO_ID).current(none)
     dash = board.new(
         links.JOB,
         "One job, running or ended: its use on each node against its request, and its totals.",
@@ -346,8 +448,8 @@ def build() -> dashboard.Dashboard:
     before = f"{kills} offset $__interval"
     new_kills = f"{kills} > {before} or ({kills} > 0 unless {before})"
     dash.annotation(board.marks("OOM kills", named(new_kills), "OOM kill on {{host}}", "red"))
-    _headlines(dash)
     board.lay_out(dash, 4, (24, _identity()))
+    _headlines(dash)
     _graphs(dash)
     _all_totals(dash)
     _nodes(dash)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from grafana_foundation_sdk.builders import dashboard, table
 
-from . import board, links, panels, promql, queue
-from .panels import BYTES, COUNT, CPUS, EFFICIENCY, RATIO, SECONDS, Label, Line, Value
-from .promql import CLUSTER, JOB, last, of_jobs, once, select
-from .usage import Usage
+from . import alerts, board, links, panels, promql, queue
+from .efficiency import Means
+from .panels import AMOUNT, BYTES, COUNT, EFFICIENCY, RATIO, SECONDS, Label, Line, Value
+from .promql import JOB, of_jobs, once, select
 
 _USER = 'user=~"$user"'
 # The counters move with each poll. In a short window, one poll more or less is a spike.
@@ -20,7 +20,7 @@ _JOB_LABELS = (
 
 
 def _headlines(dash: dashboard.Dashboard) -> None:
-    now = Usage("user", _USER)
+    now = Means("user", _USER)
     running, pending = (
         once("rusage_scheduler_jobs", "", f'state="{state}"') for state in ("running", "pending")
     )
@@ -36,7 +36,7 @@ def _headlines(dash: dashboard.Dashboard) -> None:
             "minutes. Unknown while the scheduler does not answer, and for a while after.",
         ),
         panels.headline(
-            Value("Idle CPUs", CPUS, now.cpus.unused()),
+            Value("Idle CPUs", AMOUNT, now.cpus.unused()),
             "CPUs that were allocated, measured and not used, in the last 10 minutes.",
         ),
         panels.headline(
@@ -58,14 +58,18 @@ def _headlines(dash: dashboard.Dashboard) -> None:
             Value("Pending, all users", COUNT, f"sum({pending})"),
             "Jobs that are waiting or held. Each task of an array counts as one.",
         ),
-        panels.headline(
-            Value("Coverage", RATIO, promql.COVERAGE, panels.COVERAGE),
-            "The share of a running job's nodes that report its usage, averaged over jobs. Below "
-            "100%, the usage on this page is too low, and efficiencies leave that part out.",
-            link=links.TO_DATA_QUALITY,
-        ),
     )
-    board.lay_out(dash, 3, *zip((3, 3, 3, 3, 4, 4, 4), stats))
+    board.lay_out(dash, 3, *((4, stat) for stat in stats))
+
+
+def _health(dash: dashboard.Dashboard) -> None:
+    coverage = panels.headline(
+        Value("Coverage", RATIO, promql.COVERAGE, panels.COVERAGE),
+        "The share of a running job's nodes that report its usage, averaged over jobs. Below "
+        "100%, the usage on this page is too low, and efficiencies leave that part out.",
+        link=links.TO_DATA_QUALITY,
+    )
+    board.lay_out(dash, 5, (3, alerts.count()), (18, alerts.firing()), (3, coverage))
 
 
 def _lines(allocated: str, measured: str) -> tuple[Line, Line]:
@@ -76,13 +80,13 @@ def _lines(allocated: str, measured: str) -> tuple[Line, Line]:
 
 
 def _history(dash: dashboard.Dashboard) -> None:
-    usage = Usage("user", _USER, window="$__rate_interval")
+    usage = Means("user", _USER, window="$__rate_interval", summed=True)
     cpus = panels.graph(
         "CPUs: allocated and used",
         "Measured is the part of the allocation whose usage is known. The gap from there to Used "
-        "is idle CPUs, averaged over at least 20 minutes. A restart of the controller exporter "
-        "leaves a break of that length.",
-        CPUS,
+        "is idle CPUs, averaged over at least 20 minutes. Each start of the controller exporter "
+        "leaves a gap of that length.",
+        AMOUNT,
         *_lines(usage.mean("allocated_cpu_seconds_total"), usage.cpus.measured),
         Line("Used", f"sum({usage.cpus.used})", "green"),
         least_step=_LEAST_STEP,
@@ -97,19 +101,7 @@ def _history(dash: dashboard.Dashboard) -> None:
         Line("Used", f"sum({usage.memory.used} > 0 or {usage.now('memory_used_bytes')})", "green"),
         least_step=_LEAST_STEP,
     )
-    firing = f'ALERTS{{{CLUSTER}, alertname=~"Rusage.+", alertstate="firing"}}'
-    alerts = panels.listing(
-        "Firing alerts",
-        "The rusage alerts that are firing in Prometheus, including silenced ones.",
-        [
-            Label("alertname", "Alert", [links.TO_DATA_QUALITY, links.TO_CONTROLLER], 270),
-            Label("cluster", "Cluster"),
-            Label("severity", "Severity", colours={"critical": "red", "warning": "orange"}),
-        ],
-        [Value("Count", COUNT, f"count by (cluster, alertname, severity) ({firing})")],
-        empty="No alert is firing",
-    )
-    board.lay_out(dash, 8, (8, cpus), (8, memory), (8, alerts))
+    board.lay_out(dash, 8, (12, cpus), (12, memory))
 
 
 def _worst(amount: str) -> tuple[str, str]:
@@ -123,21 +115,28 @@ def _worst(amount: str) -> tuple[str, str]:
     return worst, f"on ({JOB}) group_right () group by ({JOB}, user) ({worst})"
 
 
-def _idle_now() -> table.Panel:
-    longest, chosen = _worst(of_jobs("idle_seconds"))
-    return panels.listing(
+def _idle_now(dash: dashboard.Dashboard) -> None:
+    idle = of_jobs("idle_seconds")
+    owned = f"on ({JOB}) {select('rusage_cluster_job_info', _USER)}"
+    count = panels.headline(
+        Value("Idle jobs", COUNT, f"sum({idle} > bool 0 and {owned})", panels.NONE_IS_USUAL),
+        "Measured jobs within --jobs.limit that are idle now.",
+    )
+    longest, chosen = _worst(idle)
+    jobs = panels.listing(
         "Jobs that are idle now",
         "Running jobs that use under 5% of one CPU on each node, and of one GPU. Time that was "
         "unmeasured or suspended does not count. The 20 longest idle within --jobs.limit.",
         _JOB_LABELS,
         [
             Value("Idle for", SECONDS, longest),
-            Value("CPUs", CPUS, f"{of_jobs('allocated_cpus')} * {chosen}"),
+            Value("CPUs", AMOUNT, f"{of_jobs('allocated_cpus')} * {chosen}"),
             Value("Memory", BYTES, f"{of_jobs('allocated_memory_bytes')} * {chosen}"),
         ],
         hidden=("cluster", "scheduler"),
-        empty="No job is known to be idle",
+        or_else="no job is idle",
     )
+    board.lay_out(dash, 6, (3, count), (21, jobs))
 
 
 def _wasteful_jobs(
@@ -159,61 +158,60 @@ def _wasteful_jobs(
 
 
 def _groups(group: str, title: str, description: str, *to: links.Link) -> table.Panel:
-    usage, by = Usage(group, *[_USER] * (group == "user")), f"by ({group}) "
+    usage, by = Means(group, *[_USER] * (group == "user")), f"by ({group}) "
     return panels.listing(
         title,
         f"{description} These are 10-minute means of every measured job, whatever --jobs.limit.",
         [Label(group, group.capitalize(), to)],
         [
-            Value("Idle CPUs", CPUS, usage.cpus.unused(by)),
+            Value("Idle CPUs", AMOUNT, usage.cpus.unused(by)),
             Value("CPU use", RATIO, usage.cpus.share(by), EFFICIENCY),
-            Value("Unused memory", BYTES, usage.memory.unused(by), width=135),
+            Value("Unused memory", BYTES, usage.memory.unused(by)),
             Value("Memory use", RATIO, usage.memory.share(by), EFFICIENCY),
         ],
-        empty=f"No measured job has a known {group}",
+        or_else=f"no measured job has a known {group}",
     )
 
 
 def _gpus(dash: dashboard.Dashboard) -> None:
     in_use = panels.headline(
-        Value("GPUs in use", RATIO, Usage("user", _USER).gpus.share(), EFFICIENCY),
+        Value("GPUs in use", RATIO, Means("user", _USER).gpus.share(), EFFICIENCY),
         "Busy GPU time as a share of the allocated GPU time that was measured, in the last 10 "
         "minutes.",
     )
-    usage = Usage("user", _USER, window="$__rate_interval")
+    usage = Means("user", _USER, window="$__rate_interval", summed=True)
     history = panels.graph(
         "GPUs: allocated and busy",
         "Measured is the part of the allocation whose utilisation is known, which it may not be on "
         "a shared GPU. The gap from there to Busy is idle GPUs, averaged over at least 20 minutes.",
-        CPUS,
+        AMOUNT,
         *_lines(usage.mean("allocated_gpu_seconds_total"), usage.gpus.measured),
         Line("Busy", f"sum({usage.gpus.used})", "green"),
-        empty="No job has been allocated GPUs",
+        or_else="no job has had a GPU",
         least_step=_LEAST_STEP,
     )
     idle = _wasteful_jobs(
         "Jobs with the most idle GPUs",
         "GPUs that the job holds and has left idle, on average since its start.",
         "Idle",
-        CPUS,
+        AMOUNT,
         "gpus",
         "gpu_utilization_mean_ratio",
     )
-    board.fold(dash, "GPUs", (3, 10, in_use), (10, 10, history), (11, 10, idle))
+    board.fold(dash, "GPUs", (4, 10, in_use), (8, 10, history), (12, 10, idle))
 
 
 def _every_job() -> table.Panel:
-    owners = f"topk by ({JOB}) (1, max by ({JOB}, user) ({last(select('rusage_job_info', _USER))}))"
-    cpu = f"sum by ({JOB}) ({last(select('rusage_job_cpu_seconds_total'))})"
+    owners = f"topk by ({JOB}) (1, max by ({JOB}, user) ({select('rusage_job_info', _USER)}))"
+    cpu = f"sum by ({JOB}) ({select('rusage_job_cpu_seconds_total')})"
     most = f"topk(200, {cpu} * on ({JOB}) group_left (user) {owners})"
     chosen = f"on ({JOB}) group_right () group by ({JOB}, user) ({most})"
-    peak = f"max by ({JOB}) ({last(select('rusage_job_memory_peak_bytes'))})"
-    start = f"min by ({JOB}) ({last(select('rusage_job_start_time_seconds'))})"
+    peak = f"max by ({JOB}) ({select('rusage_job_memory_peak_bytes')})"
+    start = f"min by ({JOB}) ({select('rusage_job_start_time_seconds')})"
     return panels.listing(
-        "Running and ended jobs",
-        "The 200 jobs with the most CPU time among all that nodes reported in the time range, "
-        "whatever --jobs.limit. It reads every job's series, so keep the range short on a large "
-        "cluster.",
+        "Jobs on the nodes",
+        "The 200 jobs with the most CPU time among all that nodes report at the end of the time "
+        "range, whatever --jobs.limit. To list past jobs, use rusage-exporter jobs.",
         [*_JOB_LABELS, Label("cluster", "Cluster"), Label("scheduler", "Scheduler")],
         [
             Value("CPU time", SECONDS, most),
@@ -230,12 +228,16 @@ def build() -> dashboard.Dashboard:
         [board.choice("user", "User", select("rusage_user_cpu_seconds_total"))],
     )
     _headlines(dash)
+    _health(dash)
     _history(dash)
+    _idle_now(dash)
+    waits = queue.waiting_times("How long they waited, all users")
+    board.lay_out(dash, 8, (12, queue.reasons()), (12, waits))
     idle = _wasteful_jobs(
         "Jobs with the most idle CPUs",
         "Allocated CPUs that the job has left idle, on average since its start.",
         "Idle",
-        CPUS,
+        AMOUNT,
         "allocated_cpus",
         "cpu_efficiency_ratio",
     )
@@ -248,15 +250,14 @@ def build() -> dashboard.Dashboard:
         "memory_efficiency_ratio",
     )
     users = _groups("user", "Users", "Click a user to narrow this page.", links.TO_USER)
-    board.lay_out(dash, 10, (8, users), (8, idle), (8, unused))
-    board.lay_out(dash, 7, (24, _idle_now()))
+    board.lay_out(dash, 10, (12, idle), (12, unused))
+    board.lay_out(dash, 8, (24, users))
     board.lay_out(
         dash,
         8,
         (12, _groups("account", "Accounts, all users", "Slurm accounts and HTCondor groups.")),
         (12, _groups("partition", "Partitions, all users", "Only Slurm has partitions.")),
     )
-    queue.add_tables(dash)
     queue.add_history(dash)
     _gpus(dash)
     board.fold(dash, "Find a job", (24, 12, _every_job()))

@@ -14,10 +14,37 @@ from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 from .board import DATASOURCE
 from .links import Link
 
-BYTES, RATIO, SECONDS, COUNT, CPUS = "bytes", "percentunit", "s", "locale", "short"
-PER_SECOND, DATE = "reqps", "dateTimeAsLocalNoDateIfToday"
+BYTES, RATIO, SECONDS, COUNT, AMOUNT = "bytes", "percentunit", "s", "locale", "short"
+PER_SECOND, DATE, DIGITS = "reqps", "dateTimeAsLocalNoDateIfToday", "none"
 # `short` alone would print 1.23457 CPUs.
-_DECIMALS = {RATIO: 0, CPUS: 1, COUNT: 0}
+_DECIMALS = {RATIO: 0, AMOUNT: 1, COUNT: 0, DIGITS: 0}
+# The pixels that a column needs for the usual values of a unit or label. Where a window has too
+# few, the table scrolls, since "3.00 hours" that is cut reads ".00 hours".
+_WIDTHS = {
+    RATIO: 60,
+    AMOUNT: 75,
+    COUNT: 75,
+    DIGITS: 75,
+    "watth": 90,
+    BYTES: 85,
+    SECONDS: 100,
+    DATE: 180,
+    "jobid": 95,
+    "array_id": 110,
+    "schedd": 150,
+    "instance": 170,
+    "daemon": 140,
+    "alertname": 270,
+    "runbook": 170,
+    "reason": 220,
+    "source": 160,
+    "scheduler": 90,
+    "account": 140,
+    "partition": 120,
+    "name": 160,
+    "host": 150,
+}
+_LABEL_WIDTH = 105
 
 # A colour, and the value from which it holds.
 Steps = Sequence[tuple[str, "float | None"]]
@@ -42,7 +69,6 @@ class Label(NamedTuple):
     name: str
     title: str
     links: Sequence[Link] = ()
-    width: int | None = None
     # By the label's value.
     colours: Mapping[str, str] = {}
 
@@ -53,10 +79,8 @@ class Value(NamedTuple):
     expr: str
     steps: Steps = PLAIN
     words: Mapping[int, tuple[str, str]] = {}
-    # For a query that only brings rows.
+    # For a query that only orders the rows, or fills a link.
     hidden: bool = False
-    # For a heading that an equal share would cut short.
-    width: int | None = None
 
 
 def _query(index: int, expr: str) -> prometheus.Dataquery:
@@ -77,23 +101,31 @@ def _settings(values: Mapping[str, Any]) -> list[model.DynamicConfigValue]:
     return [model.DynamicConfigValue(k, v) for k, v in values.items() if v not in (None, [])]
 
 
-def headline(
-    value: Value, description: str, *, legend: str = "", link: Link | None = None
-) -> stat.Panel:
+def _no_data(or_else: str) -> str:
+    """An empty result may always be for want of data, so it never reads as all clear."""
+    return f"No data, or {or_else}" if or_else else "No data"
+
+
+def _width(heading: str, content: str) -> int:
+    """A heading also has padding, and perhaps the arrow of the order."""
+    return max(_WIDTHS.get(content, _LABEL_WIDTH), 7 * len(heading) + 30)
+
+
+def headline(value: Value, description: str, *, link: Link | None = None) -> stat.Panel:
     """An instant query, since the last point of a range may be hours old."""
     panel = (
         stat.Panel()
         .title(value.title)
         .description(description)
         .datasource(DATASOURCE)
-        .with_target(_query(0, value.expr).instant().legend_format(legend or value.title))
+        .with_target(_query(0, value.expr).instant().legend_format(value.title))
         .unit(value.unit)
         .no_value("Unknown")
         .thresholds(_thresholds(value.steps))
         .mappings(_mappings(value.words))
         .graph_mode(style.BigValueGraphMode.NONE)
         .color_mode(style.BigValueColorMode.VALUE)
-        .text(common.VizTextDisplayOptions().title_size(12).value_size(28))
+        .text(common.VizTextDisplayOptions().value_size(28))
         .reduce_options(common.ReduceDataOptions().calcs(["last"]))
     )
     if value.unit in _DECIMALS:
@@ -109,7 +141,7 @@ def graph(
     unit: str,
     *lines: Line,
     aligned: bool = False,
-    empty: str = "No data",
+    or_else: str = "",
     least_step: str = "1m",
 ) -> timeseries.Panel:
     """`aligned` fixes the widths of axis and legend, so that stacked graphs share a time axis."""
@@ -121,7 +153,7 @@ def graph(
         .description(description)
         .datasource(DATASOURCE)
         .unit(unit)
-        .no_value(empty)
+        .no_value(_no_data(or_else))
         .color_scheme(dashboard.FieldColor().mode(model.FieldColorModeId.PALETTE_CLASSIC))
         .axis_soft_min(0)
         .line_width(2)
@@ -156,7 +188,7 @@ def listing(
     values: Sequence[Value],
     *,
     hidden: Sequence[str] = (),
-    empty: str = "No data",
+    or_else: str = "",
 ) -> table.Panel:
     """A row for each set of labels, in falling order of the first value.
 
@@ -169,10 +201,8 @@ def listing(
         .datasource(DATASOURCE)
         # With a unit of numbers, HTCondor's job 12.10 would read 12.1, in links too.
         .unit("string")
-        .no_value(empty)
-        .min_width(70)
+        .no_value(_no_data(or_else))
         .cell_height(style.TableCellHeight.SM)
-        .sort_by([common.TableSortByFieldState().display_name(values[0].title).desc(True)])
         # Otherwise the text for an empty table would stand in for an absent label, in links too.
         .override_by_field_type("string", _settings({"noValue": ""}))
     )
@@ -180,7 +210,7 @@ def listing(
         looks = {
             "displayName": label.title,
             "links": [link._asdict() for link in label.links],
-            "custom.width": label.width,
+            "custom.minWidth": _width(label.title, label.name),
             "mappings": _mappings({text: (text, colour) for text, colour in label.colours.items()}),
             "custom.cellOptions": {"type": "color-text"} if label.colours else None,
         }
@@ -198,9 +228,14 @@ def listing(
         "excludeByName": {"Time": True},
         "indexByName": {name: index for index, name in enumerate(order)},
     }
+    if not values[0].hidden:
+        panel.sort_by([common.TableSortByFieldState().display_name(values[0].title).desc(True)])
+    # The table itself can sort only by a column that it shows.
+    falling = {"sort": [{"field": fields[0], "desc": True}]}
     return panel.transformations(
         [
             model.DataTransformerConfig("merge", options={}),
+            model.DataTransformerConfig("sortBy", options=falling),
             model.DataTransformerConfig("organize", options=columns),
         ]
     )
@@ -215,7 +250,7 @@ def _value_settings(value: Value) -> list[model.DynamicConfigValue]:
             "decimals": _DECIMALS.get(value.unit),
             "noValue": "-",
             "custom.hidden": value.hidden or None,
-            "custom.width": value.width,
+            "custom.minWidth": _width(value.title, value.unit),
             "mappings": _mappings(value.words),
             "thresholds": _thresholds(value.steps).build() if coloured else None,
             "custom.cellOptions": {"type": "color-text"} if coloured else None,

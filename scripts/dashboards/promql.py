@@ -6,6 +6,8 @@ series are never summed before `max by` has taken `instance` away.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 CLUSTER = 'cluster=~"$cluster"'
 SCOPE = f'{CLUSTER}, scheduler=~"$scheduler"'
 INSTANCE = 'instance=~"$instance"'
@@ -29,9 +31,30 @@ def once(metric: str, labels: str, *matchers: str) -> str:
     return f"max by ({kept}) ({select(metric, *matchers)})"
 
 
+def gain(metric: str, labels: str, window: str = "$__range", matchers: Sequence[str] = ()) -> str:
+    """What one of the controller's counters has gained, once for each of `labels`."""
+    counter = select(metric, *matchers)
+    return f"max by (cluster, scheduler, {labels}) (increase({counter}[{window}]))"
+
+
+def throughout(window: str) -> str:
+    """Keeps the rates of an exporter that has run, and been in charge, for the whole window.
+
+    rate() alone would ramp up after a start and tail off after a stop. And without a state
+    directory, a restart makes the counters jump.
+    """
+    standby = f"min_over_time({select('rusage_controller_active')}[{window}]) == 0"
+    return f"{_running(window)} unless on (cluster, scheduler, instance) {standby}"
+
+
+def _running(window: str) -> str:
+    start = f"rusage_exporter_start_time_seconds{{{CLUSTER}}}"
+    return f"and on (cluster, instance) ({start} == {start} offset {window})"
+
+
 def rate(series: str, window: str = "$__rate_interval") -> str:
-    """It ends with the series. rate() alone would tail off for one more window."""
-    return f"(rate({series}[{window}]) and {series})"
+    """It begins once its exporter has filled the window, and ends with the series."""
+    return f"(rate({series}[{window}]) and {series} {_running(window)})"
 
 
 def last(series: str, window: str = "$__range") -> str:

@@ -1,46 +1,47 @@
-"""The Overview's panels on the queue: why are jobs waiting, and for how long?"""
+"""The panels on the queue: why do jobs wait, for how long, and how do they end?"""
 
 from __future__ import annotations
 
-from grafana_foundation_sdk.builders import dashboard
+from grafana_foundation_sdk.builders import dashboard, table
+
+from rusage_exporter.outcomes import OUTCOMES
 
 from . import board, panels
 from .panels import COUNT, SECONDS, Label, Line, Value
-from .promql import once, select
+from .promql import gain, once
 
 _PLACE = "scheduler, partition"
 _PLACE_LABELS = (Label("scheduler", "Scheduler"), Label("partition", "Partition"))
 _PENDING = once("rusage_scheduler_pending_jobs", "partition, reason")
-_WAIT = "rusage_scheduler_wait_seconds"
+_WAIT, _ENDED = "rusage_scheduler_wait_seconds", "rusage_cluster_jobs_ended_total"
+_HEADINGS = {"out_of_memory": "OOM", "node_failure": "Node fail"}
 # In a shorter window, few jobs start or end.
 _HOUR = "1h"
 
 
-def _gain(metric: str, window: str, label: str = "") -> str:
-    kept = ", ".join(filter(None, ("cluster", _PLACE, label)))
-    return f"max by ({kept}) (increase({select(metric)}[{window}]))"
-
-
 def _wait(share: float, window: str, by: str = "") -> str:
     """Where no job has started there is no sample, and not NaN."""
-    buckets = f"sum by ({by}le) ({_gain(f'{_WAIT}_bucket', window, 'le')})"
+    buckets = f"sum by ({by}le) ({gain(f'{_WAIT}_bucket', 'partition, le', window)})"
     return f"histogram_quantile({share}, {buckets}) >= 0"
 
 
-def add_tables(dash: dashboard.Dashboard) -> None:
-    why = panels.listing(
+def reasons() -> table.Panel:
+    return panels.listing(
         "Why jobs wait, all users",
         "The jobs and array tasks that are pending now, by the scheduler's reason. One that waits "
         "in several partitions is shown with none. HTCondor says only Idle or Held.",
-        [*_PLACE_LABELS, Label("reason", "Reason", width=240)],
+        [*_PLACE_LABELS, Label("reason", "Reason")],
         [Value("Pending", COUNT, f"sum by ({_PLACE}, reason) ({_PENDING}) > 0")],
-        empty="No job is known to be pending",
+        or_else="no job is pending",
     )
+
+
+def waiting_times(title: str) -> table.Panel:
     runs, seconds = (
-        f"sum by ({_PLACE}) ({_gain(f'{_WAIT}_{part}', '$__range')})" for part in ("count", "sum")
+        f"sum by ({_PLACE}) ({gain(f'{_WAIT}_{part}', 'partition')})" for part in ("count", "sum")
     )
-    how_long = panels.listing(
-        "How long they waited, all users",
+    return panels.listing(
+        title,
         "From eligible to started, of the runs that started in the time range. Jobs that still "
         "wait are not in it. The median and the 90th percentile are estimates from a histogram.",
         _PLACE_LABELS,
@@ -50,9 +51,27 @@ def add_tables(dash: dashboard.Dashboard) -> None:
             Value("Median", SECONDS, _wait(0.5, "$__range", f"{_PLACE}, ")),
             Value("90% within", SECONDS, _wait(0.9, "$__range", f"{_PLACE}, ")),
         ],
-        empty="No job is known to have started",
+        or_else="no job has started",
     )
-    board.lay_out(dash, 8, (12, why), (12, how_long))
+
+
+def outcomes() -> table.Panel:
+    def ended(*matchers: str) -> str:
+        return f"sum by ({_PLACE}) ({gain(_ENDED, 'partition, outcome', matchers=matchers)})"
+
+    def column(outcome: str) -> Value:
+        runs = ended(f'outcome="{outcome}"')
+        return Value(_HEADINGS.get(outcome, outcome.capitalize()), COUNT, f"{runs} and {some}")
+
+    some = f"{ended()} > 0"
+    return panels.listing(
+        "Outcomes",
+        "The runs that ended in the time range. A job that never started is not one. OOM is out "
+        "of memory, and Unknown means that the scheduler gave no outcome.",
+        _PLACE_LABELS,
+        [Value("Ended", COUNT, some), *map(column, OUTCOMES)],
+        or_else="no job has ended",
+    )
 
 
 def add_history(dash: dashboard.Dashboard) -> None:
@@ -62,7 +81,7 @@ def add_history(dash: dashboard.Dashboard) -> None:
         "a dependency.",
         COUNT,
         Line("{{reason}}", f"sum by (reason) ({_PENDING})"),
-        empty="No job is known to be pending",
+        or_else="no job is pending",
     )
     waits = panels.graph(
         "Waiting time",
@@ -70,7 +89,7 @@ def add_history(dash: dashboard.Dashboard) -> None:
         SECONDS,
         Line("Median", _wait(0.5, _HOUR), "blue"),
         Line("90% within", _wait(0.9, _HOUR), "orange"),
-        empty="No job is known to have started",
+        or_else="no job has started",
     )
     cpus = panels.graph(
         "CPUs by state",
@@ -79,13 +98,13 @@ def add_history(dash: dashboard.Dashboard) -> None:
         COUNT,
         Line("{{state}}", f"sum by (state) ({once('rusage_scheduler_cluster_cpus', 'state')})"),
     )
-    gained = _gain("rusage_cluster_jobs_ended_total", _HOUR, "outcome")
+    gained = gain(_ENDED, "partition, outcome", _HOUR)
     ended = panels.graph(
         "Ended jobs by outcome",
         "The runs that ended in the hour before. A job that never started is not one.",
         COUNT,
         Line("{{outcome}}", f"sum by (outcome) ({gained}) > 0"),
-        empty="No job is known to have ended",
+        or_else="no job has ended",
     )
     graphs = ((12, 8, graph) for graph in (pending, waits, cpus, ended))
     board.fold(dash, "The queue over time, all users", *graphs)

@@ -1,70 +1,103 @@
-"""Use against allocation, by user, account or partition. It covers every job."""
+"""Usage: what users, accounts and partitions held and used in a period, and how jobs fared."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from grafana_foundation_sdk.builders import dashboard, table
 
-from .promql import CLUSTER, once, rate, select
+from . import board, links, panels, queue
+from .efficiency import CPU, GPU, MEMORY
+from .panels import AMOUNT, EFFICIENCY, RATIO, Label, Value
+from .promql import gain
 
-# Long enough to hold several polls.
-NOW = "10m"
-_LISTING_IS_UP = f'rusage_source_up{{{CLUSTER}, source=~"squeue|slurmrestd_jobs|condor_q"}}'
-
-
-class Efficiency(NamedTuple):
-    """Use, and the allocation of the same jobs over the same time. Unmeasured is in neither."""
-
-    used: str
-    measured: str
-
-    def share(self, by: str = "") -> str:
-        """Only groups that have both figures count, on both sides."""
-        used, measured = self.used, self._active
-        return f"sum {by}({used} and {measured}) / sum {by}({measured} and {used})"
-
-    def unused(self, by: str = "") -> str:
-        return f"sum {by}(clamp_min({self._active} - {self.used}, 0))"
-
-    @property
-    def _active(self) -> str:
-        """The counters of a group with no measured job stay, at rest."""
-        return f"({self.measured} > 0)"
+_ALLOCATED_CPU, _ALLOCATED_GPU = "allocated_cpu_seconds_total", "allocated_gpu_seconds_total"
+# Not 3600, which the demo would take for a span of time.
+_HOUR, _GIBIBYTE_HOUR = "(60 * 60)", "(60 * 60 * 2^30)"
+_ESTIMATE = "It is estimated from Prometheus's samples. For billing, use rusage-exporter report."
 
 
-class Usage:
-    def __init__(self, group: str, *matchers: str, window: str = NOW) -> None:
-        self._group, self._matchers, self._window = group, matchers, window
-        # While the scheduler is down only used CPU grows, and the allocation catches up later. So
-        # the two are alike only over a window that neither begins nor ends in an outage.
-        outage = f"{_LISTING_IS_UP} == 0 or {_LISTING_IS_UP} offset {window} == 0"
-        self.cpus = Efficiency(
-            self.mean("cpu_seconds_total"),
-            self.mean("measured_allocated_cpu_seconds_total", unless=outage),
-        )
-        self.memory = Efficiency(
-            self.mean("memory_used_byte_seconds_total"),
-            self.mean("allocated_memory_byte_seconds_total"),
-        )
-        self.gpus = Efficiency(
-            self.mean("busy_gpu_seconds_total"), self.mean("measured_allocated_gpu_seconds_total")
-        )
+class _Period:
+    """Sums over the time range: of all users, or of each group."""
 
-    def mean(self, suffix: str, unless: str = "") -> str:
-        # Without a state directory, a restart makes these counters jump.
-        restart = f"changes(rusage_exporter_start_time_seconds{{{CLUSTER}}}[{self._window}]) > 0"
-        counter = select(f"rusage_{self._group}_{suffix}", *self._matchers)
-        return (
-            f"max by (cluster, scheduler, {self._group}) ({rate(counter, self._window)} "
-            f"unless on (cluster, instance) ({' or '.join(filter(None, (restart, unless)))}))"
-        )
+    def __init__(self, group: str | None = None) -> None:
+        self._group, self._by = group or "user", f"by ({group}) " if group else ""
 
-    def now(self, suffix: str) -> str:
-        return once(f"rusage_{self._group}_{suffix}", self._group, *self._matchers)
+    def hours(self, suffix: str, unit: str = _HOUR) -> str:
+        return f"{self._sum(suffix)} / {unit}"
 
-    def unmeasured_share(self, resource: str) -> str:
-        """Of the allocated time of `cpu` or `gpu`. A node that comes back makes up for its gap."""
-        allocated = self.mean(f"allocated_{resource}_seconds_total")
-        measured = self.mean(f"measured_allocated_{resource}_seconds_total")
-        # A group has no measured GPU time at all until one of its jobs has a utilisation.
-        unmeasured = f"clamp_min({allocated} - {measured}, 0) or {allocated}"
-        return f"sum({unmeasured}) / (sum({allocated}) > 0)"
+    def share(self, part: str, whole: str) -> str:
+        return f"{self._sum(part)} / ({self._sum(whole)} > 0)"
+
+    def _sum(self, suffix: str) -> str:
+        return f"sum {self._by}({gain(f'rusage_{self._group}_{suffix}', self._group)})"
+
+
+def _headlines(dash: dashboard.Dashboard) -> None:
+    whole = _Period()
+    stats = (
+        (
+            Value("CPU hours held", AMOUNT, whole.hours(_ALLOCATED_CPU)),
+            f"CPU time that was allocated to jobs in the time range. {_ESTIMATE}",
+        ),
+        (
+            Value("CPU use", RATIO, whole.share(*CPU), EFFICIENCY),
+            "CPU time used as a share of the allocated CPU time that was measured.",
+        ),
+        (
+            Value("GiB hours held", AMOUNT, whole.hours(MEMORY[1], _GIBIBYTE_HOUR)),
+            f"Memory that was allocated to jobs while their use was known. {_ESTIMATE}",
+        ),
+        (
+            Value("Memory use", RATIO, whole.share(*MEMORY), EFFICIENCY),
+            "The share of that which held anonymous or shared memory. Page cache does not count.",
+        ),
+        (
+            Value("GPU hours held", AMOUNT, whole.hours(_ALLOCATED_GPU)),
+            f"GPU time that was allocated to jobs. Unknown where no job has had one. {_ESTIMATE}",
+        ),
+        (
+            Value("GPU use", RATIO, whole.share(*GPU), EFFICIENCY),
+            "Busy GPU time as a share of the allocated GPU time that was measured.",
+        ),
+    )
+    board.lay_out(dash, 3, *((4, panels.headline(*stat)) for stat in stats))
+
+
+def _groups(group: str, remark: str, *to: links.Link) -> table.Panel:
+    each = _Period(group)
+    return panels.listing(
+        f"{group.capitalize()}s",
+        f"Hours that jobs held and used in the time range. {remark} Measured is the share of the "
+        f"CPU hours held whose use is known, and each use leaves out the rest. {_ESTIMATE}",
+        [Label(group, group.capitalize(), to)],
+        [
+            Value("CPU h held", AMOUNT, each.hours(_ALLOCATED_CPU)),
+            Value("CPU h used", AMOUNT, each.hours(CPU[0])),
+            Value("CPU use", RATIO, each.share(*CPU), EFFICIENCY),
+            Value("Measured", RATIO, each.share(CPU[1], _ALLOCATED_CPU), panels.COVERAGE),
+            Value("GiB h held", AMOUNT, each.hours(MEMORY[1], _GIBIBYTE_HOUR)),
+            Value("GiB h used", AMOUNT, each.hours(MEMORY[0], _GIBIBYTE_HOUR)),
+            Value("Memory use", RATIO, each.share(*MEMORY), EFFICIENCY),
+            Value("GPU h held", AMOUNT, each.hours(_ALLOCATED_GPU)),
+            Value("GPU h busy", AMOUNT, each.hours(GPU[0])),
+            Value("GPU use", RATIO, each.share(*GPU), EFFICIENCY),
+        ],
+        or_else=f"no job had a known {group}",
+    )
+
+
+def build() -> dashboard.Dashboard:
+    dash = board.new(
+        links.USAGE,
+        "What users, accounts and partitions held and used, and how jobs waited and ended.",
+        [],
+        since="7d",
+        # Each query reads the whole range, and its answer moves slowly.
+        refresh="",
+    )
+    _headlines(dash)
+    board.lay_out(dash, 10, (24, _groups("user", "Click a user for their jobs.", links.TO_USER)))
+    board.lay_out(dash, 8, (24, _groups("account", "HTCondor's groups are accounts.")))
+    board.lay_out(dash, 6, (24, _groups("partition", "Only Slurm has partitions.")))
+    board.lay_out(dash, 6, (24, queue.waiting_times("Waiting times")))
+    board.lay_out(dash, 6, (24, queue.outcomes()))
+    return dash

@@ -8,7 +8,11 @@ import sys
 import pytest
 
 from rusage_exporter import bundle
-from tests.support.grafana import DASHBOARDS, panels
+from tests.support.grafana import DASHBOARDS, column_settings, panels
+
+PERIOD = r"\${__url_time_range}|from=\${[^}]+}&to=\${[^}]+}"
+# What a window of 1366 pixels gives each 24th, and what a panel's frame and scroll bar take.
+PIXELS, FRAME = 55, 30
 
 each_dashboard = pytest.mark.parametrize("dashboard", DASHBOARDS.values(), ids=list(DASHBOARDS))
 
@@ -61,6 +65,36 @@ def test_what_is_missing_is_a_gap(dashboard):
 
 
 @each_dashboard
+def test_no_empty_panel_reads_as_all_clear(dashboard):
+    for panel in panels(dashboard):
+        assert re.fullmatch(
+            r"Unknown|No data(, or .+)?", panel["fieldConfig"]["defaults"]["noValue"]
+        )
+
+
+@each_dashboard
+def test_no_query_reads_the_past_of_every_job(dashboard):
+    """An hour of it is the most, and only for an instant."""
+    tables = [t["expr"] for p in panels(dashboard) for t in p["targets"] if t["instant"]]
+    for expr in strings(dashboard, "expr"):
+        for matchers, window in re.findall(r"\brusage_(?:cluster_)?job_\w+{(.*?)}(\[.*?\])?", expr):
+            if '="$jobid"' not in matchers:
+                assert expr in tables
+                assert window in ("", "[5m]", "[1h]"), expr
+
+
+@each_dashboard
+def test_titles_and_columns_fit_a_small_screen(dashboard):
+    """By rule of thumb. `make dashboards-check` measures what a browser draws."""
+    for panel in panels(dashboard):
+        room = PIXELS * panel["gridPos"]["w"] - FRAME
+        # The sign for the description follows it.
+        assert 7.5 * len(panel["title"]) + 30 <= room, panel["title"]
+        shown = [it for it in column_settings(panel).values() if not it.get("custom.hidden")]
+        assert sum(column["custom.minWidth"] for column in shown) <= room, panel["title"]
+
+
+@each_dashboard
 def test_panels_fill_their_lines_without_overlap(dashboard):
     cells = [
         (at["x"] + across, at["y"] + down)
@@ -83,7 +117,7 @@ def test_variables_are_used_as_grafana_escapes_them(dashboard):
 def test_links_keep_the_time_and_scope_and_name_real_variables(dashboard):
     reached = set()
     for url in strings(dashboard, "url"):
-        uid, parameters = re.fullmatch(r"/d/([\w-]+)\?\${__url_time_range}&(.+)", url).groups()
+        uid, parameters = re.fullmatch(rf"/d/([\w-]+)\?(?:{PERIOD})&(.+)", url).groups()
         kept = set(re.findall(r"\${(\w+):queryparam}", parameters))
         given = set(re.findall(r"var-(\w+)=(?:\$__all|\${[\w.]+:percentencode})", parameters))
         assert len(kept | given) == len(parameters.split("&"))

@@ -33,6 +33,7 @@ def history(*, unmeasured_jobs=0, outage=()):
         for cluster in unmeasured:
             cluster.poll()
         sums = Counter({'rusage_source_up{source="squeue"}': int(minute not in outage)})
+        sums["rusage_exporter_start_time_seconds"] = 1
         for sample in (each for cluster in clusters for each in cluster.page.samples):
             if re.match("rusage_(user|account|partition)_", sample.name):
                 labels = ",".join(f'{name}="{text}"' for name, text in sample.labels.items())
@@ -77,7 +78,7 @@ def test_jobs_on_a_node_that_is_not_measured_lower_no_efficiency(check, jobs, sh
         query(OVERVIEW, "Memory in use"): 0.1,
         query(OVERVIEW, "Unused memory"): 900,
         query(OVERVIEW, "GPUs in use"): 0.25,
-        query(DATA_QUALITY, "Unmeasured allocation"): share,
+        query(DATA_QUALITY, "Unmeasured CPUs"): share,
         query(DATA_QUALITY, "Unmeasured allocation over time", 1): share,
     }
     for title, values in {

@@ -85,6 +85,8 @@ def test_alert_links_a_dashboard_by_its_variables(rule):
     variables = {variable["name"] for variable in dashboard["templating"]["list"]}
     for choice in choices.split("&"):
         assert re.fullmatch(r"var-(\w+)={{ .+ \| urlquery }}", choice)[1] in variables
+    # Rules do not see an external label, and an empty choice would match none of its values.
+    assert 'var-cluster={{ or $labels.cluster "$__all" | urlquery }}' in choices
 
 
 @each_alert

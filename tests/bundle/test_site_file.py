@@ -96,6 +96,7 @@ def test_values(read, text, key, expected):
         ("controllers: a, b", r"\[a, b\]"),
         ("{controllers: a, daemon_hosts: a}", "also among the controllers"),
         ("grafana_url: grafana.example.org", "https://HOST"),
+        ("grafana_datasource: Prometheus (main)", "uid, and not its name"),
         ("runbook_url: https://w/{{ .Value }}", "no other brace"),
         ("optional_rules: [nothing]", "expected one of"),
         ("severities: {RusageJobIdle: Critical}", "never pages"),

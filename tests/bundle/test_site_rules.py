@@ -12,6 +12,7 @@ from rusage_exporter.bundle import promql
 from rusage_exporter.bundle.rules import Catalogue
 from rusage_exporter.bundle.site import Selector
 from tests.support.bundles import Folder, accepted
+from tests.support.grafana import column_settings, panels
 
 CATALOGUE = Catalogue.shipped()
 SCRAPED = re.compile(r"up|rusage_\w+")
@@ -115,6 +116,30 @@ def test_every_alert_links_the_sites_servers(plain, tmp_path, address, link):
         assert after["runbook_url"] == link.format(runbook)
         assert after["dashboard_url"] == f"https://g/grafana{before['dashboard_url']}"
         assert after["dashboard_url"].startswith("https://g/grafana/d/")
+
+
+@pytest.mark.parametrize("uid", [None, "P1809F7CD0C75ACF3"])
+def test_dashboards_and_alerts_open_on_the_sites_data_source(tmp_path, uid):
+    folder = Folder(tmp_path).write(site=f"grafana_datasource: {uid}" if uid else "")
+    (provisioned,) = folder.load("grafana/provisioning/datasources/rusage.yml")["datasources"]
+    chosen = {
+        json.loads(path.read_text())["templating"]["list"][0]["current"]["value"]
+        for path in tmp_path.glob("grafana/*.json")
+    }
+    assert chosen == {uid or provisioned["uid"]}
+    links = (alert["annotations"]["dashboard_url"] for alert in folder.alerts().values())
+    assert {link.partition("&var-datasource=")[2] for link in links} == {uid or ""}
+
+
+def test_firing_alerts_link_the_sites_runbooks(plain, tmp_path):
+    def links(folder):
+        overview = json.loads((folder / "grafana/overview.json").read_text())
+        (alerts,) = (panel for panel in panels(overview) if panel["title"] == "Firing alerts")
+        return [link["url"] for link in column_settings(alerts)["runbook"].get("links", ())]
+
+    assert links(plain) == []
+    folder = Folder(tmp_path).write(site="runbook_url: https://d/r")
+    assert links(folder) == ["https://d/r/${__value.raw}.md"]
 
 
 def test_prometheus_follows_threshold_selector_and_severity(tmp_path):

@@ -22,7 +22,7 @@ SPEEDUP = 120
 SCRAPE_SECONDS = 60 / SPEEDUP
 # The same machines under two names. As a pattern, the first would match the second too.
 CLUSTER, TWIN = "hpc.1 & co", "hpc-1 & co"
-OVERVIEW, JOB = "rusage-overview", "rusage-job"
+OVERVIEW, USAGE, JOB = "rusage-overview", "rusage-usage", "rusage-job"
 CONTROLLER, DATA_QUALITY = "rusage-controller", "rusage-data-quality"
 
 
@@ -208,18 +208,41 @@ def test_user_beyond_the_limit_has_totals_and_jobs_and_an_odd_name_stays_text(vi
     user = cluster.click("Users", "user", row_of(cluster, "Users", user=ODD_USER))
     shows(user, {"CPUs in use": near(0.4), "Memory in use": approx(0.25)})
     assert user.table("Jobs with the most idle CPUs") == []
-    (row,) = eventually(lambda: user.table("Running and ended jobs"))
-    job = user.click("Running and ended jobs", "jobid", row)
+    (row,) = eventually(lambda: user.table("Jobs on the nodes"))
+    job = user.click("Jobs on the nodes", "jobid", row)
     shows(job, {"State": "Running"})
     settles(lambda: columns(job, "Jobs with this id", "jobid", "user"), [("105", ODD_USER)])
     settles(lambda: columns(job, "Nodes", "Kernel peak", "Limit"), [(0.25 * GIB, GIB)])
-    assert job.stat("CPU efficiency") == []
+    shows(
+        job,
+        {
+            "Elapsed": approx(busy_cluster.AGE + 900, abs=900),
+            "CPU efficiency": near(0.4),
+            "Memory efficiency": 0.25,
+            "Peak memory": 0.25 * GIB,
+        },
+    )
 
 
 def test_job_that_is_idle_now_is_listed(view):
     shown = ("Jobs that are idle now", "jobid", "user", "CPUs", "Memory")
     settles(lambda: columns(view(OVERVIEW), *shown), [("104", "bob", 1, 2 * GIB)])
+    shows(view(OVERVIEW), {"Idle jobs": 1})
     assert columns(view(OVERVIEW, user="alice"), *shown) == []
+    shows(view(OVERVIEW, user="alice"), {"Idle jobs": 0})
+
+
+def test_usage_adds_up_the_period_and_says_how_jobs_ended(view):
+    page = view(USAGE)
+    shows(page, {"CPU use": approx(0.375, abs=0.03), "GPU use": near(0.4)})
+    settles(
+        lambda: columns(page, "Accounts", "account", "CPU use", "Measured"),
+        [("physics", approx(0.475, abs=0.04), near(1)), ("chemistry", near(1.01 / 8), near(1))],
+    )
+    settles(
+        lambda: columns(page, "Outcomes", "partition", "Completed", "Failed"),
+        [("batch", approx(1, rel=0.5), 0)],
+    )
 
 
 def test_idle_gpus_lead_to_the_job_and_its_devices(view):
@@ -244,10 +267,11 @@ def test_idle_gpus_lead_to_the_job_and_its_devices(view):
 
 def test_one_id_on_two_schedds_is_two_jobs(view):
     both = view(JOB, jobid=CONDOR_ID)
-    settles(lambda: both.stat("Peak memory"), [0.25 * GIB, 1.5 * GIB])
+    shows(both, {"Peak memory": "Pick a job"})
     assert both.options("schedd") == list(CONDOR)
     row = row_of(both, "Jobs with this id", user="dave")
-    shows(both.click("Jobs with this id", "jobid", row), {"CPU efficiency": near(0.25)})
+    one = both.click("Jobs with this id", "jobid", row)
+    shows(one, {"CPU efficiency": near(0.25), "Peak memory": 0.25 * GIB})
 
 
 def test_array_task_is_found_by_the_id_that_users_type_and_no_id_finds_nothing(view):
@@ -283,12 +307,12 @@ def test_controller_shows_the_leak_beside_jobs_and_rpcs(view, running):
         {
             "Daemons down": 0,
             "Restarts": 1,
-            "Fastest growth per hour": approx(3600 * leak, rel=0.5),
-            "Time until out of memory": approx(62 * GIB / leak, rel=0.5),
+            "Growth in an hour": approx(3600 * leak, rel=0.5),
+            "Out of memory in": approx(62 * GIB / leak, rel=0.5),
         },
     )
     calm = page.click("Daemons", "daemon", row_of(page, "Daemons", daemon="condor_schedd"))
-    shows(calm, {"Time until out of memory": "Not growing", "Restarts": 0})
+    shows(calm, {"Out of memory in": "Not growing", "Restarts": 0})
     both = view(CONTROLLER, scheduler="slurm")
     settles(
         lambda: latest(both, "RPCs by type"),
@@ -325,12 +349,12 @@ def test_data_quality_compares_the_accounting_with_the_measurement(view):
     shows(
         page,
         {
-            "CPU accounting OK": approx(1 / 3),
-            "Memory accounting OK": 1,
+            "CPU audit OK": approx(1 / 3),
+            "Memory audit OK": 1,
             "Exporters down": 1,
             "Failing sources": 0,
             "Unmeasured jobs": 0,
-            "Unmeasured allocation": approx(0, abs=0.02),
+            "Unmeasured CPUs": approx(0, abs=0.02),
             "Missed jobs": 0,
             "Beyond --jobs.limit": 1,
             "Oldest data": approx(0, abs=30),
@@ -360,13 +384,18 @@ def test_all_clusters_are_added_up_and_their_jobs_kept_apart(running):
     assert page.options("cluster") == sorted([CLUSTER, TWIN])
     shows(page, {"Running, all users": 12, "Unused memory": near(36 * GIB)})
     job = View(running[1]["labelled"], JOB, jobid="101")
-    settles(lambda: job.stat("Peak memory"), [3 * GIB, 3 * GIB])
+    shows(job, {"Peak memory": "Pick a job"})
+    for cluster in (CLUSTER, TWIN):
+        row = row_of(job, "Jobs with this id", cluster=cluster)
+        shows(job.click("Jobs with this id", "jobid", row), {"Peak memory": 3 * GIB})
 
 
 @pytest.mark.parametrize("uid", DASHBOARDS)
 def test_every_query_finds_data(view, uid):
-    # Only Slurm's job has a partition and kills, and only HTCondor's is recorded while it runs.
-    pages = [view(uid, jobid=each) for each in ("101", CONDOR_ID)] if uid == JOB else [view(uid)]
+    # Only Slurm's job has a partition and kills, only HTCondor's is recorded while it runs, and
+    # only one has ended.
+    jobids = ("101", CONDOR_ID, "103")
+    pages = [view(uid, jobid=each) for each in jobids] if uid == JOB else [view(uid)]
     dashboard = DASHBOARDS[uid]
     unanswered = {
         **{

@@ -87,9 +87,9 @@ def test_leak_and_zero_books_page_and_ctrl_c_leaves_nothing(tmp_path, demo, prin
         for panel in panels(json.loads((folder / f"{name}.json").read_text()))
     }
     # The daemon is warming up again, and its leak is not forgotten.
-    ((_, growth),) = eventually(lambda: query(prometheus, queries["Fastest growth per hour"]))
+    ((_, growth),) = eventually(lambda: query(prometheus, queries["Growth in an hour"]))
     assert growth == pytest.approx(48 * MIB, rel=0.5)
-    # The job on two nodes counts once.
+    # The job on two nodes counts once, and this machine's real jobs do not count.
     eventually(lambda: query(prometheus, queries["Running, all users"]) == [({}, 4)])
     idle_cpus = queries["Idle CPUs"]
     assert "[2000ms]" in idle_cpus

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from rusage_exporter import bundle
-from rusage_exporter.bundle import rules, servers
+from rusage_exporter.bundle import dashboards, rules, servers
 from rusage_exporter.bundle.folder import File
 from rusage_exporter.bundle.site import Site
 
@@ -18,6 +18,8 @@ def render(site: Site, catalogue: rules.Catalogue) -> dict[str, File]:
     for name in texts:
         if name.endswith(".rules.yml"):
             texts[name] = rules.apply(texts[name], site, catalogue)
+        elif name.endswith(".json"):
+            texts[name] = dashboards.apply(texts[name], site)
     for name, renderer in servers.RENDERERS.items():
         texts[name] = renderer((root / name).read_text("utf-8"), site)
     loaded = [str(path.relative_to(root)) for path in bundle.rule_files()]

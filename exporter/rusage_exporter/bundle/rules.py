@@ -113,8 +113,8 @@ def apply(text: str, site: Site, catalogue: Catalogue) -> str:
         runbook, dashboard = links["runbook_url"], links["dashboard_url"]
         if site.runbook_url:
             document.set(runbook, site.runbook_url.format(name=PurePosixPath(runbook.value).stem))
-        if site.grafana_url:
-            document.set(dashboard, site.grafana_url + dashboard.value)
+        source = f"&var-datasource={site.grafana_datasource}" if site.grafana_datasource else ""
+        document.set(dashboard, f"{site.grafana_url or ''}{dashboard.value}{source}")
     return str(document)
 
 

@@ -31,6 +31,8 @@ class Site:
     # With {name} for the name of a runbook.
     runbook_url: str | None = None
     grafana_url: str | None = None
+    # The uid of a data source.
+    grafana_datasource: str | None = None
     # The names of files in alerts/optional, without `.rules.yml`.
     optional_rules: tuple[str, ...] = ()
     # A job that any of these matches raises no alert for its owner.

@@ -54,6 +54,7 @@ def read(path: str, catalogue: Catalogue) -> Site:
         "alertmanagers": partial(_addresses, port=_ALERTMANAGER_PORT),
         "runbook_url": _runbook_url,
         "grafana_url": _url,
+        "grafana_datasource": _matching(r"[\w-]{1,40}", "a data source's uid, and not its name"),
         "prometheus_url": _url,
         "scrape": _scrape,
         "optional_rules": _optional_rules,
