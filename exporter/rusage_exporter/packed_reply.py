@@ -17,6 +17,7 @@ from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import repeat
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from rusage_exporter import privacy, protocol
@@ -31,6 +32,7 @@ _FACTS = ("start_time", "end_time", "end_uptime", "read_uptime", "final", "forge
 _NAMES = [*FIGURES, *_FACTS]
 _ROW = struct.Struct(f"<{len(_NAMES)}d")
 _START = _NAMES.index("start_time")
+_facts_of = attrgetter(*_FACTS)
 _as_key = partial(tuple.__new__, JobKey)
 
 
@@ -91,7 +93,7 @@ def document(reply: NodeReply) -> dict[str, object]:
     parts = [*(part for part in reply.parts if part.identified), *held]
     nameless = {p.scheduler for p in reply.parts if not p.identified and p.end_time is None}
     packed = {
-        **{name: [getattr(part, name) for part in parts] for name in _TEXTS},
+        **{name: list(map(attrgetter(name), parts)) for name in _TEXTS},
         "names": _NAMES,
         "rows": base64.b64encode(b"".join(map(_packed_row, parts))).decode(),
         "held": len(held),
@@ -101,8 +103,8 @@ def document(reply: NodeReply) -> dict[str, object]:
 
 
 def _packed_row(part: PartReading) -> bytes:
-    row = (*figures_of(part.usage), *(getattr(part, name) for name in _FACTS))
-    return _ROW.pack(*[math.nan if it is None else it for it in row])
+    facts = [math.nan if it is None else it for it in _facts_of(part)]
+    return _ROW.pack(*figures_of(part.usage, math.nan), *facts)
 
 
 def decode(raw: bytes) -> PackedReply:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
+from itertools import repeat
 from typing import NamedTuple, Optional
 
 from rusage_exporter.metric import Column, Metric
@@ -67,6 +68,7 @@ class Resource(NamedTuple):
 
 _CPU = ("cpu_seconds_total", "CPU time used, ended processes included.")
 _PRESSURE = ("pressure_waiting_seconds_total", "Time in which some task waited for the resource.")
+_IO_AGE = "From /proc, it may be a minute old, or two for a new process."
 
 # fmt: off
 TABLE = (
@@ -74,7 +76,8 @@ TABLE = (
     Resource(CPU_SYSTEM, *_CPU, (("mode", "system"),), has_total=False),
     Resource(CPU_THROTTLED, "cpu_throttled_seconds_total",
              "Time held back by a CPU quota.", has_total=False),
-    Resource(CPUS, "cpus", "CPUs that the job was given on this node.", has_total=False),
+    Resource(CPUS, "cpus",
+             "CPUs that the job was given on this node. May be ten minutes old.", has_total=False),
     Resource(RSS, "memory_rss_bytes",
              "Anonymous memory and charged huge pages, without page cache.", has_total=False),
     Resource(SHMEM, "memory_shmem_bytes", "Shared memory and tmpfs.", has_total=False),
@@ -88,9 +91,9 @@ TABLE = (
     Resource(LIMIT, "memory_limit_bytes",
              "The job's memory limit. Absent if unlimited.", has_total=False),
     Resource(OOM_KILLS, "oom_kills_total", "Processes killed for want of memory."),
-    Resource(TASKS, "tasks", "Threads, step daemons included. May be a minute old."),
-    Resource(IO_READ, "io_read_bytes_total", "Bytes read from storage."),
-    Resource(IO_WRITTEN, "io_written_bytes_total", "Bytes written to storage."),
+    Resource(TASKS, "tasks", "Threads, step daemons included. May be ten minutes old."),
+    Resource(IO_READ, "io_read_bytes_total", f"Bytes read from storage. {_IO_AGE}"),
+    Resource(IO_WRITTEN, "io_written_bytes_total", f"Bytes written to storage. {_IO_AGE}"),
     *(Resource(key, *_PRESSURE, (("resource", name),), has_total=False)
       for name, key in PRESSURE.items()),
 )
@@ -191,11 +194,15 @@ FIGURES = list(
 )
 # Several figures in a fixed order. None is unknown.
 Figures = Sequence[Optional[float]]
+_DERIVED = ((FIGURES.index(CPU), cpu_seconds), (FIGURES.index(USED), memory_used))
 
 
-def figures_of(usage: Usage) -> Figures:
-    known = {**usage, CPU: cpu_seconds(usage), USED: memory_used(usage)}
-    return list(map(known.get, FIGURES))
+def figures_of(usage: Usage, unknown: float | None = None) -> Figures:
+    figures = list(map(usage.get, FIGURES, repeat(unknown)))
+    for index, derive in _DERIVED:
+        value = derive(usage)
+        figures[index] = unknown if value is None else value
+    return figures
 
 
 def sum_known(values: Iterable[float | None]) -> float | None:

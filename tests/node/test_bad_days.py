@@ -186,6 +186,6 @@ def test_process_that_a_shortage_hid_is_read_again(machine, node, monkeypatch):
         raise OSError(errno.ENFILE, "Too many open files in system")
 
     with monkeypatch.context() as patch:
-        patch.setattr(procfs, "read_bytes", refuse)
+        patch.setattr(procfs, "read_small", refuse)
         assert exporter.scrape().value("source_errors_total", reason="descriptors") == 2
     assert cpu(exporter.scrape()) == {"1": 1}

@@ -71,16 +71,16 @@ def test_ten_thousand_child_cgroups_on_v1(machine, node):
 def test_child_cgroup_that_is_out_of_reach(machine, node, monkeypatch, number):
     task = f"{machine.slurm_job(1, name=SLUID)}/step_batch/user/task_0"
     machine.members(f"{task}/closed/inner", 99)
-    scandir = os.scandir
+    real_open = os.open
 
-    def refuse(path):
+    def refuse(path, *arguments, **options):
         if str(path).endswith("/closed"):
             raise OSError(number, os.strerror(number))
-        return scandir(path)
+        return real_open(path, *arguments, **options)
 
     exporter = node(machine)
     with monkeypatch.context() as patch:
-        patch.setattr(os, "scandir", refuse)
+        patch.setattr(os, "open", refuse)
         page = exporter.scrape()
     assert (page.users(), page.value("job_tasks")) == ({"1": "alice"}, None)
     assert page.total("source_errors_total", source="cgroup") >= 1

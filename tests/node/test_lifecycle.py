@@ -44,17 +44,6 @@ def test_descriptors_stay_within_the_budget_and_come_back(machine, node):
     assert exporter.budget.available == 20
 
 
-def test_tasks_and_cpus_are_at_most_a_minute_old(machine, node):
-    path = machine.slurm_job(1)
-    exporter = node(machine)
-    assert exporter.scrape().value("job_tasks") == 2
-    machine.members(f"{path}/step_batch/user/task_1", 12, 13, 14)
-    machine.usage(path, cpu=11)
-    machine.cgroup(path, {"cpuset.cpus": "0-2\n"})
-    page = exporter.scrape(after=60)
-    assert (page.value("job_tasks"), page.value("job_cpus")) == (5, 3)
-
-
 def test_ended_job_lingers_without_its_present_tense(machine, node):
     path = machine.slurm_job(1, limit=400 * MIB)
     exporter = node(machine, "--linger=90s")

@@ -151,10 +151,10 @@ def test_a_scrape_reads_no_other_process_again_and_asks_no_master(
     machine.process(11, "condor_startd", parent=10)
     for pid in range(100, 150):
         machine.process(pid, "work")
-    exporter, paths, read = node(machine), [], procfs.read_bytes
+    exporter, paths, read = node(machine), [], procfs.read_small
     exporter.exporter.finish_lookups()
-    monkeypatch.setattr(procfs, "read_bytes", lambda path: paths.append(path) or read(path))
-    assert up(exporter.scrape(after=30)) == {"condor_startd": 1}
+    monkeypatch.setattr(procfs, "read_small", lambda path: paths.append(path) or read(path))
+    assert up(exporter.scrape(after=1)) == {"condor_startd": 1}
     assert {path.split("/")[-2] for path in paths} == {"10", "11"}
     assert not any(map(commands.calls, asked))
 

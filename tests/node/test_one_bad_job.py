@@ -13,7 +13,7 @@ def fail_for_job_2(monkeypatch, owner, method, marks):
     real = getattr(owner, method)
 
     def failing(self, *arguments):
-        if any(mark in repr((vars(self), arguments)) for mark in marks):
+        if any(mark in repr((getattr(self, "_directories", ""), arguments)) for mark in marks):
             raise ZeroDivisionError
         return real(self, *arguments)
 

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache
 from typing import NamedTuple
 
 from rusage_exporter import resources
-from rusage_exporter.kernel.files import read_chunk
+from rusage_exporter.kernel.files import read_small
 from rusage_exporter.resources import Usage
 
 # v1 spells "unlimited" as 2^63 less a page, and the page size varies.
 _UNLIMITED = 2**62
 _MAX_DIGITS = 20
+# For the parser of a file that seldom changes, and reads the same in most jobs.
+_remembered = lru_cache(maxsize=64)
 
 
 class CgroupFile(NamedTuple):
@@ -24,8 +27,8 @@ class CgroupFile(NamedTuple):
     # The resource that makes this file the choice over a later one in the table.
     provides: str
     parse: Callable[[bytes], Usage]
-    # Whether it stays open between scrapes.
-    held: bool = True
+    # Whether a job's last reading needs it. Others stay open only while descriptors are plenty.
+    is_vital: bool = True
 
 
 def number(raw: bytes) -> int:
@@ -48,15 +51,11 @@ def optional_field(raw: bytes, key: bytes) -> int | None:
 
     Searching is far cheaper than splitting memory.stat's 60 lines for three of them.
     """
-    if raw.startswith(key):
-        start = len(key)
-    else:
-        start = raw.find(b"\n" + key) + 1
-        if not start:
-            return None
-        start += len(key)
-    end = raw.find(b"\n", start)
-    return number(raw[start:end] if end >= 0 else raw[start:])
+    _, found, rest = (b"\n" + raw).partition(b"\n" + key)
+    if not found:
+        return None
+    text = rest.partition(b"\n")[0]
+    return int(text) if text.isdigit() and len(text) <= _MAX_DIGITS else number(text)
 
 
 def field(raw: bytes, key: bytes) -> int:
@@ -86,6 +85,7 @@ def single(key: str) -> Callable[[bytes], Usage]:
 
 
 def single_limit(key: str) -> Callable[[bytes], Usage]:
+    @_remembered
     def parse(raw: bytes) -> Usage:
         value = limit(raw)
         return {} if value is None else {key: value}
@@ -173,14 +173,26 @@ UNIFIED = "unified"
 POPULATED = "populated"
 
 
+# The order in which the kernel writes the lines. One search finds them all.
+_CPU_LINES = re.compile(
+    rb"\nuser_usec (\d{1,20})\nsystem_usec (\d{1,20})\n.*\nthrottled_usec (\d{1,20})\n", re.DOTALL
+)
+
+
 def parse_v2_cpu_stat(raw: bytes) -> Usage:
+    if found := _CPU_LINES.search(raw):
+        user, system, throttled = found.groups()
+        return {
+            resources.CPU_USER: int(user) / 1e6,
+            resources.CPU_SYSTEM: int(system) / 1e6,
+            resources.CPU_THROTTLED: int(throttled) / 1e6,
+        }
     values = {
         resources.CPU_USER: field(raw, b"user_usec ") / 1e6,
         resources.CPU_SYSTEM: field(raw, b"system_usec ") / 1e6,
     }
-    throttled = optional_field(raw, b"throttled_usec ")
-    if throttled is not None:
-        values[resources.CPU_THROTTLED] = throttled / 1e6
+    if (held_back := optional_field(raw, b"throttled_usec ")) is not None:
+        values[resources.CPU_THROTTLED] = held_back / 1e6
     return values
 
 
@@ -197,10 +209,12 @@ def v2_reclaimable(raw: bytes) -> int:
     return field(raw, b"active_file ") + field(raw, b"inactive_file ") + slab
 
 
+@_remembered
 def parse_memory_events(raw: bytes) -> Usage:
     return {resources.OOM_KILLS: field(raw, b"oom_kill ")}
 
 
+@_remembered
 def parse_cgroup_events(raw: bytes) -> Usage:
     return {POPULATED: field(raw, b"populated ")}
 
@@ -208,7 +222,7 @@ def parse_cgroup_events(raw: bytes) -> Usage:
 def is_populated(directory: str) -> bool | None:
     """None for a cgroup that is gone or does not say."""
     try:
-        return bool(parse_cgroup_events(read_chunk(f"{directory}/cgroup.events"))[POPULATED])
+        return bool(parse_cgroup_events(read_small(f"{directory}/cgroup.events"))[POPULATED])
     except (OSError, ValueError):
         return None
 
@@ -232,11 +246,16 @@ def parse_io_stat(raw: bytes) -> Usage:
     return {resources.IO_READ: read, resources.IO_WRITTEN: written}
 
 
-def parse_pressure(key: str, raw: bytes) -> Usage:
-    some = raw.partition(b"\n")[0]
-    if not some.startswith(b"some "):
-        raise ValueError(f"expected the 'some' line, found {some[:40]!r}")
-    return {key: number(some.rpartition(b" total=")[2]) / 1e6}
+_SOME_TOTAL = re.compile(rb"some .* total=(\d{1,20})$", re.MULTILINE)
+
+
+def pressure(key: str) -> Callable[[bytes], Usage]:
+    def parse(raw: bytes) -> Usage:
+        if found := _SOME_TOTAL.match(raw):
+            return {key: int(found[1]) / 1e6}
+        raise ValueError(f"expected the 'some' line and its total, found {raw[:60]!r}")
+
+    return parse
 
 
 def parse_cpu_max(raw: bytes) -> float | None:
@@ -255,14 +274,13 @@ V2_FILES = (
     CgroupFile(UNIFIED, "memory.stat", resources.RSS, parse_v2_memory_stat),
     _v2_single("memory.current", resources.CURRENT),
     _v2_single("memory.peak", resources.PEAK),
-    _v2_single("memory.swap.current", resources.SWAP),
+    CgroupFile(UNIFIED, "memory.swap.current", resources.SWAP, _remembered(single(resources.SWAP))),
     CgroupFile(UNIFIED, "memory.max", resources.LIMIT, single_limit(resources.LIMIT)),
     CgroupFile(UNIFIED, "memory.events", resources.OOM_KILLS, parse_memory_events),
     _v2_single("pids.current", resources.TASKS),
     CgroupFile(UNIFIED, "io.stat", resources.IO_READ, parse_io_stat),
-    # Not held, which keeps a Slurm job to eight descriptors: a limit then reaches a third further.
     *(
-        CgroupFile(UNIFIED, f"{name}.pressure", key, partial(parse_pressure, key), held=False)
+        CgroupFile(UNIFIED, f"{name}.pressure", key, pressure(key), is_vital=False)
         for name, key in resources.PRESSURE.items()
     ),
     CgroupFile(UNIFIED, "cgroup.events", POPULATED, parse_cgroup_events),

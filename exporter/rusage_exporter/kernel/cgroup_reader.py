@@ -1,27 +1,28 @@
 """Reads one cgroup's usage again and again, at the least cost.
 
 Every file is read at every call. The saving comes from keeping the files open, while the
-descriptor budget lasts, and from parsing only those whose bytes have changed.
+descriptor budget lasts, and from keeping little else: at this rate, memory that is touched
+costs more than parsing does.
 """
 
 from __future__ import annotations
 
 import errno
 import os
-from collections.abc import Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Mapping, Sequence
 from itertools import repeat
-from typing import Union
+from typing import Any, TypeVar, Union
 
 from rusage_exporter.health import Reason, Source, SourceError
 from rusage_exporter.kernel import cgroup_files
 from rusage_exporter.kernel.cgroup_files import CgroupFile
-from rusage_exporter.kernel.files import CHUNK, DescriptorBudget, read_bytes, read_chunk
+from rusage_exporter.kernel.files import CHUNK, DescriptorBudget, read_small
 from rusage_exporter.resources import LASTING, Usage
 
 # On a hybrid mount a v1 controller comes first, and the unified tree fills the gaps.
-FILES = sorted((*cgroup_files.V1_FILES, *cgroup_files.V2_FILES), key=lambda file: not file.held)
-_NOTHING: Usage = {}
+FILES = sorted((*cgroup_files.V1_FILES, *cgroup_files.V2_FILES), key=lambda it: not it.is_vital)
+_T = TypeVar("_T")
+_SIZES, _OFFSETS = repeat(CHUNK), repeat(0)
 _Reading = Union[bytes, OSError]
 
 
@@ -29,13 +30,30 @@ class CgroupGoneError(Exception):
     """The cgroup was removed while it was being read."""
 
 
-@cache
-def _provided_by(files: tuple[CgroupFile, ...]) -> frozenset[str]:
-    """One set for all the cgroups that have these files."""
-    return frozenset(file.provides for file in files)
+_copies: dict[Any, Any] = {}
+
+
+def _shared(value: _T) -> _T:
+    """One copy for all the cgroups that have the same files."""
+    first: _T = _copies.setdefault(value, value)
+    return first
 
 
 class CgroupReader:
+    __slots__ = (
+        *("has_errors", "has_lost_files", "provides", "_budget", "_source", "_directories"),
+        *(
+            "_files",
+            "_parsers",
+            "_lacking",
+            "_vital",
+            "_descriptors",
+            "_not_held",
+            "_keys",
+            "_size",
+        ),
+    )
+
     def __init__(
         self,
         directories: Mapping[str, str],
@@ -43,23 +61,21 @@ class CgroupReader:
         source: Source,
         files: Sequence[CgroupFile] = FILES,
     ) -> None:
-        """Of `files`, those that are held open must come first."""
+        """Of `files`, the vital ones must come first."""
         self._budget = budget
         self._source = source
         self._directories = directories
-        self._files: list[CgroupFile] = []
-        self._lacking: list[CgroupFile] = []
+        # Whether the last reading lacks a file's values.
+        self.has_errors = False
         # Set when a file has gone and the cgroup has not: its controller was turned off.
         self.has_lost_files = False
+        self._descriptors: list[int] = []
         self._choose(files)
-        self.provides = _provided_by(tuple(self._files))
-        self._holdable = sum(file.held for file in self._files)
-        self._descriptors = self._hold_open()
+        self.provides = _shared(frozenset(file.provides for file in self._files))
+        self._vital = sum(file.is_vital for file in self._files)
+        if self._hold_open(self._files[: self._vital], budget.take):
+            self._hold_open(self._files[self._vital :], budget.take_spare)
         self._not_held = self._paths(self._files[len(self._descriptors) :])
-        self._readings: Sequence[_Reading | None] = [None] * len(self._files)
-        self._parsed = [_NOTHING] * len(self._files)
-        self._errors: dict[int, SourceError] = {}
-        self._usage = _NOTHING
 
     def _path(self, file: CgroupFile) -> str:
         """Made when needed: kept for every file, paths would be a tenth of a job's memory."""
@@ -69,27 +85,37 @@ class CgroupReader:
         return list(map(self._path, files))
 
     def _choose(self, files: Sequence[CgroupFile]) -> None:
-        provided = set()
+        chosen: dict[str, CgroupFile] = {}
+        lacking = []
         for file in files:
-            if file.controller in self._directories and file.provides not in provided:
+            if file.controller in self._directories and file.provides not in chosen:
                 if os.access(self._path(file), os.F_OK):
-                    self._files.append(file)
-                    provided.add(file.provides)
+                    chosen[file.provides] = file
                 else:
-                    self._lacking.append(file)
+                    lacking.append(file)
+        self._lacking = _shared(tuple(lacking))
+        self._use(tuple(chosen.values()))
 
-    def _hold_open(self) -> list[int]:
-        """All the files or none: without descriptors, each read opens its file anew."""
-        descriptors: list[int] = []
-        if self._budget.take(self._holdable):
-            paths = self._paths(self._files[: self._holdable])
-            try:
-                descriptors.extend(os.open(path, os.O_RDONLY) for path in paths)
-            except OSError:
-                self._budget.give_back(self._holdable)
-                while descriptors:
-                    os.close(descriptors.pop())
-        return descriptors
+    def _use(self, files: tuple[CgroupFile, ...]) -> None:
+        self._files, self._parsers = _shared(files), _shared(tuple(it.parse for it in files))
+        # What each file last gave, since only its parser knows all that it holds, and how many.
+        self._keys: tuple[tuple[str, ...], ...] = ((),) * len(files)
+        self._size = -1
+
+    def _hold_open(self, files: Sequence[CgroupFile], take: Callable[[int], bool]) -> bool:
+        """All of these or none: without descriptors, each read opens its file anew."""
+        if not take(len(files)):
+            return False
+        opened: list[int] = []
+        try:
+            opened.extend(os.open(path, os.O_RDONLY) for path in self._paths(files))
+        except OSError:
+            self._budget.give_back(len(files))
+            for descriptor in opened:
+                os.close(descriptor)
+            return False
+        self._descriptors += opened
+        return True
 
     def close(self) -> None:
         self._budget.give_back(len(self._descriptors))
@@ -97,31 +123,29 @@ class CgroupReader:
         while self._descriptors:
             os.close(self._descriptors.pop())
 
-    @property
-    def has_errors(self) -> bool:
-        """Whether the last reading lacks a file's values."""
-        return bool(self._errors)
-
     def could_improve(self) -> bool:
         """Whether a new reader would find more files, or descriptors to hold them with."""
-        if not self._descriptors and 0 < self._holdable <= self._budget.available:
+        if not self._descriptors and 0 < self._vital <= self._budget.available:
             return True
         return any(os.access(path, os.F_OK) for path in self._paths(self._lacking))
 
-    def read(self) -> Usage:
-        """The usage now. While nothing changes, the same object comes back."""
-        readings = self._read_all()
-        if readings != self._readings:
-            usage: dict[str, float] = {}
-            for index, (reading, previous) in enumerate(zip(readings, self._readings)):
-                if reading != previous:
-                    self._parsed[index] = self._parse(index, reading)
-                usage.update(self._parsed[index])
-            self._readings = readings
-            self._usage = usage
-        for error in self._errors.values():
-            self._source.count(error)
-        return self._usage
+    def read(self) -> dict[str, float]:
+        """The usage now. Raises CgroupGoneError."""
+        try:
+            chunks = list(map(os.pread, self._descriptors, _SIZES, _OFFSETS))
+            is_whole = CHUNK not in map(len, chunks)
+            chunks += map(read_small, self._not_held)
+        except OSError:
+            is_whole = False
+        if not is_whole:
+            return self._parse_each(self._read_each())
+        usage: dict[str, float] = {}
+        try:
+            for parse, chunk in zip(self._parsers, chunks):
+                usage |= parse(chunk)
+        except ValueError:
+            return self._parse_each(chunks)
+        return usage if len(usage) == self._size else self._parse_each(chunks)
 
     def read_if_empty(self) -> Usage | None:
         """The figures that outlast a job, if no process is left. None too if it is too late.
@@ -129,13 +153,10 @@ class CgroupReader:
         An empty cgroup may be removed at any moment, so this takes only files that are open, and
         parses afterwards.
         """
-        held = list(enumerate(self._files[: len(self._descriptors)]))
+        held = list(enumerate(self._files[: min(self._vital, len(self._descriptors))]))
         # cgroup.events first: what is read after it says "empty" is final.
         wanted = [i for i, file in held if file.provides == cgroup_files.POPULATED]
-        # Only its parser knows all that a file holds, so go by what it last gave.
-        wanted += (
-            i for i, file in held if not LASTING.isdisjoint((file.provides, *self._parsed[i]))
-        )
+        wanted += (i for i, file in held if not LASTING.isdisjoint((file.provides, *self._keys[i])))
         try:
             chunks = [os.pread(self._descriptors[index], CHUNK, 0) for index in wanted]
             usage: dict[str, float] = {}
@@ -146,47 +167,73 @@ class CgroupReader:
             return None
         return usage if usage.get(cgroup_files.POPULATED) == 0 else None
 
-    def keys_never_held(self) -> list[str]:
-        """What the files that are never held open last gave, which `read_if_empty` goes without."""
-        return [key for parsed in self._parsed[self._holdable :] for key in parsed]
+    def keys_not_vital(self) -> list[str]:
+        """What the files that `read_if_empty` goes without last gave."""
+        return [key for keys in self._keys[self._vital :] for key in keys]
 
-    def _read_all(self) -> Sequence[_Reading]:
-        try:
-            chunks = list(map(os.pread, self._descriptors, repeat(CHUNK), repeat(0)))
-            chunks += map(read_chunk, self._not_held)
-            if CHUNK not in map(len, chunks):
-                return chunks
-        except OSError:
-            pass
-        # One of them failed or is long. Take each alone, so that the others are kept.
-        return [self._read_one(path) for path in self._paths(self._files)]
+    def _read_each(self) -> list[_Reading]:
+        """One of them failed or is long. Take each alone, so that the others are kept."""
+        readings = list(map(self._read_one, self._paths(self._files)))
+        # After them, since the paths may by now lead to another cgroup of the same name.
+        if self._descriptors and all(map(_is_removed, self._descriptors)):
+            raise self._gone(self._path(self._files[0]))
+        self.has_lost_files |= any(map(_is_removed, self._descriptors))
+        for index in reversed(range(self._vital, len(readings))):
+            reading = readings[index]
+            # Pressure files exist, and refuse to be read, on kernels booted with psi=0.
+            if isinstance(reading, OSError) and reading.errno == errno.EOPNOTSUPP:
+                del readings[index]
+                self._drop(index)
+        return readings
+
+    def _drop(self, index: int) -> None:
+        self._use(self._files[:index] + self._files[index + 1 :])
+        if index < len(self._descriptors):
+            os.close(self._descriptors.pop(index))
+            self._budget.give_back(1)
+        self._not_held = self._paths(self._files[len(self._descriptors) :])
 
     def _read_one(self, path: str) -> _Reading:
         try:
-            return read_bytes(path)
+            return read_small(path)
         except OSError as error:
             # A removed cgroup gives ENODEV on read and ENOENT on open.
             if error.errno == errno.ENODEV or not os.path.isdir(os.path.dirname(path)):
-                self._source.count(
-                    SourceError(Reason.VANISHED, f"{path} was removed during a read")
-                )
-                raise CgroupGoneError from error
+                raise self._gone(path) from error
             self.has_lost_files |= error.errno == errno.ENOENT
             return error
 
-    def _parse(self, index: int, reading: _Reading) -> Usage:
-        file = self._files[index]
-        self._errors.pop(index, None)
+    def _gone(self, path: str) -> CgroupGoneError:
+        self._source.count(SourceError(Reason.VANISHED, f"{path} was removed during a read"))
+        return CgroupGoneError()
+
+    def _parse_each(self, readings: Sequence[_Reading]) -> dict[str, float]:
+        self.has_errors = False
+        parsed = list(map(self._parse, self._files, readings))
+        usage = {key: value for values in parsed for key, value in values.items()}
+        self._keys = _shared(tuple(map(tuple, parsed)))
+        self._size = -1 if self.has_errors else len(usage)
+        return usage
+
+    def _parse(self, file: CgroupFile, reading: _Reading) -> Usage:
         if isinstance(reading, OSError):
-            # Pressure files exist, and refuse to be read, on kernels booted with psi=0.
-            if reading.errno != errno.EOPNOTSUPP:
-                self._errors[index] = SourceError.from_os_error(
-                    reading, self._path(file), file.name
-                )
-            return _NOTHING
-        try:
-            return file.parse(reading)
-        except ValueError as error:
-            reason = Reason.MALFORMED if reading.strip() else Reason.EMPTY
-            self._errors[index] = SourceError(reason, f"{self._path(file)}: {error}", file.name)
-            return _NOTHING
+            if reading.errno == errno.EOPNOTSUPP:
+                return {}
+            failure = SourceError.from_os_error(reading, self._path(file), file.name)
+        else:
+            try:
+                return file.parse(reading)
+            except ValueError as error:
+                reason = Reason.MALFORMED if reading.strip() else Reason.EMPTY
+                failure = SourceError(reason, f"{self._path(file)}: {error}", file.name)
+        self.has_errors = True
+        self._source.count(failure)
+        return {}
+
+
+def _is_removed(descriptor: int) -> bool:
+    try:
+        os.pread(descriptor, 1, 0)
+    except OSError as error:
+        return error.errno == errno.ENODEV
+    return False

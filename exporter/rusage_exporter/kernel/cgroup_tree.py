@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import errno
 import os
+import sys
+from collections.abc import Iterable, Sequence
 from itertools import islice
 
 from rusage_exporter.health import Reason, SourceError
 from rusage_exporter.kernel.cgroup_files import UNIFIED, number, parse_oom_control
-from rusage_exporter.kernel.files import read_bytes
+from rusage_exporter.kernel.files import opened, read_small
 
 _V1_HIERARCHIES = {"blkio", "cpu", "cpuacct", "cpuset", "freezer", "memory", "pids", "systemd"}
 
@@ -37,18 +39,29 @@ _MAX_DIRECTORIES = 8192
 _GONE = (errno.ENOENT, errno.ENODEV)
 
 
+def _subdirectories(descriptor: int, links: int, most: int | None) -> list[str]:
+    """A directory's link count is 2 plus its subdirectories, where the file system keeps it."""
+    if links >= 2:
+        most = links - 2 if most is None else min(most, links - 2)
+    with os.scandir(descriptor) as entries:
+        # In two steps, because the first runs no Python code for a cgroup's 50 files.
+        candidates = filter(os.DirEntry.is_dir, entries)
+        return list(islice((it.name for it in candidates if not it.is_symlink()), most))
+
+
 def children(directory: str, most: int | None = None) -> list[str]:
     """The names of a cgroup's children. One that cannot be listed has none."""
     try:
-        with os.scandir(directory) as entries:
-            names = (entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
-            return list(islice(names, most))
+        with opened(directory) as descriptor:
+            return _subdirectories(descriptor, os.fstat(descriptor).st_nlink, most)
     except OSError:
         return []
 
 
 class Subtree:
     """Methods raise OSError or ValueError where they cannot know the answer."""
+
+    __slots__ = ("_gap", "_links", "_occupied", "_witness", "root")
 
     def __init__(self, root: str) -> None:
         self.root = root
@@ -57,34 +70,34 @@ class Subtree:
         # Why some directories are not among those, as OSError's arguments.
         self._gap: tuple[int | None, str | None] | None = None
         self._witness = ""
+        self._occupied: Sequence[str] = ()
 
-    def _directories(self) -> list[str]:
+    def _directories(self, root: int) -> Iterable[str]:
         """A listing is some 50 names a directory, so it is repeated only if the tree changed."""
         # Only a count that is too high cannot pass without a change in the links.
         may_have_passed = self._gap is not None and self._gap[0] != errno.E2BIG
-        if not self._links or may_have_passed or not self._unchanged():
+        if not self._links or may_have_passed or not self._unchanged(root):
             self._links, self._gap = {}, None
-            self._links = self._walk()
-        return list(self._links)
+            self._links = self._walk(root)
+        return self._links
 
-    def _unchanged(self) -> bool:
-        # A directory's link count is 2 plus its subdirectories, where the file system keeps it.
+    def _unchanged(self, root: int) -> bool:
         try:
-            return all(
-                links >= 2 and os.stat(self.root + path).st_nlink == links
-                for path, links in self._links.items()
-            )
+            for path, links in self._links.items():
+                if links < 2 or os.stat(f".{path}", dir_fd=root).st_nlink != links:
+                    return False
         except OSError:
             return False
+        return True
 
-    def _walk(self) -> dict[str, int]:
+    def _walk(self, root: int) -> dict[str, int]:
         """From the top down, so that what a job makes cannot crowd out the scheduler's own."""
         found, paths = {}, [""]
         for path in paths:
             try:
-                found[path] = os.stat(self.root + path).st_nlink
-                if found[path] != 2:
-                    paths += self._below(path, _MAX_DIRECTORIES - len(paths))
+                links = found[path] = os.stat(f".{path}", dir_fd=root).st_nlink
+                if links != 2:
+                    paths += self._below(root, path, links, _MAX_DIRECTORIES - len(paths))
             except OSError as error:
                 if not path and error.errno != errno.E2BIG:
                     raise
@@ -92,23 +105,32 @@ class Subtree:
                     self._gap = (error.errno, error.strerror)
         return dict(sorted(found.items()))
 
-    def _below(self, path: str, most: int) -> list[str]:
-        with os.scandir(self.root + path) as entries:
-            names = (entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
-            paths = [f"{path}/{name}" for name in islice(names, most + 1)]
-        if len(paths) > most:
+    def _below(self, root: int, path: str, links: int, most: int) -> list[str]:
+        descriptor = os.open(f".{path}", os.O_RDONLY | os.O_DIRECTORY, dir_fd=root)
+        try:
+            names = _subdirectories(descriptor, links, most + 1)
+        finally:
+            os.close(descriptor)
+        if len(names) > most:
             raise OSError(errno.E2BIG, f"more than {_MAX_DIRECTORIES} child cgroups")
-        return paths
+        # Most jobs have the same.
+        return [sys.intern(f"{path}/{name}") for name in names]
 
     def read_everywhere(self, name: str, *, whole: bool = True) -> dict[str, bytes]:
         """One file of every directory. Steps come and go, so one that lacks it is passed over."""
-        directories = self._directories()
-        if whole and self._gap is not None:
-            raise OSError(*self._gap)
+        with opened(self.root) as root:
+            directories = self._directories(root)
+            if whole and self._gap is not None:
+                raise OSError(*self._gap)
+            return self._read_in(root, directories, name, whole=whole)
+
+    def _read_in(
+        self, root: int, directories: Iterable[str], name: str, *, whole: bool
+    ) -> dict[str, bytes]:
         contents = {}
         for path in directories:
             try:
-                contents[path] = read_bytes(f"{self.root}{path}/{name}")
+                contents[path] = read_small(f".{path}/{name}", root)
             except OSError as error:
                 # A threaded cgroup refuses cgroup.procs; its parent lists the processes.
                 is_jobs_doing = path and error.errno in (errno.EACCES, errno.ENAMETOOLONG)
@@ -120,25 +142,32 @@ class Subtree:
 
     def processes(self, *, whole: bool = True) -> dict[str, list[int]]:
         """The pids in each directory that has any. Unless `whole`, of those within reach."""
-        found = {
-            path: [number(word) for word in raw.split()]
-            for path, raw in self.read_everywhere("cgroup.procs", whole=whole).items()
-            if raw.strip()
-        }
+        contents = self.read_everywhere("cgroup.procs", whole=whole)
+        found = {path: pids for path, raw in contents.items() if (pids := _pids(raw))}
         self._witness = next(iter(found), "")
+        self._occupied = [path for path in self._links if path in found or path not in contents]
         return found
 
     def some_processes(self) -> list[int]:
         """Pids from one directory; none only if there are none anywhere. Usually one read."""
         try:
-            raw = read_bytes(f"{self.root}{self._witness}/cgroup.procs")
+            raw = read_small(f"{self.root}{self._witness}/cgroup.procs")
         except OSError:
             raw = b""
-        pids = [number(word) for word in raw.split()]
+        pids = _pids(raw)
         return pids or next(iter((self.processes(whole=False) or self.processes()).values()), [])
 
-    def count_lines(self, name: str) -> int:
-        return sum(len(raw.split()) for raw in self.read_everywhere(name).values())
+    def count_threads(self, name: str) -> int:
+        """Right after `processes`. Only a directory that listed some, or refused to, has any."""
+        if not self._occupied:
+            return 0
+        with opened(self.root) as root:
+            contents = self._read_in(root, self._occupied, name, whole=True)
+        return sum(len(raw.split()) for raw in contents.values())
+
+
+def _pids(raw: bytes) -> list[int]:
+    return list(map(number, raw.split()))
 
 
 class LegacyOomKills:

@@ -6,6 +6,8 @@ import errno
 import os
 import resource
 import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 CHUNK = 4096
@@ -19,19 +21,37 @@ def read_bytes(path: str) -> bytes:
     """A kernel file, whole. Several times cheaper than `open()`, which builds three objects."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        chunks = [os.read(descriptor, CHUNK)]
-        while chunks[-1]:
-            chunks.append(os.read(descriptor, 16 * CHUNK))
-        return b"".join(chunks)
+        return os.read(descriptor, CHUNK) + _rest(descriptor)
     finally:
         os.close(descriptor)
 
 
-def read_chunk(path: str) -> bytes:
-    """The first CHUNK bytes of a file that the kernel makes in one piece."""
-    descriptor = os.open(path, os.O_RDONLY)
+def read_small(path: str, directory: int | None = None) -> bytes:
+    """The same, mostly in one read, for a file that is made in one piece or of short lines.
+
+    The kernel stops before a line that does not fit, so elsewhere a short read is not the end.
+    """
+    descriptor = os.open(path, os.O_RDONLY, dir_fd=directory)
     try:
-        return os.read(descriptor, CHUNK)
+        content = os.read(descriptor, CHUNK)
+        return content if len(content) < CHUNK // 2 else content + _rest(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _rest(descriptor: int) -> bytes:
+    chunks = []
+    while chunk := os.read(descriptor, 16 * CHUNK):
+        chunks.append(chunk)
+    return b"".join(chunks)
+
+
+@contextmanager
+def opened(directory: str) -> Iterator[int]:
+    """A descriptor of it. The kernel then need not check the whole path for each name in it."""
+    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield descriptor
     finally:
         os.close(descriptor)
 
@@ -85,7 +105,7 @@ class DescriptorBudget:
     """How many cgroup files may stay open between scrapes."""
 
     def __init__(self, size: int) -> None:
-        self.available = size
+        self.available = self._size = size
 
     @classmethod
     def from_process_limit(cls) -> DescriptorBudget:
@@ -99,6 +119,10 @@ class DescriptorBudget:
             return False
         self.available -= count
         return True
+
+    def take_spare(self, count: int) -> bool:
+        """For files that are held only to save time. They leave half for those that matter more."""
+        return self.available - count >= self._size // 2 and self.take(count)
 
     def give_back(self, count: int) -> None:
         self.available += count

@@ -7,6 +7,7 @@ here does (an orphan, or a parent that ignores SIGCHLD), the last counts seen ar
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from operator import lt
 from typing import NamedTuple
 
 from rusage_exporter import resources
@@ -56,10 +57,29 @@ class ProcessTally:
         self.members = members
         if not members:
             return None
-        for index, unreaped in enumerate(self._unreaped):
-            total = sum(member.own[index] + member.reaped[index] for member in members.values())
-            self._highest[index] = max(self._highest[index], total + unreaped)
-        return processes, (round(self._highest[0], 6), round(self._highest[1], 6))
+        return processes, self._totals()
+
+    def recount(self) -> Pair | None:
+        """The totals, at one read for each member. None if one may have left: `update` then."""
+        members = {}
+        for pid, (parent, start_ticks, own, reaped) in self.members.items():
+            counts = self._read(pid)
+            if counts == (own, reaped):
+                continue
+            # Counts that fall are those of another process that has got the pid.
+            if counts is None or any(map(lt, counts[0] + counts[1], own + reaped)):
+                return None
+            members[pid] = Member(parent, start_ticks, *counts)
+        self.members.update(members)
+        return self._totals() if self.members else None
+
+    def _totals(self) -> Pair:
+        first, second = self._unreaped
+        for _, _, own, reaped in self.members.values():
+            first += own[0] + reaped[0]
+            second += own[1] + reaped[1]
+        self._highest = [max(self._highest[0], first), max(self._highest[1], second)]
+        return round(self._highest[0], 6), round(self._highest[1], 6)
 
     def _is_known(self, pid: int, start_ticks: int) -> bool:
         return pid in self.members and self.members[pid].start_ticks == start_ticks
@@ -158,12 +178,15 @@ class IoMeter:
         if self._refused is not None or not pids:
             return {}
         self._tally = self._tally or ProcessTally(self._procfs, self._bytes)
+        if self._tally.members.keys() == set(pids) and (usage := self.measure_known()):
+            return usage
         tallied = self._tally.update(pids)
-        return (
-            {}
-            if tallied is None
-            else dict(zip((resources.IO_READ, resources.IO_WRITTEN), tallied[1]))
-        )
+        return {} if tallied is None else dict(zip(resources.FROM_PROCESSES["io"], tallied[1]))
+
+    def measure_known(self) -> Usage:
+        """Without looking for new processes. Empty where only `measure` can tell."""
+        totals = self._tally.recount() if self._tally and self._refused is None else None
+        return {} if totals is None else dict(zip(resources.FROM_PROCESSES["io"], totals))
 
     def _is_refused(self, pid: int) -> bool:
         return self._procfs.storage_bytes(pid) is None and self._procfs.exists(pid)

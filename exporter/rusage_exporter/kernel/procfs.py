@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import socket
+import sys
 import time
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -14,7 +15,7 @@ import psutil
 from rusage_exporter.health import Reason, Source, SourceError
 from rusage_exporter.kernel.cgroup_files import UNIFIED, number
 from rusage_exporter.kernel.clock import StepDetector
-from rusage_exporter.kernel.files import read_bytes, read_optional
+from rusage_exporter.kernel.files import opened, read_bytes, read_optional, read_small
 from rusage_exporter.kernel.limits import MemoryBounds
 
 # The kernel keeps this many bytes of a process's name.
@@ -24,6 +25,9 @@ PSUTIL_ERRORS = (psutil.Error, OSError, ValueError, LookupError)
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _FORKED_WITHOUT_EXEC = 0x40
 _BOOT_TIME_MAX_AGE = 60
+_STORAGE_BYTES = re.compile(
+    rb"read_bytes: ([0-9]{1,20})\nwrite_bytes: ([0-9]{1,20})$", re.MULTILINE
+)
 _PRIVATE_WRITABLE = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) rw.p ", re.MULTILINE)
 
 
@@ -46,15 +50,17 @@ def parse_stat(raw: bytes) -> Process:
     fields = tail.split(None, 20)
     if len(fields) < 20:
         raise ValueError(f"too few fields in {raw[:40]!r}")
+    threads = int(fields[17])
+    # By position, which takes half the time.
     return Process(
-        pid=int(pid),
-        name=name.decode(errors="replace"),
-        parent=int(fields[1]),
-        session=int(fields[3]),
-        start_ticks=number(fields[19]),
-        is_zombie=fields[0] in (b"Z", b"X") and int(fields[17]) <= 1,
-        is_bare_fork=bool(int(fields[6]) & _FORKED_WITHOUT_EXEC),
-        threads=int(fields[17]),
+        int(pid),
+        sys.intern(name.decode(errors="replace")),
+        int(fields[1]),
+        int(fields[3]),
+        number(fields[19]),
+        fields[0] in (b"Z", b"X") and threads <= 1,
+        bool(int(fields[6]) & _FORKED_WITHOUT_EXEC),
+        threads,
     )
 
 
@@ -95,7 +101,7 @@ class Procfs:
     def _read(self, pid: int, name: str) -> bytes | None:
         path = f"{self.root}/{pid}/{name}"
         try:
-            return read_bytes(path)
+            return read_small(path)
         except (FileNotFoundError, ProcessLookupError):
             return None
         except OSError as error:
@@ -126,7 +132,8 @@ class Procfs:
     def inodes(self) -> dict[str, int]:
         """Each entry's inode, which tells a process from an earlier holder of its pid."""
         try:
-            with os.scandir(self.root) as entries:
+            # By descriptor, so that no entry's path is put together.
+            with opened(self.root) as directory, os.scandir(directory) as entries:
                 return {entry.name: entry.inode() for entry in entries}
         except OSError as error:
             raise SourceError.from_os_error(error, self.root) from error
@@ -182,9 +189,11 @@ class Procfs:
 
     def storage_bytes(self, pid: int) -> tuple[int, int] | None:
         """Read and written. Only for root and the owner, so a refusal is no error."""
-        raw = read_optional(f"{self.root}/{pid}/io") or b""
-        read, written = first_number(raw, b"read_bytes:"), first_number(raw, b"write_bytes:")
-        return None if read is None or written is None else (read, written)
+        try:
+            found = _STORAGE_BYTES.search(read_small(f"{self.root}/{pid}/io"))
+        except OSError:
+            return None
+        return (int(found[1]), int(found[2])) if found else None
 
     def cgroups(self, pid: int) -> dict[str, str]:
         """Each controller's name, and UNIFIED, to the process's path in that hierarchy."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import os
 import threading
@@ -61,7 +62,8 @@ class NodeCollector:
         self.cgroup_source = state.keep(Source, "cgroup")
         self._layouts = schedulers.layouts(host, settings)
         self._finder = CgroupFinder(settings.cgroup_mount, self._layouts, self.cgroup_source)
-        self._cgroups = CgroupWatches(NodeContext(self._finder, budget, procfs, self.cgroup_source))
+        context = NodeContext(self._finder, budget, procfs, self.cgroup_source, itertools.count())
+        self._cgroups = CgroupWatches(context)
         self._processes = ProcessJobs(procfs, self._layouts, self._finder.job_names)
         self.daemons = NodeDaemons(settings, state, self._processes.pids_named)
         self._wall_clock, self._clock_source = state.keep(StepDetector), state.keep(Source, "clock")
@@ -166,7 +168,8 @@ class NodeCollector:
         if not self.cgroup_source.up and self._finder.hierarchies:
             return None
         with self._procfs_source.attempt():
-            self._process_parts = self._processes.sample(now)
+            self._process_parts = self._processes.sample(now, self._cgroups.pids)
+            self._cgroups.note_stirred(self._processes.stirred)
         if not self._procfs_source.up and self._processes.has_any:
             # A part that the table never had would end without an entry.
             self._update_table(parts, now)

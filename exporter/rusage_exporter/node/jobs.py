@@ -24,17 +24,24 @@ from rusage_exporter.resources import (
 from rusage_exporter.schedulers.layout import Identity, JobLayout, JobLocation
 from rusage_exporter.text import valid_text
 
-# How long slowly changing facts are remembered: tasks, CPUs, and which files exist.
+# How long slowly changing facts are remembered: CPUs, I/O from /proc, and a missing name.
 REFRESH_SECONDS = 60
 # Shared, since each empty set takes 216 bytes.
 NO_RESOURCES: frozenset[str] = frozenset()
 ONLY_IO = frozenset({"io"})
-# Pressure files are not held open, so a last reading in a hurry goes without them.
+# A last reading in a hurry goes without the pressure files.
 _VITAL = LASTING - set(PRESSURE.values())
 
 
 class Part:
     """One cgroup of a job, or its one set of processes."""
+
+    __slots__ = (
+        *("layout", "place", "directories", "pids", "incarnation", "identity", "unnamed_key"),
+        *("key", "start_time", "end_time", "usage", "fallback", "final", "misread", "changed"),
+        *("is_measurable", "is_impostor", "read_at", "_last_known", "_io_fell_back"),
+        *("_process_start", "_directory_time"),
+    )
 
     def __init__(self, layout: JobLayout, name: str, place: str, incarnation: str) -> None:
         self.layout = layout
@@ -66,7 +73,7 @@ class Part:
         # When its CPU figure was last read, by the monotonic clock. Infinite for "at its end",
         # since only the job table tells the time of that.
         self.read_at: float | None = None
-        self._last_known: dict[str, float] = {}
+        self._last_known: Usage = {}
         self._io_fell_back = False
         self._process_start: float | None = None
         self._directory_time: float | None = None
@@ -109,10 +116,17 @@ class Part:
     def record(self, usage: dict[str, float], fallback: frozenset[str] = NO_RESOURCES) -> None:
         if self.identity.cpus is not None:
             usage[CPUS] = self.identity.cpus
-        self._last_known.update(usage)
+        known = self._last_known
+        self._last_known = usage if known.keys() <= usage.keys() else {**known, **usage}
         self.usage, self.fallback, self.end_time, self.changed = usage, fallback, None, True
         self.final = False
         self._io_fell_back |= "io" in fallback
+
+    def advance(self, usage: Usage, now: float) -> None:
+        """The same figures as at the last `record`, with new values."""
+        is_all = self._last_known is self.usage
+        self._last_known = usage if is_all else {**self._last_known, **usage}
+        self.usage, self.read_at, self.changed = usage, now, True
 
     def end(self, final_usage: Usage | None = None, left_out: Collection[str] = ()) -> None:
         """The reading is final even without the figures that are `left_out`."""
@@ -125,7 +139,7 @@ class Part:
             if CPU_USER in read:
                 self.read_at = math.inf
             if LIMIT in read:
-                self._last_known[LIMIT] = read[LIMIT]
+                self._last_known = {**self._last_known, LIMIT: read[LIMIT]}
             known = read if self.final else {**self._last_known, **read}
             self.usage = {key: value for key, value in known.items() if key in LASTING}
             if self._io_fell_back:
@@ -149,22 +163,21 @@ class Part:
         return {key: value for key, value in known.items() if value is not None}
 
     def reading(self, key: JobKey) -> PartReading:
+        identity = self.identity
+        is_identified = identity.jobid is not None and key == self.key
         return PartReading(
-            *key,
-            identified=self.identity.jobid is not None and key == self.key,
-            forgeable=self.identity.forgeable,
-            user=self.identity.user,
-            place=self.place,
-            incarnation=self.incarnation,
-            start_time=self.start_time,
-            end_time=self.end_time,
-            usage=self.usage,
-            final=self.final,
+            *(*key, is_identified, identity.forgeable, identity.user, self.place, self.incarnation),
+            *(self.start_time, self.end_time, self.usage, self.final),
         )
 
 
 class NodeJob:
     """One run of a job on this machine."""
+
+    __slots__ = (
+        *("key", "running", "parts", "usage", "user", "uid", "start_time", "end_time", "final"),
+        *("fallback", "retired_at", "_carried"),
+    )
 
     def __init__(self, key: JobKey) -> None:
         self.key = key
@@ -178,8 +191,6 @@ class NodeJob:
         self.end_time: float | None = None
         self.final = False
         self.fallback = NO_RESOURCES
-        # Goes up whenever the above may have changed.
-        self.revision = 0
         # By the monotonic clock.
         self.retired_at = float("inf")
         # The counters of parts whose place a later part has taken.
@@ -209,7 +220,17 @@ class NodeJob:
             part.changed = False
         self.end_time = None if running else max(part.end_time or 0 for part in parts)
         self.final = not running and all(part.final for part in parts)
-        self.revision += 1
+
+    def renew(self, part: Part) -> bool:
+        """The same, quickly, for the usual job: one part that runs on. False for any other."""
+        if len(self.parts) != 1 or self.running != [part] or self._carried:
+            return False
+        if part.changed:
+            self.usage, self.start_time, self.fallback = part.usage, part.start_time, part.fallback
+            if part.identity.user:
+                self.user, self.uid = part.identity.user, part.identity.uid
+            part.changed = False
+        return True
 
     def _adopt(self, part: Part) -> None:
         replaced = self.parts.get(part.place, part)
@@ -245,6 +266,8 @@ class JobTable:
             job = jobs.get(key)
             if job is None:
                 job = jobs[key] = NodeJob(key)
+            elif len(parts) == 1 and job.renew(parts[0]):
+                continue
             elif parts != job.running:
                 self._report_ends(job, parts, now)
                 if not self._continues(job, parts):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from functools import cache
 
 from rusage_exporter.health import Reason
@@ -15,6 +15,8 @@ from rusage_exporter.schedulers.layout import JobLayout, JobLocation
 
 # A process can take another name or parent and keep its entry. This bounds how long that misleads.
 _REREAD_ALL_SECONDS = 600
+# They are read again in turns, so that no one scrape has them all.
+_TURNS = 20
 
 
 class ProcessTable:
@@ -29,27 +31,44 @@ class ProcessTable:
         self._processes: dict[int, Process] = {}
         self._forks: set[int] = set()
         self._children: dict[int, list[Process]] | None = None
-        self._reread_due = 0.0
+        self._turn: int | None = None
+        self._is_incomplete = False
+        # Those that the last update found to have ended, or to have had a child.
+        self.stirred: set[int] = set()
         self.wanted: dict[int, Process] = {}
 
-    def update(self, now: float) -> bool:
-        """Whether anything may have changed."""
-        entries = self._procfs.inodes()
-        if now >= self._reread_due:
-            self._entries, self._processes, self.wanted = {}, {}, {}
-            self._reread_due = now + _REREAD_ALL_SECONDS
-        if entries == self._entries and not self._forks:
-            return False
-        before = self._entries
-        self._forget(_pids(name for name, inode in before.items() if entries.get(name) != inode))
-        new = _pids(name for name, inode in entries.items() if before.get(name) != inode)
-        forks, self._forks = self._forks, set()
-        shortages = self._shortages()
-        self._take_in(filter(None, map(self._procfs.process, {*forks, *new})))
-        if self._shortages() > shortages:  # some could not be read, and will not look new again
-            self._reread_due = now
-        self._entries = entries
-        return True
+    def update(self, now: float, in_cgroups: Callable[[], Set[int]]) -> bool:
+        """Whether anything changed. What is in a job's cgroup cannot mislead, and is read once."""
+        entries, before = self._procfs.inodes(), self._entries
+        gone = new = []
+        if entries != before:
+            gone = _pids(name for name, inode in before.items() if entries.get(name) != inode)
+            new = _pids(name for name, inode in entries.items() if before.get(name) != inode)
+        self._forget(gone)
+        again, shortages = self._due_again(entries, now, in_cgroups), self._shortages()
+        known = self._processes
+        found = filter(None, map(self._procfs.process, {*again, *new}))
+        changed = [it for it in found if it != known.get(it.pid) or it.pid in self._forks]
+        self.stirred = {*gone, *(it.parent for it in changed if before and it.pid not in known)}
+        self._forks = set()
+        self._forget(process.pid for process in changed)
+        self._take_in(changed)
+        # If some could not be read, they will not look new again.
+        self._entries, self._is_incomplete = entries, self._shortages() > shortages
+        return bool(gone or changed)
+
+    def _due_again(
+        self, entries: Iterable[str], now: float, in_cgroups: Callable[[], Set[int]]
+    ) -> list[int]:
+        turn = int(now * _TURNS // _REREAD_ALL_SECONDS)
+        last, self._turn = turn if self._turn is None else self._turn, turn
+        if self._is_incomplete or turn - last >= _TURNS:
+            return _pids(entries)
+        turns = {it % _TURNS for it in range(last + 1, turn + 1)}
+        # Not the pid itself, since pids may come in strides.
+        others = self._processes.keys() - in_cgroups() if turns else ()
+        due = [pid for pid in others if pid % 1009 % _TURNS in turns]
+        return [*self._forks, *due]
 
     def still_held(self, starts: Mapping[int, int]) -> set[int]:
         """Those of these pids whose process is the one that started then."""
@@ -64,6 +83,7 @@ class ProcessTable:
 
     def _forget(self, pids: Iterable[int]) -> None:
         for pid in pids:
+            self._children = None
             self._processes.pop(pid, None)
             self.wanted.pop(pid, None)
 
@@ -74,7 +94,6 @@ class ProcessTable:
                 self.wanted[process.pid] = process
             elif process.name in self._launchers and process.is_bare_fork:
                 self._forks.add(process.pid)
-        self._children = None
 
     def family(self, pids: Iterable[int]) -> set[int]:
         """These processes and their descendants, as far as they still exist."""
@@ -129,12 +148,16 @@ class ProcessJobs:
     def has_any(self) -> bool:
         return bool(self._families)
 
+    @property
+    def stirred(self) -> set[int]:
+        return self._table.stirred
+
     def pids_named(self, names: Collection[str]) -> list[int]:
         """Among all the machine's processes, as of the last sample."""
         return self._table.named(names)
 
-    def sample(self, now: float) -> list[Part]:
-        if self._table.update(now):
+    def sample(self, now: float, in_cgroups: Callable[[], Set[int]]) -> list[Part]:
+        if self._table.update(now, in_cgroups):
             current = {(p.pid, p.start_ticks): p for p in self._table.wanted.values()}
             self._with_cgroup.intersection_update(current)
             self._candidates = [p for key, p in current.items() if key not in self._with_cgroup]
@@ -176,15 +199,17 @@ class ProcessJobs:
         found = defaultdict(list)
         cgroup_names = cache(self._cgroup_names)
         for process in self._candidates:
+            # First, since this is how it nearly always is, and takes one read.
+            if self._in_job_cgroup([process.pid], cgroup_names()):
+                self._with_cgroup.add((process.pid, process.start_ticks))
+                continue
             layout = self._layouts[process.name]
             name = None
             with self._procfs.source.contained():
                 name = layout.supervised_job(process)
             if name is None:
                 continue
-            if self._in_job_cgroup([process.pid], cgroup_names()) or self._in_job_cgroup(
-                self._table.family([process.pid]), cgroup_names()
-            ):
+            if self._in_job_cgroup(self._table.family([process.pid]), cgroup_names()):
                 self._with_cgroup.add((process.pid, process.start_ticks))
             else:
                 found[layout, name].append(process)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import Protocol
 
 from rusage_exporter.metric import Column, Metric
 from rusage_exporter.node.ended import EndedParts
 from rusage_exporter.node.jobs import NodeJob
 from rusage_exporter.resources import ESSENTIAL, RESOURCES
-from rusage_exporter.web.exposition import Format, Row, Sample, SeriesTable
+from rusage_exporter.web.exposition import Family, Format, Row, Sample, SeriesTable
 
 INFO = Column(
     "info", Metric("rusage_job_info", "Always 1. The user is a uid if it has no name.", ("user",))
@@ -74,32 +75,15 @@ PER_NODE = (JOBS, UNMEASURED, UNMEASURABLE, MISREAD, ENDED, DROPPED)
 _USAGE = SeriesTable(RESOURCES)
 _FACTS = SeriesTable(FACTS)
 _INFO = SeriesTable([INFO])
+_ALWAYS_1 = {INFO.key: 1}
+_STEADY = attrgetter("user", "start_time", "end_time", "final", "fallback")
 
 
-class _Rows:
-    __slots__ = ("_facts_shown", "facts", "has_user", "info", "revision", "usage")
-
-    def __init__(self, job: NodeJob) -> None:
-        self.usage = _USAGE.row(job.key)
-        self.facts = _FACTS.row(job.key)
-        self.info: Row | None = None
-        self.has_user = False
-        self.revision = -1
-        self._facts_shown: object = None
-
-    def update(self, job: NodeJob) -> None:
-        self.revision = job.revision
-        self.usage.update(job.usage)
-        if not self.has_user and (self.info is None or job.user is not None):
-            self.has_user = job.user is not None
-            self.info = _INFO.row(job.key, user=job.user).update({INFO.key: 1})
-        facts = (job.start_time, job.end_time, job.final, job.fallback)
-        if facts != self._facts_shown:
-            self._facts_shown = facts
-            values = {START.key: job.start_time, **dict.fromkeys(job.fallback, 1)}
-            if job.end_time is not None:
-                values.update({END.key: job.end_time, FINAL.key: int(job.final)})
-            self.facts.update(values)
+def _facts(job: NodeJob) -> dict[str, float]:
+    values = {START.key: job.start_time, **dict.fromkeys(job.fallback, 1)}
+    if job.end_time is not None:
+        values.update({END.key: job.end_time, FINAL.key: int(job.final)})
+    return values
 
 
 class Publisher(Protocol):
@@ -109,22 +93,36 @@ class Publisher(Protocol):
 
 class JobPublisher:
     def __init__(self) -> None:
-        self._rows: dict[NodeJob, _Rows] = {}
+        self._rows: dict[NodeJob, Row] = {}
+        # By job, with the first user that it was seen to have.
+        self._info: dict[NodeJob, Row] = {}
+        # The series that change only as jobs start and end, and what they were written from.
+        self._steady: list[Family] = []
+        self._steady_source: object = None
 
-    def write(self, jobs: Iterable[NodeJob], page_format: Format) -> list[bytes]:
-        known = self._rows
-        self._rows = {job: known.get(job) or _Rows(job) for job in jobs}
-        for job, rows in self._rows.items():
-            if rows.revision != job.revision:
-                rows.update(job)
-        every = self._rows.values()
+    def write(self, jobs: Sequence[NodeJob], page_format: Format) -> list[bytes]:
+        hide_users = page_format.hide_users
+        source = (hide_users, list(jobs), list(map(_STEADY, jobs)))
+        if source != self._steady_source:
+            self._rows = {job: self._rows.get(job) or _USAGE.row(job.key) for job in jobs}
+            self._steady = [
+                *_INFO.families(self._info_rows(jobs, hide_users), hide_users=hide_users),
+                *_FACTS.families(
+                    [row.update(_facts(job)) for job, row in self._rows.items()],
+                    hide_users=hide_users,
+                ),
+            ]
+            self._steady_source = source
+        usage = [row.update(job.usage) for job, row in self._rows.items()]
+        return [*page_format.headed(self._steady), *_USAGE.write(usage, page_format)]
+
+    def _info_rows(self, jobs: Sequence[NodeJob], hide_users: bool) -> list[Row]:
+        def row(job: NodeJob) -> Row:
+            return self._info.get(job) or _INFO.row(job.key, user=job.user).update(_ALWAYS_1)
+
+        self._info = {job: row(job) for job in jobs if job.user is not None}
         # The series waits for its label, since one that gains a label is another series.
-        named = [rows.info for rows in every if rows.has_user or page_format.hide_users]
-        return [
-            *_INFO.write(filter(None, named), page_format),
-            *_FACTS.write([rows.facts for rows in every], page_format),
-            *_USAGE.write([rows.usage for rows in every], page_format),
-        ]
+        return list(map(row, jobs) if hide_users else self._info.values())
 
 
 def count_ended(ended: EndedParts) -> Iterator[Sample]:

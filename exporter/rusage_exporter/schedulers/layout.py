@@ -114,6 +114,8 @@ class JobLayout(ABC):
     reuses_cgroups = False
     # Whether a job has a cgroup on every node that it holds, even where it starts no process.
     holds_empty_cgroups = False
+    # Whether a running job can be given other CPUs on a node. If not, they are read seldom.
+    resizes_jobs = True
     # The name of the process that runs each job, by which jobs without a cgroup are found,
     # and the name that it has between its fork and its exec.
     supervisor: str | None = None

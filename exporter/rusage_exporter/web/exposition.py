@@ -166,65 +166,61 @@ def _label_text(labels: Iterable[tuple[str, str | None]]) -> bytes:
 
 
 class Row:
-    """One job's line in each column of a table. A value that it lacks has an empty line."""
+    """One job's labels and values in a table."""
 
-    __slots__ = ("_cells", "_labels", "_public_labels", "_values", "lines")
+    __slots__ = ("labels", "public_labels", "values")
 
-    def __init__(
-        self, cells: Sequence[tuple[int, str, bytes]], labels: Mapping[str, str | None]
-    ) -> None:
-        self._cells = cells
-        self._labels = self._public_labels = _label_text(labels.items())
+    def __init__(self, labels: Mapping[str, str | None]) -> None:
+        # Both become part of a template.
+        self.labels = self.public_labels = _label_text(labels.items()).replace(b"%", b"%%")
         if privacy.names_users(labels):
-            self._public_labels = _label_text(privacy.anonymous(labels).items())
-        self._values: Mapping[str, float] = {}
-        self.lines = [b""] * len(cells)
+            self.public_labels = _label_text(privacy.anonymous(labels).items()).replace(b"%", b"%%")
+        self.values: Mapping[str, float] = {}
 
     def update(self, values: Mapping[str, float]) -> Row:
-        if values is not self._values:
-            new, old, lines, labels = values.get, self._values.get, self.lines, self._labels
-            for index, key, template in self._cells:
-                value = new(key)
-                if value != old(key):
-                    lines[index] = b"" if value is None else template % (labels, value)
-            self._values = values
+        self.values = values
         return self
-
-    @property
-    def anonymous_lines(self) -> list[bytes]:
-        if self._public_labels is self._labels:
-            return self.lines
-        own, public = b"{" + self._labels, b"{" + self._public_labels
-        return [line.replace(own, public, 1) for line in self.lines]
 
 
 class SeriesTable:
     """A fast writer for series that every job has. Columns of one metric must be neighbours.
 
     prometheus-client builds, sorts and escapes a label set for each sample. Here a job's labels
-    are written once, and a line is written again only when its value changes. A property test
-    holds the result equal to the library's.
+    are written once, and a whole column's values fill one template. A property test holds the
+    result equal to the library's.
     """
 
     def __init__(self, columns: Sequence[Column]) -> None:
         self.columns = columns
-        self._cells = [
-            (index, column.key, _template(column)) for index, column in enumerate(columns)
-        ]
 
     def row(self, job: JobKey, **labels: str | None) -> Row:
-        return Row(self._cells, {**job._asdict(), **labels})
+        return Row({**job._asdict(), **labels})
 
     def write(self, rows: Iterable[Row], page_format: Format) -> list[bytes]:
         return page_format.headed(self.families(rows, hide_users=page_format.hide_users))
 
     def families(self, rows: Iterable[Row], *, hide_users: bool) -> list[Family]:
-        by_row = [row.anonymous_lines if hide_users else row.lines for row in rows]
+        listed, keys = list(rows), [column.key for column in self.columns]
+        labels = [row.public_labels if hide_users else row.labels for row in listed]
+        by_row = [tuple(map(row.values.get, keys)) for row in listed]
         return [
             (column.metric, body)
-            for column, lines in zip(self.columns, zip(*by_row))
-            if (body := b"".join(lines)) and not (hide_users and column.metric.is_private)
+            for column, values in zip(self.columns, zip(*by_row))
+            if not (hide_users and column.metric.is_private)
+            and (body := _lines(column, labels, values))
         ]
+
+
+def _lines(column: Column, labels: list[bytes], values: tuple[float | None, ...]) -> bytes:
+    known = [value is not None for value in values]
+    if not all(known):
+        labels = list(itertools.compress(labels, known))
+        values = tuple(itertools.compress(values, known))
+    if not values:
+        return b""
+    own_labels = b"," + _label_text(column.labels) if column.labels else b""
+    head, tail = column.metric.name.encode() + b"{", own_labels.replace(b"%", b"%%") + b"} %r\n"
+    return (head + (tail + head).join(labels) + tail) % values
 
 
 def write_samples(samples: Iterable[Sample], *, hide_users: bool) -> list[Family]:
@@ -253,8 +249,3 @@ def write_histogram(
         lines.append(b"%b_count{%b} %r\n" % (name, text, float(sum(counts))))
         lines.append(b"%b_sum{%b} %r\n" % (name, text, float(total)))
     return [(metric, b"".join(lines))] if lines else []
-
-
-def _template(column: Column) -> bytes:
-    own_labels = b"," + _label_text(column.labels) if column.labels else b""
-    return column.metric.name.encode() + b"{%b" + own_labels + b"} %r\n"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
 from rusage_exporter import resources
@@ -22,7 +22,6 @@ from rusage_exporter.schedulers.layout import JobLocation
 
 _T = TypeVar("_T")
 _SAMPLED_CHILDREN = 4
-_SAMPLED_PROCESSES = 16
 
 
 class NodeContext(NamedTuple):
@@ -32,12 +31,14 @@ class NodeContext(NamedTuple):
     budget: DescriptorBudget
     procfs: Procfs
     source: Source
+    # Numbers the jobs as they are found.
+    serials: Iterator[int]
 
 
 class JobCgroup:
     __slots__ = (
         *("path", "stamp", "context", "directories", "reader", "reading", "lacks", "oom_kills"),
-        *("_subtree", "_is_v2", "_threads_file"),
+        *("_subtree", "_members", "_is_v2", "_threads_file"),
     )
 
     def __init__(self, path: str, stamp: Stamp, context: NodeContext) -> None:
@@ -57,6 +58,8 @@ class JobCgroup:
         self.reader = CgroupReader(self.directories, context.budget, context.source)
         holder = next((name for name in SEARCHED if name in self.directories), UNIFIED)
         self._subtree = Subtree(self.directories.get(holder) or next(iter(candidates.values())))
+        # The processes, if they have been listed since the last reading.
+        self._members: dict[str, list[int]] | None = None
         self._is_v2 = candidates.keys() == {UNIFIED}
         self._threads_file = "cgroup.threads" if holder == UNIFIED else "tasks"
         if "memory" in self.directories and self.oom_kills is None:
@@ -83,6 +86,7 @@ class JobCgroup:
 
     def read(self) -> bool:
         """Renews `reading`. False if the cgroup has gone."""
+        self._members = None
         try:
             reading = self.reader.read()
         except CgroupGoneError:
@@ -108,7 +112,7 @@ class JobCgroup:
 
     def pids(self) -> list[int] | None:
         """None unless they can all be listed."""
-        members = self._try("cgroup.procs", self._subtree.processes)
+        members = self._try("cgroup.procs", self._all_members)
         return None if members is None else [pid for pids in members.values() for pid in pids]
 
     def location(self) -> JobLocation:
@@ -116,10 +120,15 @@ class JobCgroup:
         processes = self.context.procfs.oldest_first(p for pids in members.values() for p in pids)
         return JobLocation(self.path, self.directories, members, processes)
 
+    def _all_members(self) -> dict[str, list[int]]:
+        if self._members is None:
+            self._members = self._subtree.processes()
+        return self._members
+
     def _some_members(self) -> dict[str, list[int]]:
         """Some of the processes will do, or a job could hide who it is behind its own cgroups."""
         try:
-            return self._subtree.processes()
+            return self._all_members()
         except OSError as error:
             members = self._subtree.processes(whole=False)
             if error.errno != errno.E2BIG:
@@ -131,19 +140,15 @@ class JobCgroup:
                 members.update({f"/{name}{path}": pids for path, pids in below.items()})
         return members
 
-    def mapped_files(self) -> float | None:
-        """The most that one of its newest processes has. They mostly map the same files."""
-        newest = sorted(self.pids() or ())[-_SAMPLED_PROCESSES:]
-        return resources.highest(*map(self.context.procfs.mapped_files, newest))
-
     def count_tasks(self) -> int | None:
+        """After `pids` has listed them."""
         return self._try(self._threads_file, self._count_threads) or None
 
     def _count_threads(self) -> int:
         try:
-            return self._subtree.count_lines(self._threads_file)
+            return self._subtree.count_threads(self._threads_file)
         except FileNotFoundError:  # cgroup.threads dates from Linux 4.14
-            return self._subtree.count_lines("cgroup.procs")
+            return sum(map(len, self._all_members().values()))
 
     def _try(self, file: str, read: Callable[[], _T]) -> _T | None:
         path, source = f"{self._subtree.root}/{file}", self.context.source

@@ -19,7 +19,7 @@ _BURST_SECONDS = 5
 class Fallback:
     """For one job. `list_pids` gives its processes, or None if they cannot all be listed."""
 
-    __slots__ = ("_catch_due", "_cpu", "_io", "_io_meter", "_meter", "_procfs", "_uses_io")
+    __slots__ = ("_catch_due", "_cpu", "_io", "_io_meter", "_meter", "_procfs", "uses_io")
 
     def __init__(self, procfs: Procfs) -> None:
         self._procfs = procfs
@@ -27,17 +27,28 @@ class Fallback:
         self._io_meter: IoMeter | None = None
         self._cpu = self._io = _NOTHING
         # Settled by the first figure: a counter that changed its source could fall.
-        self._uses_io: bool | None = None
+        self.uses_io: bool | None = None
         self._catch_due = 0.0
 
     def refresh_io(
-        self, list_pids: Callable[[], Iterable[int] | None], *, in_cgroup: bool, idle: bool
-    ) -> bool:
-        """Whether the figures changed. They cost reads of every process, so this is done seldom."""
-        if idle and self._io:
-            return False
-        before, self._io = self._io, self._measure_io(list_pids, in_cgroup=in_cgroup)
-        return self._io != before
+        self, list_pids: Callable[[], Iterable[int] | None], *, in_cgroup: bool, is_census: bool
+    ) -> None:
+        """Between censuses only the known processes are read, unless one of them has gone."""
+        if not is_census and self._io and self._io_meter is not None:
+            self._io = self._io_meter.measure_known() or self._measure_io(
+                list_pids, in_cgroup=False
+            )
+        elif is_census or self.uses_io:
+            self._io = self._measure_io(list_pids, in_cgroup=in_cgroup)
+
+    @property
+    def corrects(self) -> bool:
+        """Whether `correct` has ever had CPU time to keep from falling."""
+        return bool(self._cpu)
+
+    @property
+    def has_io(self) -> bool:
+        return bool(self._io)
 
     def catch_io(
         self, list_pids: Callable[[], Iterable[int] | None], now: float, *, in_cgroup: bool
@@ -55,14 +66,14 @@ class Fallback:
     def _measure_io(
         self, list_pids: Callable[[], Iterable[int] | None], *, in_cgroup: bool
     ) -> Usage:
-        if self._uses_io is None and in_cgroup:
-            self._uses_io = False
-        if self._uses_io is False:
+        if self.uses_io is None and in_cgroup:
+            self.uses_io = False
+        if self.uses_io is False:
             return _NOTHING
         self._io_meter = self._io_meter or IoMeter(self._procfs)
         measured = self._io_meter.measure(lambda: list_pids() or ())
         if measured:
-            self._uses_io = True
+            self.uses_io = True
         return measured or _NOTHING
 
     def correct(self, usage: dict[str, float]) -> None:
@@ -70,7 +81,7 @@ class Fallback:
         for key, floor in self._cpu.items():
             if key in usage:
                 usage[key] = max(floor, usage[key])
-        if self._uses_io:
+        if self.uses_io:
             for key in FROM_PROCESSES["io"]:
                 usage.pop(key, None)
 

@@ -32,6 +32,10 @@ class Naming:
         self._named_at_event = event_time
         return location
 
+    def trust(self) -> None:
+        """The job was long under way at the event, which has then told all that a scrape would."""
+        self._named_at_event = None
+
     @property
     def is_due_at_event(self) -> bool:
         named_at = self._named_at_event

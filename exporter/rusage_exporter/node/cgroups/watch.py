@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Set
 from enum import Enum, auto
 
 from rusage_exporter import resources
 from rusage_exporter.kernel.cgroup_files import POPULATED
 from rusage_exporter.node.cgroups import fallback
+from rusage_exporter.node.cgroups.census import CENSUS_SECONDS, Census, Timetable
 from rusage_exporter.node.cgroups.cgroup import JobCgroup
 from rusage_exporter.node.cgroups.fallback import Fallback
 from rusage_exporter.node.cgroups.finder import Stamp
@@ -16,6 +17,9 @@ from rusage_exporter.node.cgroups.naming import Naming, SlotUse, Tenant
 from rusage_exporter.node.jobs import NO_RESOURCES, REFRESH_SECONDS, Part
 from rusage_exporter.resources import Usage
 from rusage_exporter.schedulers.layout import JobLayout
+
+# A job starts its threads and maps its files early on.
+_YOUNG_SECONDS = 300
 
 
 class Phase(Enum):
@@ -44,8 +48,9 @@ class Occupant:
     """The job that is in a cgroup, and how its figures are made from the cgroup's."""
 
     __slots__ = (
-        *("part", "phase", "naming", "slot", "final", "refresh_due"),
-        *("_cgroup", "_fallback", "_tasks", "_mapped", "cpu_at_count"),
+        *("part", "phase", "naming", "slot", "final", "census", "refresh_due", "census_due"),
+        *("_cgroup", "_fallback", "_timetable", "_cpu_at_refresh", "_cpu_at_census"),
+        "steady_until",
     )
 
     def __init__(self, cgroup: JobCgroup, layout: JobLayout, now: float, previous: Usage) -> None:
@@ -57,10 +62,21 @@ class Occupant:
         self.slot = SlotUse(self.part, cgroup, previous) if layout.reuses_cgroups else None
         self.final = FinalReading()
         self._fallback = Fallback(cgroup.context.procfs)
-        self.refresh_due = 0.0
-        self._tasks: int | None = None
-        self._mapped: float | None = None
-        self.cpu_at_count: float | None = None
+        self.census = Census()
+        self._timetable: Timetable | None = None
+        self.start_over()
+
+    def start_over(self) -> None:
+        """Have all the slow work done at the next scrape."""
+        self.refresh_due = self.census_due = 0.0
+        # Until then `advance` will do, as long as nothing but the figures changes.
+        self.steady_until = 0.0
+        self._cpu_at_refresh: float | None = None
+        self._cpu_at_census: float | None = None
+
+    @property
+    def is_young(self) -> bool:
+        return time.time() - self.part.start_time < _YOUNG_SECONDS
 
     def name(self, *, event_time: float | None = None) -> None:
         location = self.naming.ask(self._cgroup, event_time=event_time)
@@ -72,22 +88,25 @@ class Occupant:
         cgroup, part = self._cgroup, self.part
         if self.naming.is_due_at_refresh:
             self.name()
-        else:
+            self.census_due = 0.0
+        elif part.layout.resizes_jobs or now >= self.census_due:
             part.resize(part.layout.cpus(cgroup.directories, part.identity.cpus))
+        timetable = self._timetable or Timetable(next(cgroup.context.serials), now)
+        self._timetable, self.refresh_due = timetable, timetable.next(REFRESH_SECONDS, now)
         # No thread starts, ends or does I/O without CPU time, which v2 counts in microseconds.
         cpu = resources.cpu_seconds(cgroup.reading) if POPULATED in cgroup.reading else None
-        idle, self.cpu_at_count = cpu is not None and cpu == self.cpu_at_count, cpu
-        if resources.TASKS not in cgroup.reader.provides and not (idle and self._tasks):
-            self._tasks, part.changed = cgroup.count_tasks(), True
-        # It is added to the peak, which lacks the files that another job had read first.
-        if not idle and resources.PEAK in cgroup.reading:
-            before, self._mapped = (
-                self._mapped,
-                resources.highest(self._mapped, cgroup.mapped_files()),
-            )
-            part.changed |= self._mapped != before
-        part.changed |= self._fallback.refresh_io(cgroup.pids, in_cgroup=cgroup.has_io, idle=idle)
-        self.refresh_due = now + REFRESH_SECONDS
+        is_idle, self._cpu_at_refresh = cpu is not None and cpu == self._cpu_at_refresh, cpu
+        is_census = False
+        if now >= self.census_due:
+            is_census = cpu is None or cpu != self._cpu_at_census
+            is_whole = not is_census or self.census.take(cgroup)
+            self._cpu_at_census = cpu if is_whole else None
+            is_settled = is_whole and not self.is_young
+            self.census_due = timetable.next(CENSUS_SECONDS, now) if is_settled else now
+        if not is_census and not is_idle:
+            self.census.follow_up(cgroup)
+        if is_census or not (is_idle and self._fallback.has_io):
+            self._fallback.refresh_io(cgroup.pids, in_cgroup=cgroup.has_io, is_census=is_census)
 
     def catch_io(self, now: float, *, tasks_ended: bool) -> None:
         if self.phase is not Phase.TASKS_ENDED:
@@ -97,10 +116,36 @@ class Occupant:
             self.final.io = caught
 
     def record(self) -> None:
-        usage = self._own_usage()
-        if self._tasks is not None:
-            usage.setdefault(resources.TASKS, self._tasks)
+        usage, self.steady_until = self._own_usage(), 0.0
+        if self.census.tasks is not None:
+            usage.setdefault(resources.TASKS, self.census.tasks)
         self.part.record(usage, self._fallback.fill(usage, self._cgroup.lacks, self._cgroup.pids))
+
+    def note_steadiness(self) -> None:
+        """After a `record` at a scrape."""
+        cgroup, part = self._cgroup, self.part
+        is_plain = not (self.slot or cgroup.lacks or cgroup.oom_kills or self._fallback.corrects)
+        is_plain &= not (cgroup.has_io and self._fallback.uses_io)
+        is_known = part.identity.is_complete and not part.misread
+        is_running = self.phase is Phase.RUNNING and resources.CPU_USER in part.usage
+        self.steady_until = self.refresh_due if is_plain and is_known and is_running else 0.0
+
+    def advance(self, previous: Usage, now: float) -> bool:
+        """What `record` would do, in a fraction of the time. False if more than figures changed."""
+        reading, part = self._cgroup.reading, self.part
+        limit = reading.get(resources.LIMIT)
+        if (
+            reading.get(POPULATED) != 1
+            or reading.keys() != previous.keys()
+            or not (reading.get(resources.RSS) and reading.get(resources.CPU_USER))
+            or not part.usage
+            or not limit == previous.get(resources.LIMIT) == part.usage.get(resources.LIMIT)
+        ):
+            return False
+        usage = {**part.usage, **reading}
+        del usage[POPULATED]
+        part.advance(usage, now)
+        return True
 
     def check_zeros(self, now: float) -> None:
         cgroup, part = self._cgroup, self.part
@@ -117,13 +162,13 @@ class Occupant:
             if self.slot is not None and self.slot.supervisor is not None:
                 self.part.recall(self.slot.supervisor)
             self.part.end(self._own_usage() if reading_is_final else None, self.final.left_out)
-            self.phase = Phase.ENDED
+            self.phase, self.steady_until = Phase.ENDED, 0.0
 
     def _own_usage(self) -> dict[str, float]:
         usage = self._cgroup.usage()
         self._fallback.correct(usage)
-        if self._mapped:
-            usage[resources.MAPPED] = self._mapped
+        if self.census.mapped:
+            usage[resources.MAPPED] = self.census.mapped
         hard_limit = usage.pop(resources.LIMIT, None)
         if hard_limit is not None:
             limit = self.part.layout.memory_limit(self._cgroup.directories, hard_limit)
@@ -151,6 +196,10 @@ class CgroupWatch:
         return None if job is None or job.phase is Phase.ENDED else job.part
 
     @property
+    def pids(self) -> Collection[int]:
+        return () if self._occupant is None else self._occupant.census.pids
+
+    @property
     def needs_naming(self) -> bool:
         job = self._occupant
         return job is None or (job.phase is not Phase.ENDED and job.naming.is_due_at_event)
@@ -159,38 +208,57 @@ class CgroupWatch:
         """At a scrape: the job, freshly measured. None if no process is in the cgroup."""
         cgroup, job = self.cgroup, self._occupant
         previous = cgroup.reading
-        job = self._read(now, look_for_files=job is not None and now >= job.refresh_due)
+        if job is not None and now < job.steady_until and not cgroup.reader.has_lost_files:
+            is_there = cgroup.read()
+            if is_there and job.advance(previous, now):
+                return job.part
+        else:
+            is_due = job and now >= job.refresh_due and (now >= job.census_due or cgroup.lacks)
+            is_there = self._read(look_for_files=bool(is_due))
+        job = self._follow(previous, now, is_there=is_there)
         if job is None:
             return None
         part, reading = job.part, cgroup.reading
         if now >= job.refresh_due or job.naming.is_urgent(now):
             job.refresh(now)
-        if reading is not previous or part.changed or cgroup.lacks or cgroup.oom_kills:
-            job.record()
-        # An unchanged reading is a reading too.
+        job.record()
         if resources.CPU_USER in part.usage:
             part.read_at = now
         if part.misread or reading.get(resources.RSS) == 0 or reading.get(resources.CPU_USER) == 0:
             job.check_zeros(now)
+        job.note_steadiness()
         return part
 
-    def look(self, now: float, *, tasks_ended: bool | None) -> None:
+    def look(self, now: float, *, is_new: bool, tasks_ended: bool | None) -> None:
         """At an event: only what is lost if the job ends. `tasks_ended` was found first."""
         if tasks_ended is False:
             self.expect_more_work()
         # Controllers are turned on after the directory is made, and no event says so.
-        job = self._read(now, look_for_files=bool(self.cgroup.lacks) or self.needs_naming)
+        previous = self.cgroup.reading
+        is_there = self._read(look_for_files=bool(self.cgroup.lacks) or self.needs_naming)
+        job = self._follow(previous, now, is_there=is_there)
         if job is None:
             return
         if job.naming.is_due_at_event:
             job.name(event_time=now)
-        if self._layout.tasks_cgroup:
-            job.catch_io(now, tasks_ended=bool(tasks_ended))
+        if job.refresh_due or is_new or tasks_ended or job.is_young:
+            job.census_due = 0.0
+            if self._layout.tasks_cgroup:
+                job.catch_io(now, tasks_ended=bool(tasks_ended))
+        else:
+            # It ran before the exporter did. The first scrape need not list its processes again.
+            job.naming.trust()
+            job.refresh(now)
         job.record()
         if resources.CPU_USER in job.part.usage:
             job.part.read_at = now
         if tasks_ended:
             job.phase = Phase.TASKS_ENDED
+
+    def note_stirred(self, pids: Set[int]) -> None:
+        job = self._occupant
+        if job is not None and not pids.isdisjoint(job.census.pids):
+            job.census_due = 0.0
 
     def expect_more_work(self) -> None:
         if self._occupant is not None and self._occupant.phase is Phase.TASKS_ENDED:
@@ -199,7 +267,8 @@ class CgroupWatch:
     def rescue(self) -> None:
         job, reader = self._occupant, self.cgroup.reader
         if job is not None and (rescued := reader.read_if_empty()):
-            job.final.rescued, job.final.left_out = rescued, reader.keys_never_held()
+            job.final.rescued, job.final.left_out = rescued, reader.keys_not_vital()
+            job.steady_until = 0.0
 
     def missed_part(self, now: float) -> Part | None:
         """The job that used this cgroup and left before the first look, if the path names it."""
@@ -229,7 +298,7 @@ class CgroupWatch:
         self.cgroup.open(stamp)
         if (job := self._occupant) is not None:
             job.part.directories = self.cgroup.directories
-            job.refresh_due, job.cpu_at_count = 0.0, None
+            job.start_over()
 
     def close(self) -> None:
         self.cgroup.reader.close()
@@ -238,12 +307,17 @@ class CgroupWatch:
             self.cgroup.reading = rescued or self.cgroup.reading
             job.end(reading_is_final=rescued is not None or job.phase is Phase.TASKS_ENDED)
 
-    def _read(self, now: float, *, look_for_files: bool) -> Occupant | None:
-        """Reads the cgroup, moves the job to its next phase, and gives it if it runs."""
-        cgroup, previous = self.cgroup, self.cgroup.reading
+    def _read(self, *, look_for_files: bool) -> bool:
+        """False if the cgroup has gone."""
+        cgroup = self.cgroup
         if cgroup.reader.has_lost_files or (look_for_files and cgroup.reader.could_improve()):
             self.reopen(cgroup.stamp)
-        if not cgroup.read():
+        return cgroup.read()
+
+    def _follow(self, previous: Usage, now: float, *, is_there: bool) -> Occupant | None:
+        """After a reading: moves the job to its next phase, and gives it if it runs."""
+        cgroup = self.cgroup
+        if not is_there:
             self.close()
             cgroup.stamp = ()
             return None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import KeysView
+from collections.abc import KeysView, Set
 
 from rusage_exporter.health import Reason, SourceError
 from rusage_exporter.kernel.cgroup_files import UNIFIED, is_populated
@@ -63,7 +63,7 @@ class CgroupWatches:
             return True  # half made or half removed
         try:
             watch = self._watch(path, stamp)
-            watch.look(now, tasks_ended=tasks_ended)
+            watch.look(now, is_new=is_new, tasks_ended=tasks_ended)
             if is_new and (missed := watch.missed_part(now)):
                 self._missed.append(missed)
         except Exception as error:
@@ -82,6 +82,15 @@ class CgroupWatches:
     def expect_more_work(self, path: str) -> None:
         if path in self._watches:
             self._watches[path].expect_more_work()
+
+    def note_stirred(self, pids: Set[int]) -> None:
+        """These processes have ended or have had children, so their jobs are due a census."""
+        for watch in self._watches.values() if pids else ():
+            watch.note_stirred(pids)
+
+    def pids(self) -> set[int]:
+        """The jobs' processes, as of each one's last census."""
+        return set().union(*(watch.pids for watch in self._watches.values()))
 
     def running(self) -> list[Part]:
         """As last seen. Nothing is read."""
@@ -154,7 +163,4 @@ class CgroupWatches:
         part = self._watches[path].running_part if path in self._watches else None
         if part is not None:
             part.record({})
-            # Or a cgroup that has not changed would seem to need no new record.
-            cgroup = self._watches[path].cgroup
-            cgroup.reading = dict(cgroup.reading)
         return part

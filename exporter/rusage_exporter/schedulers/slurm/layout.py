@@ -37,6 +37,7 @@ class SlurmLayout(JobLayout):
     launcher = "slurmd"
     tasks_cgroup = "user"
     step_prefix = "step_"
+    resizes_jobs = False
     remedy = (
         "set ProctrackType=proctrack/cgroup and JobAcctGatherType=jobacct_gather/cgroup "
         "in slurm.conf; for limits, also TaskPlugin=task/cgroup there, "

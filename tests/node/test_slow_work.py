@@ -1,0 +1,178 @@
+"""What is read less often than at every scrape: how old it may be, and how the work is spread."""
+
+import errno
+import os
+import time
+from collections import Counter
+
+import pytest
+
+from rusage_exporter import protocol, resources
+from rusage_exporter.kernel import procfs
+from rusage_exporter.node.cgroups.census import Census
+from tests.support.machine import BOOT_TIME, MIB
+
+PRESSURE = {f"{it}.pressure": "some avg10=0.00 total=5000000\n" for it in resources.PRESSURE}
+
+
+@pytest.fixture
+def job(machine, node):
+    """Gives the page some seconds later, in which the job has been busy."""
+    path, exporter = machine.slurm_job(1), node(machine)
+    machine.cgroup(path, {"cpuset.cpus": "0\n"})
+
+    def later(seconds):
+        machine.usage(path, cpu=exporter.now + seconds)
+        return exporter.scrape(after=seconds)
+
+    later.path, later.exporter, later.task = path, exporter, f"{path}/step_batch/user/task_0"
+    return later
+
+
+def test_tasks_and_cpus_are_at_most_ten_minutes_old(machine, job):
+    assert job(0).value("job_tasks") == 2
+    machine.cgroup(job.task, {"cgroup.threads": "11\n12\n13\n14\n"})
+    machine.cgroup(job.path, {"cpuset.cpus": "0-2\n"})
+    pages = [job(30) for _ in range(20)]
+    assert [page.value("job_tasks") for page in pages] == 19 * [2] + [5]
+    assert pages[-1].value("job_cpus") == 3
+
+
+def test_young_job_is_counted_each_minute(machine, job):
+    machine.process(10, "slurmstepd", started=time.time() - BOOT_TIME)
+    machine.process(11, "work", uid=42001, started=time.time() - BOOT_TIME)
+    job(0)
+    machine.cgroup(job.task, {"cgroup.threads": "11\n12\n"})
+    assert job(60).value("job_tasks") == 3
+
+
+def test_process_that_starts_or_ends_counts_within_a_minute_of_being_seen(machine, job):
+    machine.io(10, 1, 1)
+    machine.io(11, 10, 10)
+    job(0)
+    machine.process(12, "child", parent=11, started=99)
+    machine.io(12, 100, 100)
+    machine.members(job.task, 11, 12)
+    job(30)
+    page = job(30)
+    assert (page.value("job_tasks"), page.value("job_io_read_bytes_total")) == (3, 111)
+    machine.kill(12)
+    machine.members(job.task, 11)
+    job(30)
+    assert job(30).value("job_tasks") == 2
+
+
+def test_threads_of_a_threaded_cgroup_count(machine, job, monkeypatch):
+    machine.cgroup(f"{job.task}/threaded", {"cgroup.threads": "12\n13\n"})
+    real_open = os.open
+
+    def refuse(path, *arguments, **options):
+        if str(path).endswith("threaded/cgroup.procs"):
+            raise OSError(errno.EOPNOTSUPP, "Operation not supported")
+        return real_open(path, *arguments, **options)
+
+    monkeypatch.setattr(os, "open", refuse)
+    assert job(0).value("job_tasks") == 4
+
+
+def test_file_that_is_mapped_for_a_minute_between_two_censuses_is_seen(machine, job):
+    def map_files(pid, mib):
+        machine.write({f"proc/{pid}/status": f"Uid:\t{pid - 10}\nRssFile:\t{mib * 1024} kB\n"})
+
+    map_files(10, 5)
+    map_files(11, 20)
+    job(0)
+    map_files(11, 4000)
+    job(60)
+    map_files(11, 20)
+    job(60)
+    (part,) = protocol.decode(job.exporter.exporter.serve_jobs().body).parts
+    assert part.usage[resources.MAPPED] == 4000 * MIB
+
+
+def test_jobs_that_were_found_together_have_their_censuses_apart(machine, node, monkeypatch):
+    paths, exporter = [machine.slurm_job(jobid) for jobid in range(1, 41)], node(machine)
+    exporter.scrape()
+    taken, take = [], Census.take
+    monkeypatch.setattr(
+        Census, "take", lambda it, of: taken.append((exporter.now, of.path)) or take(it, of)
+    )
+    for _ in range(20):
+        for path in paths:
+            machine.cgroup(path, {"cpu.stat": f"user_usec {int(exporter.now)}\nsystem_usec 0\n"})
+        exporter.scrape(after=30)
+    assert sorted(path[1:] for _, path in taken) == sorted(paths)
+    assert max(Counter(now for now, _ in taken).values()) <= 3
+
+
+def test_other_processes_are_read_again_in_turns(machine, job, monkeypatch):
+    others = range(1000, 3000, 20)
+    for pid in others:
+        machine.process(pid, "other")
+    job(0)
+    reads, read = [], procfs.Procfs.process
+    monkeypatch.setattr(
+        procfs.Procfs, "process", lambda it, pid: reads.append(pid) or read(it, pid)
+    )
+    for _ in range(20):
+        before = len(reads)
+        job(30)
+        assert len(reads) - before <= len(others) / 2
+    assert sorted(reads) == list(others)
+
+
+def test_pressure_files_that_refuse_are_not_asked_again(machine, job, monkeypatch):
+    """As on an older kernel with psi=0."""
+    machine.cgroup(job.path, PRESSURE)
+    refused = []
+
+    def refusing(real):
+        def read(descriptor, *arguments):
+            if os.readlink(f"/proc/self/fd/{descriptor}").endswith(".pressure"):
+                refused.append(descriptor)
+                raise OSError(errno.EOPNOTSUPP, "Operation not supported")
+            return real(descriptor, *arguments)
+
+        return read
+
+    monkeypatch.setattr(os, "read", refusing(os.read))
+    monkeypatch.setattr(os, "pread", refusing(os.pread))
+    first = job(0)
+    assert refused
+    refused.clear()
+    last = job(600)
+    assert (refused, job.exporter.budget.available) == ([], 500 - 8)
+    for page in (first, last):
+        assert page.find("job_pressure_waiting_seconds_total") == []
+        assert page.find("source_errors_total") == []
+        assert page.value("job_memory_rss_bytes") == 100 * MIB
+
+
+def test_pressure_files_leave_half_the_descriptors_to_the_others(machine, node):
+    paths, exporter = [machine.slurm_job(n) for n in range(1, 6)], node(machine, descriptors=46)
+    for path in paths:
+        machine.cgroup(path, PRESSURE)
+    exporter.scrape()
+    assert exporter.budget.available == 46 - 2 * 11 - 3 * 8
+    for path in paths:
+        machine.cgroup(path, {"io.pressure": "some avg10=0.00 total=7000000\n"})
+    assert exporter.scrape().total("job_pressure_waiting_seconds_total", resource="io") == 5 * 7
+
+
+def test_cgroup_that_is_made_anew_during_a_scrape_gives_nothing_to_the_old_job(
+    machine, job, monkeypatch
+):
+    job(0)
+
+    def replace_then_refuse(descriptor, size, offset):
+        if os.fstat(descriptor).st_nlink:
+            machine.remove(job.path)
+            machine.slurm_job(1, cpu=2, started=900)
+        raise OSError(errno.ENODEV, "No such device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "pread", replace_then_refuse)
+        page = job.exporter.scrape()
+    assert (page.total("job_cpu_seconds_total"), page.value("node_jobs")) == (1000, 0)
+    page = job.exporter.scrape()
+    assert (page.total("job_cpu_seconds_total"), page.value("node_jobs")) == (2, 1)
