@@ -43,6 +43,7 @@ bench: $(VENV)/.development servers
 	$(BIN)/python -m tests.benchmarks.controller_start
 	$(BIN)/python -m tests.benchmarks.listing
 	$(BIN)/python -m tests.benchmarks.prometheus_cost
+	$(BIN)/python -m tests.benchmarks.dashboard_cost
 	$(BIN)/python -m tests.benchmarks.node_churn
 	$(BIN)/python -m tests.benchmarks.node_leak_rules
 	$(BIN)/python -m tests.benchmarks.idle_connections

@@ -1,7 +1,9 @@
 """Hands Prometheus samples with their times, through its remote-write receiver."""
 
+import itertools
 import struct
 import time
+from functools import cache, lru_cache
 
 from rusage_exporter.demo.children import local_session
 
@@ -20,6 +22,8 @@ def _field(tag, content):
     return tag + _varint(len(content)) + content
 
 
+# Enough for the series of one instant, which mostly return at the next.
+@lru_cache(maxsize=20_000)
 def _labels(labels):
     return b"".join(
         _field(_FIRST, _field(_FIRST, name.encode()) + _field(_SECOND, value.encode()))
@@ -27,17 +31,30 @@ def _labels(labels):
     )
 
 
+def _stamp(seconds):
+    return _TIME + _varint(round(seconds * 1000))
+
+
+def _sample(value, stamp):
+    return _field(_SECOND, _VALUE + (_STALE if value is None else struct.pack("<d", value)) + stamp)
+
+
 def _samples(values, start):
-    return b"".join(
-        _field(
-            _SECOND,
-            _VALUE
-            + (_STALE if value is None else struct.pack("<d", value))
-            + _TIME
-            + _varint(round((start + second) * 1000)),
-        )
-        for second, value in enumerate(values)
-    )
+    return b"".join(_sample(value, _stamp(start + second)) for second, value in enumerate(values))
+
+
+def _send(session, prometheus, series):
+    message = b"".join(_field(_FIRST, each) for each in series)
+    body = _varint(len(message)) + _LITERAL + struct.pack("<I", len(message) - 1) + message
+    headers = {"Content-Type": "application/x-protobuf", "Content-Encoding": "snappy"}
+    reply = session.post(f"http://{prometheus}/api/v1/write", body, headers=headers, timeout=120)
+    assert reply.ok, reply.text
+
+
+def write_instant(session, prometheus, values, when):
+    """`values` has one for each series, by its labels. With None it goes stale."""
+    stamp = _stamp(when)
+    _send(session, prometheus, (_labels(k) + _sample(value, stamp) for k, value in values.items()))
 
 
 def write(prometheus, series, lead):
@@ -50,12 +67,18 @@ def write(prometheus, series, lead):
     distinct = set(series.values())
     start = time.time() + lead
     courses = {values: _samples(values, start) for values in distinct}
-    message = b"".join(_field(_FIRST, labels + courses[values]) for labels, values in named)
-    body = _varint(len(message)) + _LITERAL + struct.pack("<I", len(message) - 1) + message
-    headers = {"Content-Type": "application/x-protobuf", "Content-Encoding": "snappy"}
     with local_session() as session:
-        reply = session.post(
-            f"http://{prometheus}/api/v1/write", body, headers=headers, timeout=120
-        )
-    assert reply.ok, reply.text
+        _send(session, prometheus, (labels + courses[values] for labels, values in named))
     return start
+
+
+def write_courses(session, prometheus, series, step):
+    """`series` has pairs of labels and a course: its first time, and a value for each step."""
+
+    @cache
+    def encoded(start, values):
+        return b"".join(_sample(it, _stamp(start + n * step)) for n, it in enumerate(values))
+
+    rows = (_labels(frozenset(labels.items())) + encoded(*course) for labels, course in series)
+    while batch := list(itertools.islice(rows, 5000)):
+        _send(session, prometheus, batch)
