@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 from collections.abc import Sequence
+from typing import cast
 
 from grafana_foundation_sdk.builders import dashboard
 from grafana_foundation_sdk.cog.builder import Builder
@@ -16,6 +17,8 @@ from . import links
 DATASOURCE = model.DataSourceRef(type_val="prometheus", uid="${datasource}")
 # As in grafana/provisioning/datasources/.
 _PROVISIONED = "rusage-prometheus"
+# What a window of 1366 pixels gives each 24th, and what a table's frame and scroll bar take.
+_PIXELS, _FRAME = 55, 35
 _TITLES = {
     links.OVERVIEW: "Overview",
     links.USAGE: "Usage",
@@ -103,12 +106,28 @@ def marks(
     return builder.name(name).datasource(DATASOURCE).expr(expr).icon_color(colour)
 
 
+def _place(panel: Builder[model.Panel], width: int, height: int) -> None:
+    """Also fixes the width of each column that needs more than an equal share on a small screen.
+
+    Grafana would give it that too, but take it from no other column, and so cut off the last.
+    """
+    built = panel.build()
+    built.grid_pos = model.GridPos(h=height, w=width, x=0, y=0)
+    assert built.field_config is not None
+    settings = (it for column in built.field_config.overrides for it in column.properties)
+    needs = {it: cast(int, it.value) for it in settings if it.id_val == "custom.minWidth"}
+    room = _PIXELS * width - _FRAME
+    for place, setting in enumerate(sorted(needs, key=lambda it: -needs[it])):
+        if needs[setting] > room / (len(needs) - place):
+            setting.id_val, room = "custom.width", room - needs[setting]
+
+
 def lay_out(
     board: dashboard.Dashboard, height: int, *panels: tuple[int, Builder[model.Panel]]
 ) -> None:
     """Adds a line of panels, each with its width out of 24."""
     for width, panel in panels:
-        panel.build().grid_pos = model.GridPos(h=height, w=width, x=0, y=0)
+        _place(panel, width, height)
         board.with_panel(panel)
 
 
@@ -118,7 +137,7 @@ def fold(
     """Adds a closed row of panels, each with its width and height. They query once it opens."""
     row = dashboard.Row(title)
     for width, height, panel in panels:
-        panel.build().grid_pos = model.GridPos(h=height, w=width, x=0, y=0)
+        _place(panel, width, height)
         row.with_panel(panel)
     board.with_row(row)
 

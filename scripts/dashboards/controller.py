@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from grafana_foundation_sdk.builders import dashboard, timeseries
+from grafana_foundation_sdk.models.dashboard import FieldColorModeId
 
 from . import board, links, panels
 from .panels import AMOUNT, BYTES, COUNT, PER_SECOND, RATIO, SECONDS, Label, Line, Value
@@ -85,11 +86,13 @@ def _busiest(title: str, description: str, unit: str, metric: str, label: str) -
     """The same few over the whole range. topk() at each step would break the lines up."""
     counter, by = select(metric, INSTANCE), f"cluster, scheduler, schedd, {label}"
     most = f"topk({_MAX_LINES}, max by ({by}) (increase({counter}[$__range] @ end())))"
+    # A type or user that is new shows at once.
+    rates = rate(counter, witness=select("rusage_scheduler_rpc_table_fill_ratio", INSTANCE))
     return panels.graph(
         title,
         f"{description} The {_MAX_LINES} highest over the time range.",
         unit,
-        Line(f"{{{{{label}}}}} {{{{schedd}}}}", f"max by ({by}) {rate(counter)} and {most}"),
+        Line(f"{{{{{label}}}}} {{{{schedd}}}}", f"max by ({by}) {rates} and {most}"),
         aligned=True,
         or_else="this scheduler has no such statistics",
     )
@@ -192,8 +195,11 @@ def _stack(dash: dashboard.Dashboard) -> None:
         "type",
     )
     heap, blocks = _heap()
-    effects = ((5, memory), (4, growth), (4, left), (4, heap), (4, blocks))
-    causes = ((4, jobs), (5, rpcs), (5, users), (5, handling))
+    for panel in (memory, growth, left):
+        # A daemon keeps its colour in a graph that lacks the others.
+        panel.color_scheme(dashboard.FieldColor().mode(FieldColorModeId.PALETTE_CLASSIC_BY_NAME))
+    effects = ((6, memory), (5, growth), (5, left), (5, heap), (5, blocks))
+    causes = ((6, jobs), (6, rpcs), (6, users), (6, handling))
     for height, panel in (*effects, *causes):
         board.lay_out(dash, height, (24, panel))
 

@@ -265,6 +265,8 @@ def _node_daemons(dash: dashboard.Dashboard) -> None:
         Line("largest {{daemon}}", f"max by (daemon) ({held})"),
         Line("median {{daemon}}", f"quantile by (daemon) (0.5, {held})"),
         or_else="no daemon runs on the nodes",
+        # Each step reads every node.
+        least_step="10m",
     )
     worst = f"(topk(20, {held}) or topk(20, {lost} > 0))"
     growth = each(select("node_daemon:rusage_held_bytes:rise1d", INSTANCE))
@@ -280,7 +282,7 @@ def _node_daemons(dash: dashboard.Dashboard) -> None:
         hidden=("cluster", "node"),
         or_else="no daemon runs on the nodes",
     )
-    board.fold(dash, "Daemons on compute nodes", (9, 8, memory), (15, 8, largest))
+    board.fold(dash, "Daemons on compute nodes", (9, 9, memory), (15, 9, largest))
 
 
 def build() -> dashboard.Dashboard:

@@ -60,9 +60,9 @@ class Means:
         """Of the allocated time of `cpu` or `gpu`. A node that comes back makes up for its gap."""
         allocated = self.mean(f"allocated_{resource}_seconds_total")
         measured = self.mean(f"measured_allocated_{resource}_seconds_total")
-        # A group has no measured GPU time at all until one of its jobs has a utilisation.
-        unmeasured = f"clamp_min({allocated} - {measured}, 0) or {allocated}"
-        return f"sum({unmeasured}) / (sum({allocated}) > 0)"
+        # There is no measured GPU time at all until a job has a utilisation.
+        none = f"0 * group({select('rusage_cluster_jobs_omitted')})"
+        return f"clamp_min(1 - (sum({measured}) or {none}) / (sum({allocated}) > 0), 0)"
 
     def _select(self, suffix: str) -> str:
         return select(f"rusage_{self._group}_{suffix}", *self._matchers)

@@ -386,7 +386,7 @@ def _details(dash: dashboard.Dashboard) -> None:
         Line("Read {{schedd}}", speed("io_read_bytes_total")),
         Line("Written {{schedd}}", speed("io_written_bytes_total")),
     )
-    board.lay_out(dash, 7, (8, memory), (8, waiting), (8, disks))
+    board.lay_out(dash, 7, (12, memory), (6, waiting), (6, disks))
 
 
 def _gpus(dash: dashboard.Dashboard) -> None:
@@ -448,7 +448,7 @@ def build() -> dashboard.Dashboard:
     before = f"{kills} offset $__interval"
     new_kills = f"{kills} > {before} or ({kills} > 0 unless {before})"
     dash.annotation(board.marks("OOM kills", named(new_kills), "OOM kill on {{host}}", "red"))
-    board.lay_out(dash, 4, (24, _identity()))
+    board.lay_out(dash, 5, (24, _identity()))
     _headlines(dash)
     _graphs(dash)
     _all_totals(dash)

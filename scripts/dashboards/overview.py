@@ -69,7 +69,7 @@ def _health(dash: dashboard.Dashboard) -> None:
         "100%, the usage on this page is too low, and efficiencies leave that part out.",
         link=links.TO_DATA_QUALITY,
     )
-    board.lay_out(dash, 5, (3, alerts.count()), (18, alerts.firing()), (3, coverage))
+    board.lay_out(dash, 7, (3, alerts.count()), (18, alerts.firing()), (3, coverage))
 
 
 def _lines(allocated: str, measured: str) -> tuple[Line, Line]:
@@ -94,7 +94,8 @@ def _history(dash: dashboard.Dashboard) -> None:
     memory = panels.graph(
         "Memory: allocated and used",
         "Measured is the part of the allocation whose usage is known. Used is anonymous and shared "
-        "memory, without page cache. Both are averaged over at least 20 minutes.",
+        "memory, without page cache. Both are averaged over at least 20 minutes, and so lag "
+        "behind Allocated.",
         BYTES,
         *_lines(usage.now("allocated_memory_bytes"), usage.memory.measured),
         # Where the scheduler allocates no memory, there is only the gauge.

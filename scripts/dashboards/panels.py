@@ -23,7 +23,7 @@ _DECIMALS = {RATIO: 0, AMOUNT: 1, COUNT: 0, DIGITS: 0}
 _WIDTHS = {
     RATIO: 60,
     AMOUNT: 75,
-    COUNT: 75,
+    COUNT: 80,
     DIGITS: 75,
     "watth": 90,
     BYTES: 85,
@@ -31,10 +31,10 @@ _WIDTHS = {
     DATE: 180,
     "jobid": 95,
     "array_id": 110,
-    "schedd": 150,
+    "schedd": 165,
     "instance": 170,
     "daemon": 140,
-    "alertname": 270,
+    "alertname": 290,
     "runbook": 170,
     "reason": 220,
     "source": 160,
@@ -45,6 +45,8 @@ _WIDTHS = {
     "host": 150,
 }
 _LABEL_WIDTH = 105
+# Grafana 12 has another name for it.
+_HIDDEN = {"custom.hidden": True, "custom.hideFrom.viz": True}
 
 # A colour, and the value from which it holds.
 Steps = Sequence[tuple[str, "float | None"]]
@@ -81,6 +83,8 @@ class Value(NamedTuple):
     words: Mapping[int, tuple[str, str]] = {}
     # For a query that only orders the rows, or fills a link.
     hidden: bool = False
+    # Instead of the unit's usual number.
+    decimals: int | None = None
 
 
 def _query(index: int, expr: str) -> prometheus.Dataquery:
@@ -106,9 +110,13 @@ def _no_data(or_else: str) -> str:
     return f"No data, or {or_else}" if or_else else "No data"
 
 
-def _width(heading: str, content: str) -> int:
+def _decimals(value: Value) -> int | None:
+    return _DECIMALS.get(value.unit) if value.decimals is None else value.decimals
+
+
+def _width(heading: str, content: str, *, is_sorted: bool = False) -> int:
     """A heading also has padding, and perhaps the arrow of the order."""
-    return max(_WIDTHS.get(content, _LABEL_WIDTH), 7 * len(heading) + 30)
+    return max(_WIDTHS.get(content, _LABEL_WIDTH), 7 * len(heading) + 18 + 20 * is_sorted)
 
 
 def headline(value: Value, description: str, *, link: Link | None = None) -> stat.Panel:
@@ -128,8 +136,8 @@ def headline(value: Value, description: str, *, link: Link | None = None) -> sta
         .text(common.VizTextDisplayOptions().value_size(28))
         .reduce_options(common.ReduceDataOptions().calcs(["last"]))
     )
-    if value.unit in _DECIMALS:
-        panel.decimals(_DECIMALS[value.unit])
+    if (decimals := _decimals(value)) is not None:
+        panel.decimals(decimals)
     if link is not None:
         panel.data_links([dashboard.DashboardLink(link.title).url(link.url)])
     return panel
@@ -216,13 +224,13 @@ def listing(
         }
         panel.override_by_name(label.name, _settings(looks))
     for name in hidden:
-        panel.override_by_name(name, _settings({"custom.hidden": True}))
+        panel.override_by_name(name, _settings(_HIDDEN))
     fields = [f"Value #{letter}" for letter in ascii_uppercase[: len(values)]]
     if len(values) == 1:
         fields = ["Value"]
     for index, (field, value) in enumerate(zip(fields, values)):
         panel.with_target(_query(index, value.expr).instant().format(PromQueryFormat.TABLE))
-        panel.override_by_name(field, _value_settings(value))
+        panel.override_by_name(field, _value_settings(value, is_sorted=index == 0))
     order = [*(label.name for label in labels), *fields]
     columns = {
         "excludeByName": {"Time": True},
@@ -241,16 +249,17 @@ def listing(
     )
 
 
-def _value_settings(value: Value) -> list[model.DynamicConfigValue]:
+def _value_settings(value: Value, *, is_sorted: bool) -> list[model.DynamicConfigValue]:
+    width = _width(value.title, value.unit, is_sorted=is_sorted)
     coloured = value.steps != PLAIN or bool(value.words)
     return _settings(
         {
             "displayName": value.title,
             "unit": value.unit,
-            "decimals": _DECIMALS.get(value.unit),
+            "decimals": _decimals(value),
             "noValue": "-",
-            "custom.hidden": value.hidden or None,
-            "custom.minWidth": _width(value.title, value.unit),
+            **(_HIDDEN if value.hidden else {}),
+            "custom.minWidth": None if value.hidden else width,
             "mappings": _mappings(value.words),
             "thresholds": _thresholds(value.steps).build() if coloured else None,
             "custom.cellOptions": {"type": "color-text"} if coloured else None,

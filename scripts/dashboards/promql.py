@@ -43,18 +43,19 @@ def throughout(window: str) -> str:
     rate() alone would ramp up after a start and tail off after a stop. And without a state
     directory, a restart makes the counters jump.
     """
+    # Leaving out the nodes' usual scrape job only saves reading them.
+    start = f'rusage_exporter_start_time_seconds{{{CLUSTER}, job!="rusage-node"}}'
     standby = f"min_over_time({select('rusage_controller_active')}[{window}]) == 0"
-    return f"{_running(window)} unless on (cluster, scheduler, instance) {standby}"
+    return (
+        f"and on (cluster, instance) ({start} == {start} offset {window}) "
+        f"unless on (cluster, scheduler, instance) {standby}"
+    )
 
 
-def _running(window: str) -> str:
-    start = f"rusage_exporter_start_time_seconds{{{CLUSTER}}}"
-    return f"and on (cluster, instance) ({start} == {start} offset {window})"
-
-
-def rate(series: str, window: str = "$__rate_interval") -> str:
-    """It begins once its exporter has filled the window, and ends with the series."""
-    return f"(rate({series}[{window}]) and {series} {_running(window)})"
+def rate(series: str, witness: str = "") -> str:
+    """It ends with the series, and begins once that, or else `witness`, has filled the window."""
+    before = f"on (cluster, scheduler, instance) {witness}" if witness else series
+    return f"(rate({series}[$__rate_interval]) and {series} and {before} offset $__rate_interval)"
 
 
 def last(series: str, window: str = "$__range") -> str:

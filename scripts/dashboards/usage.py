@@ -6,8 +6,8 @@ from grafana_foundation_sdk.builders import dashboard, table
 
 from . import board, links, panels, queue
 from .efficiency import CPU, GPU, MEMORY
-from .panels import AMOUNT, EFFICIENCY, RATIO, Label, Value
-from .promql import gain
+from .panels import COUNT, EFFICIENCY, RATIO, Label, Steps, Value
+from .promql import gain, select
 
 _ALLOCATED_CPU, _ALLOCATED_GPU = "allocated_cpu_seconds_total", "allocated_gpu_seconds_total"
 # Not 3600, which the demo would take for a span of time.
@@ -21,41 +21,48 @@ class _Period:
     def __init__(self, group: str | None = None) -> None:
         self._group, self._by = group or "user", f"by ({group}) " if group else ""
 
-    def hours(self, suffix: str, unit: str = _HOUR) -> str:
-        return f"{self._sum(suffix)} / {unit}"
+    def hours(self, title: str, suffix: str, unit: str = _HOUR) -> Value:
+        return Value(title, COUNT, f"sum {self._by}({self._gain(suffix)}) / {unit}", decimals=1)
 
-    def share(self, part: str, whole: str) -> str:
-        return f"{self._sum(part)} / ({self._sum(whole)} > 0)"
+    def share(self, title: str, part: str, whole: str, steps: Steps = EFFICIENCY) -> Value:
+        """A group with use and no allocation counts on neither side."""
+        # Asking at the range's two ends saves reading all of it once more.
+        counter = select(f"rusage_{self._group}_{whole}")
+        known = (
+            f"on (cluster, scheduler, {self._group}) ({counter} or {counter} offset $__range) > 0"
+        )
+        above, below = f"{self._gain(part)} and {known}", f"{self._gain(whole)} > 0"
+        return Value(title, RATIO, f"sum {self._by}({above}) / sum {self._by}({below})", steps)
 
-    def _sum(self, suffix: str) -> str:
-        return f"sum {self._by}({gain(f'rusage_{self._group}_{suffix}', self._group)})"
+    def _gain(self, suffix: str) -> str:
+        return gain(f"rusage_{self._group}_{suffix}", self._group)
 
 
 def _headlines(dash: dashboard.Dashboard) -> None:
     whole = _Period()
     stats = (
         (
-            Value("CPU hours held", AMOUNT, whole.hours(_ALLOCATED_CPU)),
+            whole.hours("CPU hours allocated", _ALLOCATED_CPU),
             f"CPU time that was allocated to jobs in the time range. {_ESTIMATE}",
         ),
         (
-            Value("CPU use", RATIO, whole.share(*CPU), EFFICIENCY),
+            whole.share("CPU use", *CPU),
             "CPU time used as a share of the allocated CPU time that was measured.",
         ),
         (
-            Value("GiB hours held", AMOUNT, whole.hours(MEMORY[1], _GIBIBYTE_HOUR)),
+            whole.hours("GiB hours allocated", MEMORY[1], _GIBIBYTE_HOUR),
             f"Memory that was allocated to jobs while their use was known. {_ESTIMATE}",
         ),
         (
-            Value("Memory use", RATIO, whole.share(*MEMORY), EFFICIENCY),
+            whole.share("Memory use", *MEMORY),
             "The share of that which held anonymous or shared memory. Page cache does not count.",
         ),
         (
-            Value("GPU hours held", AMOUNT, whole.hours(_ALLOCATED_GPU)),
+            whole.hours("GPU hours allocated", _ALLOCATED_GPU),
             f"GPU time that was allocated to jobs. Unknown where no job has had one. {_ESTIMATE}",
         ),
         (
-            Value("GPU use", RATIO, whole.share(*GPU), EFFICIENCY),
+            whole.share("GPU use", *GPU),
             "Busy GPU time as a share of the allocated GPU time that was measured.",
         ),
     )
@@ -66,20 +73,21 @@ def _groups(group: str, remark: str, *to: links.Link) -> table.Panel:
     each = _Period(group)
     return panels.listing(
         f"{group.capitalize()}s",
-        f"Hours that jobs held and used in the time range. {remark} Measured is the share of the "
-        f"CPU hours held whose use is known, and each use leaves out the rest. {_ESTIMATE}",
+        f"Hours that jobs were allocated, and used, in the time range. {remark} Measured is the "
+        "share of the allocated CPU hours whose use is known, and each use leaves out the rest. "
+        f"{_ESTIMATE}",
         [Label(group, group.capitalize(), to)],
         [
-            Value("CPU h held", AMOUNT, each.hours(_ALLOCATED_CPU)),
-            Value("CPU h used", AMOUNT, each.hours(CPU[0])),
-            Value("CPU use", RATIO, each.share(*CPU), EFFICIENCY),
-            Value("Measured", RATIO, each.share(CPU[1], _ALLOCATED_CPU), panels.COVERAGE),
-            Value("GiB h held", AMOUNT, each.hours(MEMORY[1], _GIBIBYTE_HOUR)),
-            Value("GiB h used", AMOUNT, each.hours(MEMORY[0], _GIBIBYTE_HOUR)),
-            Value("Memory use", RATIO, each.share(*MEMORY), EFFICIENCY),
-            Value("GPU h held", AMOUNT, each.hours(_ALLOCATED_GPU)),
-            Value("GPU h busy", AMOUNT, each.hours(GPU[0])),
-            Value("GPU use", RATIO, each.share(*GPU), EFFICIENCY),
+            each.hours("CPU h allocated", _ALLOCATED_CPU),
+            each.hours("CPU h used", CPU[0]),
+            each.share("CPU use", *CPU),
+            each.share("Measured", CPU[1], _ALLOCATED_CPU, panels.COVERAGE),
+            each.hours("GiB h allocated", MEMORY[1], _GIBIBYTE_HOUR),
+            each.hours("GiB h used", MEMORY[0], _GIBIBYTE_HOUR),
+            each.share("Memory use", *MEMORY),
+            each.hours("GPU h allocated", _ALLOCATED_GPU),
+            each.hours("GPU h busy", GPU[0]),
+            each.share("GPU use", *GPU),
         ],
         or_else=f"no job had a known {group}",
     )
@@ -97,7 +105,7 @@ def build() -> dashboard.Dashboard:
     _headlines(dash)
     board.lay_out(dash, 10, (24, _groups("user", "Click a user for their jobs.", links.TO_USER)))
     board.lay_out(dash, 8, (24, _groups("account", "HTCondor's groups are accounts.")))
-    board.lay_out(dash, 6, (24, _groups("partition", "Only Slurm has partitions.")))
-    board.lay_out(dash, 6, (24, queue.waiting_times("Waiting times")))
-    board.lay_out(dash, 6, (24, queue.outcomes()))
+    board.lay_out(dash, 7, (24, _groups("partition", "Only Slurm has partitions.")))
+    board.lay_out(dash, 7, (24, queue.waiting_times("Waiting times")))
+    board.lay_out(dash, 7, (24, queue.outcomes()))
     return dash

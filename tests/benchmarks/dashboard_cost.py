@@ -38,7 +38,7 @@ NODES = 500
 WIDE, WIDE_NODES = "1", 100
 
 _SELECTORS = re.findall(r"([\w:]*rusage_[\w:]+){(.*?)}(\[\$|\[\d+d)?", json.dumps(DASHBOARDS))
-NAMES = sorted({name for name, _, _ in _SELECTORS} | {"up", "ALERTS"})
+NAMES = sorted({name for name, _, _ in _SELECTORS} | {"up", "ALERTS", "rusage_exporter_build_info"})
 _CONTROLLER = {"cluster": "main", "job": "rusage-controller", "instance": "head:10118"}
 
 
@@ -84,6 +84,8 @@ LABELS = {
 }
 ON_NODES = r"rusage_node_.+|node_daemon:.+|instance:rusage_node_.+"
 ON_BOTH = r"up|rusage_(source|exporter)_.+"
+# Only HTCondor has schedds, and the nodes' count of jobs is read, but dropped for Slurm's own.
+NOT_FOR_SLURM = {"$schedd", "Jobs in the scheduler C"}
 OF_JOBS = r"rusage_(cluster_)?job_.+"
 
 
@@ -236,6 +238,15 @@ def measure(directory, uid, chosen, name, ask):
     return Cost(name, used, int(peak[1]) * 1024 - resident, bool(answer))
 
 
+def typical(*question):
+    """One that comes near a limit is asked three times, and the median counts."""
+    costs = [measure(*question)]
+    if costs[0].seconds > MOST_SECONDS / 2:
+        costs += (measure(*question) for _ in range(2))
+    median = sorted(costs, key=lambda it: it.seconds)[len(costs) // 2]
+    return median._replace(bytes=max(it.bytes for it in costs))
+
+
 def report(directory, only):
     """Prints each page's cost, and gives what is wrong."""
     ended = next(job for job in jobs_between(END - SLICE, END) if END - SLICE < job.end < END)
@@ -244,9 +255,9 @@ def report(directory, only):
     print(f"{'dashboard':34}queries  CPU s in all  most CPU s  most MiB  the slowest")
     for uid in DASHBOARDS:
         asked = [it for it in questions(uid) if re.search(only, f"{uid} {it[0]}")]
-        unanswered = {name for name, _ in asked}
+        unanswered = {name for name, _ in asked} - NOT_FOR_SLURM
         for chosen in (jobs if uid == "rusage-job" else [{}]) if asked else ():
-            costs = [measure(directory, uid, chosen, *question) for question in asked]
+            costs = [typical(directory, uid, chosen, *question) for question in asked]
             unanswered -= {cost.name for cost in costs if cost.is_answered}
             slowest, page = max(costs, key=lambda it: it.seconds), " ".join((uid, *chosen.values()))
             print(

@@ -109,7 +109,7 @@ def trouble():
 
 
 def ten_hours():
-    """Two exporters publish it. Half of bob's CPUs are not measured, and he has no GPU."""
+    """Twice over. Half of bob's CPUs are not measured, and carol has no allocation."""
     suffixes = (
         *("allocated_cpu", "measured_allocated_cpu", "cpu"),
         *("allocated_memory_byte", "memory_used_byte"),
@@ -122,6 +122,8 @@ def ten_hours():
                 for suffix, rate in zip(suffixes, each):
                     metric, labels = f"rusage_{group}_{suffix}_seconds_total", {group: name}
                     yield of_slurm(metric, rising(rate, 10**7), DAY, instance=instance, **labels)
+        unallocated = {"instance": instance, "scheduler": "xce", "user": "carol"}
+        yield of_slurm("rusage_user_cpu_seconds_total", rising(50), DAY, **unallocated)
         for outcome, hourly in (("completed", 9), ("timeout", 1), ("failed", 0)):
             labels = {"instance": instance, "partition": "batch", "outcome": outcome}
             yield of_slurm("rusage_cluster_jobs_ended_total", rising(hourly / HOUR), DAY, **labels)
@@ -248,17 +250,24 @@ def test_healthy_daemons_century_does_not_flatten_a_leak(view):
 @pytest.mark.parametrize("group", ["user", "account", "partition"])
 def test_usage_is_that_of_the_period(view, group):
     page, title = view(USAGE, "ten_hours", 10 * HOUR), f"{group.capitalize()}s"
-    cpus = columns(page, title, group, "CPU h held", "CPU h used", "CPU use", "Measured")
-    assert cpus == [approx(("alice", 80, 60, 0.75, 1)), approx(("bob", 40, 10, 0.5, 0.5))]
-    memory = columns(page, title, "GiB h held", "GiB h used", "Memory use")
-    assert memory == [approx((160, 40, 0.25)), approx((40, 40, 1))]
-    gpus = columns(page, title, "GPU h held", "GPU h busy", "GPU use")
-    assert gpus == [approx((20, 0, 0)), (None, None, None)]
+    cpus = columns(page, title, group, "CPU h allocated", "CPU h used", "CPU use", "Measured")
+    assert cpus[:2] == [approx(("alice", 80, 60, 0.75, 1)), approx(("bob", 40, 10, 0.5, 0.5))]
+    assert cpus[2:] == [approx(("carol", None, 500, None, None))] * (group == "user")
+    memory = columns(page, title, "GiB h allocated", "GiB h used", "Memory use")
+    assert memory[:2] == [approx((160, 40, 0.25)), approx((40, 40, 1))]
+    gpus = columns(page, title, "GPU h allocated", "GPU h busy", "GPU use")
+    assert gpus[:2] == [approx((20, 0, 0)), (None, None, None)]
 
 
 def test_usage_adds_up_all_users_and_outcomes(view):
     page = view(USAGE, "ten_hours", 10 * HOUR)
-    titles = ("CPU hours held", "CPU use", "GiB hours held", "Memory use", "GPU hours held")
+    titles = (
+        "CPU hours allocated",
+        "CPU use",
+        "GiB hours allocated",
+        "Memory use",
+        "GPU hours allocated",
+    )
     assert stats(page, *titles) == approx([120, 0.7, 200, 0.4, 20])
     ended = columns(page, "Outcomes", "Ended", "Completed", "Timeout", "Failed")
     assert ended == [approx((100, 90, 10, 0))]

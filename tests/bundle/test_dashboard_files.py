@@ -12,7 +12,7 @@ from tests.support.grafana import DASHBOARDS, column_settings, panels
 
 PERIOD = r"\${__url_time_range}|from=\${[^}]+}&to=\${[^}]+}"
 # What a window of 1366 pixels gives each 24th, and what a panel's frame and scroll bar take.
-PIXELS, FRAME = 55, 30
+PIXELS, FRAME = 55, 35
 
 each_dashboard = pytest.mark.parametrize("dashboard", DASHBOARDS.values(), ids=list(DASHBOARDS))
 
@@ -91,7 +91,10 @@ def test_titles_and_columns_fit_a_small_screen(dashboard):
         # The sign for the description follows it.
         assert 7.5 * len(panel["title"]) + 30 <= room, panel["title"]
         shown = [it for it in column_settings(panel).values() if not it.get("custom.hidden")]
-        assert sum(column["custom.minWidth"] for column in shown) <= room, panel["title"]
+        fixed = sum(column.get("custom.width", 0) for column in shown)
+        # Grafana gives the others equal shares, or their least width if that is more.
+        least = [column["custom.minWidth"] for column in shown if "custom.width" not in column]
+        assert fixed + len(least) * max(least, default=0) <= room, panel["title"]
 
 
 @each_dashboard

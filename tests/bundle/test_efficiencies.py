@@ -33,7 +33,7 @@ def history(*, unmeasured_jobs=0, outage=()):
         for cluster in unmeasured:
             cluster.poll()
         sums = Counter({'rusage_source_up{source="squeue"}': int(minute not in outage)})
-        sums["rusage_exporter_start_time_seconds"] = 1
+        sums.update(["rusage_exporter_start_time_seconds", "rusage_cluster_jobs_omitted"])
         for sample in (each for cluster in clusters for each in cluster.page.samples):
             if re.match("rusage_(user|account|partition)_", sample.name):
                 labels = ",".join(f'{name}="{text}"' for name, text in sample.labels.items())
@@ -91,6 +91,11 @@ def test_jobs_on_a_node_that_is_not_measured_lower_no_efficiency(check, jobs, sh
     }.items():
         expected.update({query(OVERVIEW, title, n): value for n, value in enumerate(values)})
     check(history(unmeasured_jobs=jobs), MINUTES, expected)
+
+
+def test_gpus_that_were_never_measured_are_wholly_unmeasured(check):
+    series = {name: it for name, it in history().items() if "measured_allocated_gpu" not in name}
+    check(series, MINUTES, {query(DATA_QUALITY, "Unmeasured allocation over time", 1): 1})
 
 
 @pytest.mark.parametrize(
