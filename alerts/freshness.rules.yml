@@ -381,17 +381,6 @@ groups:
             )
           )
 
-      # For a graph, which would otherwise read every job at every step.
-      - record: scheduler:rusage_job_coverage_ratio:min
-        expr: |
-          min by (cluster, scheduler) (
-            max by (cluster, scheduler, schedd, jobid) (
-              rusage_cluster_job_coverage_ratio
-              and last_over_time(rusage_cluster_job_coverage_ratio[3m] offset 5m)
-              unless rusage_cluster_job_end_time_seconds
-            )
-          )
-
       - record: cluster:rusage_nodes_down:count
         expr: count by (cluster) (instance:rusage_node_in_service:up == 0)
 

@@ -555,11 +555,6 @@ tests:
         values: 1x60
       - series: rusage_cluster_job_coverage_ratio{job="rusage-controller", instance="ctl", scheduler="slurm", jobid="2"}
         values: 1x29 0.5x30
-    promql_expr_test:
-      - expr: scheduler:rusage_job_coverage_ratio:min
-        eval_time: 40m
-        exp_samples:
-          - {labels: 'scheduler:rusage_job_coverage_ratio:min{scheduler="slurm"}', value: 0.5}
     alert_rule_test:
       - {alertname: RusageCoverageFalling, eval_time: 49m, exp_alerts: []}
       - alertname: RusageCoverageFalling

@@ -86,8 +86,7 @@ def _busiest(title: str, description: str, unit: str, metric: str, label: str) -
     """The same few over the whole range. topk() at each step would break the lines up."""
     counter, by = select(metric, INSTANCE), f"cluster, scheduler, schedd, {label}"
     most = f"topk({_MAX_LINES}, max by ({by}) (increase({counter}[$__range] @ end())))"
-    # A type or user that is new shows at once.
-    rates = rate(counter, witness=select("rusage_scheduler_rpc_table_fill_ratio", INSTANCE))
+    rates = rate(counter, is_born_at_0=True)
     return panels.graph(
         title,
         f"{description} The {_MAX_LINES} highest over the time range.",

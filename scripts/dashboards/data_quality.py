@@ -184,7 +184,7 @@ def _coverage() -> timeseries.Panel:
 
 def _unmeasured(dash: dashboard.Dashboard) -> None:
     share = panels.headline(
-        Value("Unmeasured CPUs", RATIO, Means("user").unmeasured_share("cpu"), _SHARE_STEPS),
+        Value("Unmeasured CPUs", RATIO, Means("user").unmeasured_share(), _SHARE_STEPS),
         "The share of the CPU time allocated in the last 10 minutes whose usage is not known. "
         "Efficiencies leave it out.",
     )
@@ -196,15 +196,15 @@ def _unmeasured(dash: dashboard.Dashboard) -> None:
         "Runs in the time range that the scheduler knows of and no node measured, such as short "
         "jobs on cgroup v1. A run waits up to an hour for silent nodes before it counts.",
     )
-    usage = Means("user", window="$__rate_interval", summed=True)
     history = panels.graph(
         "Unmeasured allocation over time",
-        "The share of allocated time whose usage was not known then, averaged over at least 20 "
-        "minutes.",
+        "The share of allocated time whose usage was not known then, averaged over 20 minutes. "
+        "Needs the bundled rules.",
         RATIO,
-        Line("CPUs", usage.unmeasured_share("cpu")),
-        Line("GPUs", usage.unmeasured_share("gpu")),
-        least_step="5m",
+        Line(
+            "{{resource}} {{scheduler}} {{cluster}}",
+            select("resource:rusage_unmeasured_ratio:rate20m"),
+        ),
     )
     board.lay_out(dash, 6, (4, share), (4, missed), (16, history))
 
@@ -252,11 +252,9 @@ def _node_daemons(dash: dashboard.Dashboard) -> None:
     def each(expr: str) -> str:
         return f"max by (cluster, instance, node, daemon) ({expr})"
 
-    anon, swap, lost_bytes = (
-        select(f"rusage_node_daemon_{name}_bytes", INSTANCE)
-        for name in ("anon", "swap", "heap_lost")
-    )
-    held, lost = each(f"{anon} + {swap} or {anon}"), each(lost_bytes)
+    both = select("", '__name__=~"rusage_node_daemon_(anon|swap)_bytes"', INSTANCE)
+    held = f"sum by (cluster, instance, node, daemon) ({both})"
+    lost = each(select("rusage_node_daemon_heap_lost_bytes", INSTANCE))
     memory = panels.graph(
         "Memory of the nodes' daemons",
         "Anonymous memory plus swap of slurmd or condor_startd. A leak on most nodes lifts the "
@@ -265,8 +263,7 @@ def _node_daemons(dash: dashboard.Dashboard) -> None:
         Line("largest {{daemon}}", f"max by (daemon) ({held})"),
         Line("median {{daemon}}", f"quantile by (daemon) (0.5, {held})"),
         or_else="no daemon runs on the nodes",
-        # Each step reads every node.
-        least_step="10m",
+        steps=panels.COARSE,
     )
     worst = f"(topk(20, {held}) or topk(20, {lost} > 0))"
     growth = each(select("node_daemon:rusage_held_bytes:rise1d", INSTANCE))

@@ -56,13 +56,11 @@ class Means:
     def now(self, suffix: str) -> str:
         return self._once(self._select(suffix))
 
-    def unmeasured_share(self, resource: str) -> str:
-        """Of the allocated time of `cpu` or `gpu`. A node that comes back makes up for its gap."""
-        allocated = self.mean(f"allocated_{resource}_seconds_total")
-        measured = self.mean(f"measured_allocated_{resource}_seconds_total")
-        # There is no measured GPU time at all until a job has a utilisation.
-        none = f"0 * group({select('rusage_cluster_jobs_omitted')})"
-        return f"clamp_min(1 - (sum({measured}) or {none}) / (sum({allocated}) > 0), 0)"
+    def unmeasured_share(self) -> str:
+        """Of the allocated CPU time. A node that comes back makes up for its gap."""
+        allocated, measured = self.mean("allocated_cpu_seconds_total"), self.mean(CPU[1])
+        unmeasured = f"clamp_min({allocated} - {measured}, 0) or {allocated}"
+        return f"sum({unmeasured}) / (sum({allocated}) > 0)"
 
     def _select(self, suffix: str) -> str:
         return select(f"rusage_{self._group}_{suffix}", *self._matchers)

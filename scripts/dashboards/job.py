@@ -300,8 +300,8 @@ def _all_totals(dash: dashboard.Dashboard) -> None:
         ("Recorded", BYTES, _final("accounted_memory_bytes")),
         ("Swap now", BYTES, _now("memory_swap_bytes")),
     )
-    board.lay_out(dash, 4, (24, cpu))
-    board.lay_out(dash, 4, (24, memory))
+    board.lay_out(dash, 5, (24, cpu))
+    board.lay_out(dash, 5, (24, memory))
 
 
 def _nodes(dash: dashboard.Dashboard) -> None:
@@ -386,7 +386,7 @@ def _details(dash: dashboard.Dashboard) -> None:
         Line("Read {{schedd}}", speed("io_read_bytes_total")),
         Line("Written {{schedd}}", speed("io_written_bytes_total")),
     )
-    board.lay_out(dash, 7, (12, memory), (6, waiting), (6, disks))
+    board.lay_out(dash, 9, (10, memory), (7, waiting), (7, disks))
 
 
 def _gpus(dash: dashboard.Dashboard) -> None:

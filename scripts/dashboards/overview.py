@@ -10,8 +10,6 @@ from .panels import AMOUNT, BYTES, COUNT, EFFICIENCY, RATIO, SECONDS, Label, Lin
 from .promql import JOB, of_jobs, once, select
 
 _USER = 'user=~"$user"'
-# The counters move with each poll. In a short window, one poll more or less is a spike.
-_LEAST_STEP = "5m"
 _JOB_LABELS = (
     Label("jobid", "Job", [links.TO_JOB]),
     Label("schedd", "Schedd"),
@@ -89,18 +87,16 @@ def _history(dash: dashboard.Dashboard) -> None:
         AMOUNT,
         *_lines(usage.mean("allocated_cpu_seconds_total"), usage.cpus.measured),
         Line("Used", f"sum({usage.cpus.used})", "green"),
-        least_step=_LEAST_STEP,
+        steps=panels.COARSE,
     )
     memory = panels.graph(
         "Memory: allocated and used",
-        "Measured is the part of the allocation whose usage is known. Used is anonymous and shared "
-        "memory, without page cache. Both are averaged over at least 20 minutes, and so lag "
-        "behind Allocated.",
+        "Used is anonymous and shared memory, without page cache. Measured is the part of the "
+        "allocation whose usage is known. It is averaged over at least 20 minutes, and so lags.",
         BYTES,
         *_lines(usage.now("allocated_memory_bytes"), usage.memory.measured),
-        # Where the scheduler allocates no memory, there is only the gauge.
-        Line("Used", f"sum({usage.memory.used} > 0 or {usage.now('memory_used_bytes')})", "green"),
-        least_step=_LEAST_STEP,
+        Line("Used", f"sum({usage.now('memory_used_bytes')})", "green"),
+        steps=panels.COARSE,
     )
     board.lay_out(dash, 8, (12, cpus), (12, memory))
 
@@ -189,7 +185,7 @@ def _gpus(dash: dashboard.Dashboard) -> None:
         *_lines(usage.mean("allocated_gpu_seconds_total"), usage.gpus.measured),
         Line("Busy", f"sum({usage.gpus.used})", "green"),
         or_else="no job has had a GPU",
-        least_step=_LEAST_STEP,
+        steps=panels.COARSE,
     )
     idle = _wasteful_jobs(
         "Jobs with the most idle GPUs",

@@ -57,6 +57,19 @@ EFFICIENCY: Steps = (("text", None), ("red", 0), ("orange", 0.25), ("green", 0.6
 COVERAGE: Steps = (("text", None), ("red", 0), ("orange", 0.9), ("green", 0.99))
 
 
+class GraphSteps(NamedTuple):
+    """A graph's shortest step, and its most steps, which bound its cost on a wide screen."""
+
+    least: str
+    most: int
+
+
+FINE = GraphSteps("1m", 720)
+# For one that reads every user or node at each step. Also, the controller's counters move with
+# each poll, and in a short window one poll more or less is a spike.
+COARSE = GraphSteps("5m", 96)
+
+
 class Line(NamedTuple):
     legend: str
     expr: str
@@ -150,7 +163,7 @@ def graph(
     *lines: Line,
     aligned: bool = False,
     or_else: str = "",
-    least_step: str = "1m",
+    steps: GraphSteps = FINE,
 ) -> timeseries.Panel:
     """`aligned` fixes the widths of axis and legend, so that stacked graphs share a time axis."""
     legend = common.VizLegendOptions().show_legend(True).display_mode(style.LegendDisplayMode.LIST)
@@ -165,6 +178,7 @@ def graph(
         .color_scheme(dashboard.FieldColor().mode(model.FieldColorModeId.PALETTE_CLASSIC))
         .axis_soft_min(0)
         .line_width(2)
+        .max_data_points(steps.most)
         .span_nulls(False)
         .tooltip(tooltip.sort(style.SortOrder.DESCENDING))
     )
@@ -178,7 +192,7 @@ def graph(
         panel.decimals(0)
     for index, line in enumerate(lines):
         # $__rate_interval is four least steps, whatever the data source assumes of scrapes.
-        query = _query(index, line.expr).range().interval(least_step).legend_format(line.legend)
+        query = _query(index, line.expr).range().interval(steps.least).legend_format(line.legend)
         panel.with_target(query)
         looks = {
             "color": line.colour and {"mode": "fixed", "fixedColor": line.colour},

@@ -52,10 +52,11 @@ def throughout(window: str) -> str:
     )
 
 
-def rate(series: str, witness: str = "") -> str:
-    """It ends with the series, and begins once that, or else `witness`, has filled the window."""
-    before = f"on (cluster, scheduler, instance) {witness}" if witness else series
-    return f"(rate({series}[$__rate_interval]) and {series} and {before} offset $__rate_interval)"
+def rate(series: str, *, is_born_at_0: bool = False) -> str:
+    """It ends with the series, and waits for a full window unless a new series was 0 until then."""
+    window = "$__rate_interval"
+    full = throughout(window) if is_born_at_0 else f"and {series} offset {window}"
+    return f"(rate({series}[{window}]) and {series} {full})"
 
 
 def last(series: str, window: str = "$__range") -> str:

@@ -38,7 +38,12 @@ NODES = 500
 WIDE, WIDE_NODES = "1", 100
 
 _SELECTORS = re.findall(r"([\w:]*rusage_[\w:]+){(.*?)}(\[\$|\[\d+d)?", json.dumps(DASHBOARDS))
-NAMES = sorted({name for name, _, _ in _SELECTORS} | {"up", "ALERTS", "rusage_exporter_build_info"})
+# With those that a query names in another way.
+NAMES = sorted(
+    {name for name, _, _ in _SELECTORS}
+    | {"up", "ALERTS", "rusage_node_daemon_anon_bytes", "rusage_node_daemon_swap_bytes"}
+    | {"rusage_exporter_build_info"}
+)
 _CONTROLLER = {"cluster": "main", "job": "rusage-controller", "instance": "head:10118"}
 
 
@@ -65,7 +70,7 @@ LABELS = {
     ".+_pending_jobs": _cross(_PARTITIONS, _numbered("reason", 10)),
     # As many as slurmctld's tables hold.
     ".+_user_rpcs_total": _numbered("user", 200),
-    ".+_scheduler_rpc.+": _numbered("type", 100),
+    ".+_scheduler_rpc.+_total": _numbered("type", 100),
     "rusage_scheduler_jobs": _each("state", ("running", "pending", "finished")),
     "rusage_cluster_nodes": _each("state", ("fresh", "silent")),
     ".+_queue_messages": _each("queue", ("agent", "dbd_agent")),

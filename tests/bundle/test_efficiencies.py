@@ -7,11 +7,12 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from rusage_exporter import resources
+from rusage_exporter import bundle, resources
 from tests.support.cluster import FAILED, LISTED, Cluster, part
 from tests.support.grafana import DASHBOARDS, panels
 
 MINUTES = 40
+RULES = bundle.root() / "alerts/dashboards.rules.yml"
 OVERVIEW, DATA_QUALITY = DASHBOARDS["rusage-overview"], DASHBOARDS["rusage-data-quality"]
 # Each job has 8 CPUs, 1,000 bytes and 2 GPUs. A measured one uses a half, a tenth and a quarter.
 JOB = LISTED._replace(nodes=("a",), gpus=2)
@@ -33,7 +34,7 @@ def history(*, unmeasured_jobs=0, outage=()):
         for cluster in unmeasured:
             cluster.poll()
         sums = Counter({'rusage_source_up{source="squeue"}': int(minute not in outage)})
-        sums.update(["rusage_exporter_start_time_seconds", "rusage_cluster_jobs_omitted"])
+        sums["rusage_exporter_start_time_seconds"] = 1
         for sample in (each for cluster in clusters for each in cluster.page.samples):
             if re.match("rusage_(user|account|partition)_", sample.name):
                 labels = ",".join(f'{name}="{text}"' for name, text in sample.labels.items())
@@ -47,6 +48,11 @@ def query(dashboard, title, index=0):
     (panel,) = (each for each in panels(dashboard) if each["title"] == title)
     expr = re.sub(r"\$__(rate_interval|range)", "20m", panel["targets"][index]["expr"])
     return re.sub(r"\$[a-z]+", ".*", expr)
+
+
+def unmeasured(resource):
+    line = query(DATA_QUALITY, "Unmeasured allocation over time")
+    return line.replace("}", f', resource="{resource}"}}')
 
 
 @pytest.fixture
@@ -63,7 +69,7 @@ def check(tmp_path):
         ]
         case = {"interval": "1m", "input_series": inputs, "promql_expr_test": checks}
         path = tmp_path / "test.yml"
-        path.write_text(json.dumps({"tests": [case]}))
+        path.write_text(json.dumps({"rule_files": [str(RULES)], "tests": [case]}))
         result = subprocess.run(["promtool", "test", "rules", path], capture_output=True, text=True)
         assert result.returncode == 0, result.stdout + result.stderr
 
@@ -79,7 +85,8 @@ def test_jobs_on_a_node_that_is_not_measured_lower_no_efficiency(check, jobs, sh
         query(OVERVIEW, "Unused memory"): 900,
         query(OVERVIEW, "GPUs in use"): 0.25,
         query(DATA_QUALITY, "Unmeasured CPUs"): share,
-        query(DATA_QUALITY, "Unmeasured allocation over time", 1): share,
+        unmeasured("cpu"): share,
+        unmeasured("gpu"): share,
     }
     for title, values in {
         "Users": (4, 0.5, 900, 0.1),
@@ -95,7 +102,13 @@ def test_jobs_on_a_node_that_is_not_measured_lower_no_efficiency(check, jobs, sh
 
 def test_gpus_that_were_never_measured_are_wholly_unmeasured(check):
     series = {name: it for name, it in history().items() if "measured_allocated_gpu" not in name}
-    check(series, MINUTES, {query(DATA_QUALITY, "Unmeasured allocation over time", 1): 1})
+    check(series, MINUTES, {unmeasured("gpu"): 1, unmeasured("cpu"): 0})
+
+
+def test_coverage_over_time_has_the_worst_job_that_is_not_new(check):
+    coverage = {"1": [1] * 41, "2": [0.5] * 41, "3": ["_"] * 38 + [0] * 3}
+    series = {f'rusage_cluster_job_coverage_ratio{{jobid="{n}"}}': it for n, it in coverage.items()}
+    check(series, MINUTES, {query(DATA_QUALITY, "Coverage over time", 2): 0.5})
 
 
 @pytest.mark.parametrize(

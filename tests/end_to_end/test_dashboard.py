@@ -318,6 +318,8 @@ def test_controller_shows_the_leak_beside_jobs_and_rpcs(view, running):
         lambda: latest(both, "RPCs by type"),
         approx(busy_cluster.RPCS_PER_SECOND, rel=0.1),
     )
+    condor = view(CONTROLLER, scheduler="htcondor")
+    settles(lambda: latest(condor, "RPCs by type"), {"NEGOTIATE ap1.example.org": 0})
     held = "Jobs in the scheduler"
     settles(lambda: sorted(line[-1] for line in both.lines(held).values()), [1, 3, 4])
 

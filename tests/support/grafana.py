@@ -116,10 +116,12 @@ class View:
         rows = self._get("query", {"query": self._filled(expr), "time": self.period.end})["result"]
         return [(row["metric"], float(row["value"][1])) for row in rows]
 
-    def over_time(self, expr, least_step="1m"):
+    def over_time(self, expr, least_step="1m", most_steps=None):
         # With short windows, all graphs take the period's own step.
         least = int(duration(least_step)) if self.period.speedup == 1 else self.period.step
         step = max(least, self.period.step)
+        if most_steps and self.period.speedup == 1:
+            step = max(step, self.period.seconds // most_steps)
         question = {"query": self._filled(expr, least, step), "step": step, **self._span()}
         rows = self._get("query_range", question)["result"]
         return [(row["metric"], [float(value) for _, value in row["values"]]) for row in rows]
@@ -127,7 +129,8 @@ class View:
     def ask(self, target):
         if target["instant"]:
             return self.instant(target["expr"])
-        return self.over_time(target["expr"], target["interval"])
+        panel = next(each for each in panels(self.dashboard) if target in each["targets"])
+        return self.over_time(target["expr"], target["interval"], panel["maxDataPoints"])
 
     def panel(self, title):
         (found,) = (panel for panel in panels(self.dashboard) if panel["title"] == title)
