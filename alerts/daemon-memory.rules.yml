@@ -77,7 +77,9 @@ groups:
       - record: daemon:rusage_life_seconds:age
         expr: clamp_min(time() - daemon:rusage_life_start_seconds:last - 3600 / 12, 0)
 
-      # Distinguishes a daemon that is restarted on a schedule from one that was restarted once.
+      # Distinguishes a daemon that is restarted on a schedule from one that was restarted once. It
+      # counts lives, so the messages count new start times instead. They do not use `changes()`,
+      # to which VictoriaMetrics adds one for a new series.
       - record: daemon:rusage_restarts:count1d
         expr: resets(daemon:rusage_life_seconds:age[1d])
 
@@ -382,7 +384,7 @@ groups:
             {{- with printf "round(daemon:rusage_memory_left_seconds:estimate%s)" $it | query }}
             Unless it is restarted, its memory runs out in {{ . | first | value | humanizeDuration }}.
             {{- else }} The time left is unknown.{{ end }}
-            {{- with printf "daemon:rusage_restarts:count1d%s > 0" $it | query }}
+            {{- with printf "resets((-rusage_daemon_start_time_seconds%s)[1d:1m]) > 0" $it | query }}
             Restarts in the last day, which hide the growth: {{ . | first | value }}.
             {{- else }} It has not restarted in the last day.{{ end }}
           runbook_url: runbooks/daemon-memory-leak.md
@@ -417,7 +419,7 @@ groups:
             {{- with printf "round(daemon:rusage_memory_left_seconds:estimate%s)" $it | query }}
             Unless it is restarted, its memory runs out in {{ . | first | value | humanizeDuration }}.
             {{- else }} The time left is unknown.{{ end }}
-            {{- with printf "daemon:rusage_restarts:count1d%s > 0" $it | query }}
+            {{- with printf "resets((-rusage_daemon_start_time_seconds%s)[1d:1m]) > 0" $it | query }}
             Restarts in the last day, which hide the growth: {{ . | first | value }}.
             {{- else }} It has not restarted in the last day.{{ end }}
           runbook_url: runbooks/daemon-memory-leak.md
@@ -459,7 +461,7 @@ groups:
             and grows by {{ . | first | value | humanize1024 }}B an hour{{ end }}
             {{- with printf "round(last_over_time(daemon:rusage_leak_onset_seconds:first%s[8h]), 60)" $it | query }},
             since about {{ . | first | value | humanizeTimestamp }}{{ end }}.
-            {{- with printf "daemon:rusage_restarts:count1d%s" $it | query }}
+            {{- with printf "resets((-rusage_daemon_start_time_seconds%s)[1d:1m])" $it | query }}
             Restarts in the last day: {{ . | first | value }}.{{ end }}
           runbook_url: runbooks/daemon-memory-leak.md
           dashboard_url: /d/rusage-controller?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-instance={{ $labels.instance | urlquery }}&var-daemon={{ $labels.daemon | urlquery }}
@@ -500,7 +502,7 @@ groups:
             {{ $value | humanize1024 }}B more than its job count explains.
             {{- with printf "round(daemon:rusage_memory_left_bytes:room%s / daemon:rusage_unexplained_bytes:rise1d)" $it | query }}
             At that rate its memory runs out in {{ . | first | value }} days.{{ end }}
-            {{- with printf "daemon:rusage_restarts:count1d%s" $it | query }}
+            {{- with printf "resets((-rusage_daemon_start_time_seconds%s)[1d:1m])" $it | query }}
             Restarts in the last day: {{ . | first | value }}.{{ end }}
           runbook_url: runbooks/daemon-memory-leak.md
           dashboard_url: /d/rusage-controller?var-cluster={{ or $labels.cluster "$__all" | urlquery }}&var-instance={{ $labels.instance | urlquery }}&var-daemon={{ $labels.daemon | urlquery }}

@@ -45,6 +45,32 @@ tests:
               runbook_url: runbooks/daemon-memory-leak.md
               dashboard_url: *dashboard
 
+  - name: a jump of memory begins a life, but is not called a restart
+    interval: 5m
+    input_series:
+      - series: rusage_daemon_anon_bytes{cluster="a&b", instance="ctl:10118", scheduler="slurm", daemon="slurmctld"}
+        values: 104857600x11 524288000x35 524288000+4194304x47
+      - series: rusage_daemon_memory_limit_bytes{cluster="a&b", instance="ctl:10118", scheduler="slurm", daemon="slurmctld"}
+        values: 2147483648x95
+      - series: rusage_daemon_start_time_seconds{cluster="a&b", instance="ctl:10118", scheduler="slurm", daemon="slurmctld"}
+        values: 0x95
+    promql_expr_test:
+      - {expr: "max(daemon:rusage_restarts:count1d)", eval_time: 7h, exp_samples: [{labels: "{}", value: 1}]}
+    alert_rule_test:
+      - alertname: RusageDaemonMemoryLeak
+        eval_time: 7h
+        exp_alerts:
+          - exp_labels: *labels
+            exp_annotations:
+              summary: slurmctld on ctl:10118 is probably leaking memory
+              description: >-
+                slurmctld grows by 48MiB an hour more than its job count explains, since about
+                1970-01-01 04:05:00 +0000 UTC. This pages because that rate leaves little time.
+                Unless it is restarted, its memory runs out in 1d 5h
+                15m 0s. It has not restarted in the last day.
+              runbook_url: runbooks/daemon-memory-leak.md
+              dashboard_url: *dashboard
+
   - name: the same rate on a large machine is a ticket, until it has gone on for most of a day
     interval: 5m
     input_series:
@@ -131,6 +157,8 @@ tests:
         values: 0x47 0+134217728x24
       - series: rusage_daemon_memory_limit_bytes{instance="db", scheduler="slurm", daemon="slurmdbd"}
         values: 4294967296x72
+      - series: rusage_daemon_start_time_seconds{instance="db", scheduler="slurm", daemon="slurmdbd"}
+        values: 0x72
     alert_rule_test:
       - alertname: RusageDaemonMemoryExhaustion
         eval_time: 5h
@@ -151,6 +179,8 @@ tests:
         values: 1509949440+262144x1730
       - series: rusage_daemon_memory_limit_bytes{instance="ctl", scheduler="slurm", daemon="slurmctld"}
         values: 4294967296x1730
+      - series: rusage_daemon_start_time_seconds{instance="ctl", scheduler="slurm", daemon="slurmctld"}
+        values: 0x1730
     alert_rule_test:
       - {alertname: RusageDaemonMemoryLeak, eval_time: 6d5m, exp_alerts: []}
       - alertname: RusageDaemonSlowMemoryLeak
