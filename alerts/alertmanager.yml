@@ -31,6 +31,8 @@ route:
 
 receivers:
   - name: page
+    # webhook_configs:
+    #   - url: https://pager.example.org/YOUR-HOOK
     # pagerduty_configs:
     #   - routing_key: YOUR-INTEGRATION-KEY
     #     description: '{{ template "rusage.title" . }}'
