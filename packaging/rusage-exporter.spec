@@ -17,7 +17,7 @@ Summary: Prometheus exporter and alerts for the jobs and daemons of batch cluste
 License: Unspecified
 # Its libraries are private: other packages must not be told that it provides them.
 AutoReqProv: no
-Requires: python3 >= 3.9, glibc >= 2.28
+Requires: python3 >= 3.9, glibc >= 2.28, libgcc
 Requires(pre,preun): findutils
 Requires(post): systemd
 
