@@ -7,7 +7,6 @@ the plain form, that takes a fraction of the time to read and of the memory to h
 from __future__ import annotations
 
 import base64
-import hashlib
 import marshal
 import math
 import struct
@@ -75,6 +74,8 @@ def boot_of(machine: str) -> str:
 
 def place_ids(boot: str, places: Sequence[str]) -> list[int]:
     """The same with and without --hide-users. They are stored, so they are fixed."""
+    import hashlib  # Here, since it takes memory that a node has no use for.
+
     # No path holds a NUL, and one search of them all is far quicker than one for each.
     joined = "\0".join(places)
     if privacy.shown(joined, hide_users=True) != joined:

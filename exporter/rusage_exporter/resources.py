@@ -68,7 +68,7 @@ class Resource(NamedTuple):
 
 _CPU = ("cpu_seconds_total", "CPU time used, ended processes included.")
 _PRESSURE = ("pressure_waiting_seconds_total", "Time in which some task waited for the resource.")
-_IO_AGE = "From /proc, it may be a minute old, or two for a new process."
+_IO_AGE = "From /proc, it may be two minutes old, and a step daemon's share ten."
 
 # fmt: off
 TABLE = (

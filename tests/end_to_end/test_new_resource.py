@@ -22,7 +22,7 @@ def test_one_row_and_one_parser_line(tmp_path):
     package = tmp_path / "source/rusage_exporter"
     shutil.copytree(Path(rusage_exporter.__file__).parent, package)
     insert(package / "resources.py", ROW, after="\nTABLE = (\n")
-    last_line = '    shmem, cache = optional_field(raw, b"shmem "), optional_field(raw, b"file ")\n'
+    last_line = '(optional_field(raw, b"hugetlb ") or 0)\n'
     insert(package / "kernel/cgroup_files.py", PARSER_LINE, after=last_line)
     machine = Machine.empty(tmp_path / "machine")
     path = machine.slurm_job(7)

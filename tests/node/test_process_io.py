@@ -24,9 +24,9 @@ def job(machine, node):
     machine.io(11, 100, 200)
     exporter = node(machine)
 
-    def later():
+    def later(seconds=61):
         machine.usage(path, cpu=exporter.now)
-        return exporter.scrape(after=61)
+        return exporter.scrape(after=seconds)
 
     later.path, later.exporter, later.task = path, exporter, f"{path}/step_batch/user/task_0"
     return later
@@ -55,12 +55,19 @@ def test_reused_pid_adds_to_the_count(machine, job):
     assert io(job()) == (106, 207)
 
 
-@pytest.mark.parametrize("pid", [10, 11])
-def test_absent_while_any_process_is_unreadable(machine, job, pid):
+def test_step_daemons_share_is_at_most_ten_minutes_old(machine, job):
+    job()
+    machine.io(10, 5, 6)
+    machine.io(11, 300, 400)
+    assert (io(job()), io(job(539))) == ((301, 402), (305, 406))
+
+
+@pytest.mark.parametrize(("pid", "seconds"), [(10, 600), (11, 60)])
+def test_absent_while_any_process_is_unreadable(machine, job, pid, seconds):
     job()
     file = machine.root / f"proc/{pid}/io"
     file.rename(machine.root / "away")
-    page = job()
+    page = job(seconds)
     assert (io(page), page.find("job_io_from_proc_info")) == ((None, None), [])
     assert page.find("source_errors_total") == []
     (machine.root / "away").rename(file)
@@ -115,7 +122,7 @@ def test_processes_are_read_once_a_minute_and_only_when_busy(machine, job, monke
     machine.usage(job.path, cpu=9999)
     assert (io(job.exporter.scrape(after=15)), reads) == ((101, 202), [])
     (machine.root / "proc/10/io").unlink()
-    job()
+    job(600)
     reads.clear()
     job()
     assert reads == [10]

@@ -90,6 +90,28 @@ def test_file_that_is_mapped_for_a_minute_between_two_censuses_is_seen(machine, 
     assert part.usage[resources.MAPPED] == 4000 * MIB
 
 
+def test_job_whose_page_tables_stay_has_only_its_threads_counted(machine, node, monkeypatch):
+    path, exporter = machine.slurm_job(1), node(machine)
+    task = f"{path}/step_batch/user/task_0"
+
+    def later(seconds, page_tables):
+        memory = f"anon 9\nfile 0\nkernel 5\npagetables {page_tables}\nsock 0\nshmem 0\n"
+        cpu = f"user_usec {int(exporter.now) + seconds}\nsystem_usec 0\n"
+        machine.cgroup(path, {"memory.stat": memory, "cpu.stat": cpu})
+        page = exporter.scrape(after=seconds)
+        (part,) = protocol.decode(exporter.exporter.serve_jobs().body).parts
+        return page.value("job_tasks"), part.usage[resources.MAPPED] / MIB
+
+    machine.write({"proc/11/status": "Uid:\t42001\nRssFile:\t1024 kB\n"})
+    assert later(0, 4096) == (2, 1)
+    machine.write({"proc/11/status": "Uid:\t42001\nRssFile:\t2048 kB\n"})
+    machine.cgroup(task, {"cgroup.threads": "11\n12\n"})
+    assert later(600, 4096) == (3, 1)
+    machine.members(f"{path}/step_batch/user/adopted", 13)
+    assert later(60, 8192) == (3, 2)
+    assert later(540, 8192) == (4, 2)
+
+
 def test_jobs_that_were_found_together_have_their_censuses_apart(machine, node, monkeypatch):
     paths, exporter = [machine.slurm_job(jobid) for jobid in range(1, 41)], node(machine)
     exporter.scrape()

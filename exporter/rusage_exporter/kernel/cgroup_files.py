@@ -51,11 +51,10 @@ def optional_field(raw: bytes, key: bytes) -> int | None:
 
     Searching is far cheaper than splitting memory.stat's 60 lines for three of them.
     """
-    _, found, rest = (b"\n" + raw).partition(b"\n" + key)
-    if not found:
+    start = raw.rfind(b"\n" + key) + 1
+    if not start and not raw.startswith(key):
         return None
-    text = rest.partition(b"\n")[0]
-    return int(text) if text.isdigit() and len(text) <= _MAX_DIGITS else number(text)
+    return number(raw[start + len(key) :].partition(b"\n")[0])
 
 
 def field(raw: bytes, key: bytes) -> int:
@@ -81,7 +80,11 @@ def cpu_list_size(raw: bytes) -> int | None:
 
 
 def single(key: str) -> Callable[[bytes], Usage]:
-    return lambda raw: {key: number(raw)}
+    def parse(raw: bytes) -> Usage:
+        text = raw.strip()
+        return {key: int(text) if text.isdigit() and len(text) <= _MAX_DIGITS else number(text)}
+
+    return parse
 
 
 def single_limit(key: str) -> Callable[[bytes], Usage]:
@@ -122,7 +125,7 @@ def _with_cache(values: dict[str, int], shmem: int | None, cache: int | None) ->
     if shmem is not None:
         values[resources.SHMEM] = shmem
         if cache is not None:
-            values[resources.CACHE] = max(0, cache - shmem)
+            values[resources.CACHE] = cache - shmem if cache > shmem else 0
     return values
 
 
@@ -171,35 +174,45 @@ V1_FILES = (
 UNIFIED = "unified"
 # Not a resource: whether any process is in or below the cgroup. It is read with the resources.
 POPULATED = "populated"
+# Nor is this: the bytes of its page tables. They change when a process maps a file and reads it,
+# whichever cgroup the file's own pages are charged to.
+PAGE_TABLES = "page_tables"
 
 
-# The order in which the kernel writes the lines. One search finds them all.
-_CPU_LINES = re.compile(
+# The lines as a recent kernel orders them, which one search then finds in half the time.
+_USUAL_CPU = re.compile(
     rb"\nuser_usec (\d{1,20})\nsystem_usec (\d{1,20})\n.*\nthrottled_usec (\d{1,20})\n", re.DOTALL
+)
+_USUAL_MEMORY = re.compile(
+    rb"anon (\d{1,20})\nfile (\d{1,20})\n(?:k.*\n)*pagetables (\d{1,20})\n"
+    rb"(?:.*\n)*?shmem (\d{1,20})\n"
 )
 
 
 def parse_v2_cpu_stat(raw: bytes) -> Usage:
-    if found := _CPU_LINES.search(raw):
-        user, system, throttled = found.groups()
-        return {
-            resources.CPU_USER: int(user) / 1e6,
-            resources.CPU_SYSTEM: int(system) / 1e6,
-            resources.CPU_THROTTLED: int(throttled) / 1e6,
-        }
-    values = {
-        resources.CPU_USER: field(raw, b"user_usec ") / 1e6,
-        resources.CPU_SYSTEM: field(raw, b"system_usec ") / 1e6,
-    }
-    if (held_back := optional_field(raw, b"throttled_usec ")) is not None:
-        values[resources.CPU_THROTTLED] = held_back / 1e6
+    throttled: int | None
+    if found := _USUAL_CPU.search(raw):
+        user, system, throttled = int(found[1]), int(found[2]), int(found[3])
+    else:
+        user, system = field(raw, b"user_usec "), field(raw, b"system_usec ")
+        throttled = optional_field(raw, b"throttled_usec ")
+    values = {resources.CPU_USER: user / 1e6, resources.CPU_SYSTEM: system / 1e6}
+    if throttled is not None:
+        values[resources.CPU_THROTTLED] = throttled / 1e6
     return values
 
 
 def parse_v2_memory_stat(raw: bytes) -> Usage:
     """`hugetlb` is there only if such pages count against the limit. `anon` leaves them out."""
-    values = {resources.RSS: field(raw, b"anon ") + (optional_field(raw, b"hugetlb ") or 0)}
-    shmem, cache = optional_field(raw, b"shmem "), optional_field(raw, b"file ")
+    cache: int | None
+    shmem: int | None
+    if found := _USUAL_MEMORY.match(raw):
+        anon, cache, shmem = int(found[1]), int(found[2]), int(found[4])
+        values = {PAGE_TABLES: int(found[3])}
+    else:
+        anon, values = field(raw, b"anon "), {}
+        cache, shmem = optional_field(raw, b"file "), optional_field(raw, b"shmem ")
+    values[resources.RSS] = anon + (optional_field(raw, b"hugetlb ") or 0)
     return _with_cache(values, shmem, cache)
 
 

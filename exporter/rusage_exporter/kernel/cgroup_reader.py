@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import errno
 import os
+from array import array
 from collections.abc import Callable, Mapping, Sequence
 from itertools import repeat
 from typing import Any, TypeVar, Union
@@ -41,7 +42,15 @@ def _shared(value: _T) -> _T:
 
 class CgroupReader:
     __slots__ = (
-        *("has_errors", "has_lost_files", "provides", "_budget", "_source", "_directories"),
+        *(
+            "has_errors",
+            "has_lost_files",
+            "is_as_before",
+            "provides",
+            "_budget",
+            "_source",
+            "_directories",
+        ),
         *(
             "_files",
             "_parsers",
@@ -69,7 +78,9 @@ class CgroupReader:
         self.has_errors = False
         # Set when a file has gone and the cgroup has not: its controller was turned off.
         self.has_lost_files = False
-        self._descriptors: list[int] = []
+        # Whether the last reading has the same figures as the one before it.
+        self.is_as_before = False
+        self._descriptors = array("i")
         self._choose(files)
         self.provides = _shared(frozenset(file.provides for file in self._files))
         self._vital = sum(file.is_vital for file in self._files)
@@ -114,7 +125,7 @@ class CgroupReader:
             for descriptor in opened:
                 os.close(descriptor)
             return False
-        self._descriptors += opened
+        self._descriptors.extend(opened)
         return True
 
     def close(self) -> None:
@@ -134,7 +145,8 @@ class CgroupReader:
         try:
             chunks = list(map(os.pread, self._descriptors, _SIZES, _OFFSETS))
             is_whole = CHUNK not in map(len, chunks)
-            chunks += map(read_small, self._not_held)
+            if self._not_held:
+                chunks += map(read_small, self._not_held)
         except OSError:
             is_whole = False
         if not is_whole:
@@ -145,7 +157,8 @@ class CgroupReader:
                 usage |= parse(chunk)
         except ValueError:
             return self._parse_each(chunks)
-        return usage if len(usage) == self._size else self._parse_each(chunks)
+        self.is_as_before = len(usage) == self._size
+        return usage if self.is_as_before else self._parse_each(chunks)
 
     def read_if_empty(self) -> Usage | None:
         """The figures that outlast a job, if no process is left. None too if it is too late.
@@ -208,7 +221,7 @@ class CgroupReader:
         return CgroupGoneError()
 
     def _parse_each(self, readings: Sequence[_Reading]) -> dict[str, float]:
-        self.has_errors = False
+        self.has_errors = self.is_as_before = False
         parsed = list(map(self._parse, self._files, readings))
         usage = {key: value for values in parsed for key, value in values.items()}
         self._keys = _shared(tuple(map(tuple, parsed)))

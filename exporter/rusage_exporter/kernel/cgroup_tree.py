@@ -158,7 +158,7 @@ class Subtree:
         return pids or next(iter((self.processes(whole=False) or self.processes()).values()), [])
 
     def count_threads(self, name: str) -> int:
-        """Right after `processes`. Only a directory that listed some, or refused to, has any."""
+        """In the directories that last listed processes, or refused to. No other has any."""
         if not self._occupied:
             return 0
         with opened(self.root) as root:

@@ -59,18 +59,18 @@ class ProcessTally:
             return None
         return processes, self._totals()
 
-    def recount(self) -> Pair | None:
-        """The totals, at one read for each member. None if one may have left: `update` then."""
-        members = {}
-        for pid, (parent, start_ticks, own, reaped) in self.members.items():
+    def recount(self, pids: Iterable[int]) -> Pair | None:
+        """The totals, with these members read anew. None if one may have left: `update` then."""
+        renewed = {}
+        for pid in pids:
+            parent, start_ticks, own, reaped = self.members[pid]
             counts = self._read(pid)
-            if counts == (own, reaped):
-                continue
-            # Counts that fall are those of another process that has got the pid.
-            if counts is None or any(map(lt, counts[0] + counts[1], own + reaped)):
-                return None
-            members[pid] = Member(parent, start_ticks, *counts)
-        self.members.update(members)
+            if counts != (own, reaped):
+                # Counts that fall are those of another process that has got the pid.
+                if counts is None or any(map(lt, counts[0] + counts[1], own + reaped)):
+                    return None
+                renewed[pid] = Member(parent, start_ticks, *counts)
+        self.members.update(renewed)
         return self._totals() if self.members else None
 
     def _totals(self) -> Pair:
@@ -159,10 +159,13 @@ class IoMeter:
     does itself can so be taken for a lost child's, and the totals err low.
     """
 
-    __slots__ = ("_procfs", "_refused", "_tally", "last_count")
+    __slots__ = ("_procfs", "_refused", "_supervisor", "_tally", "_workers", "last_count")
 
-    def __init__(self, procfs: Procfs) -> None:
+    def __init__(self, procfs: Procfs, supervisor: str | None = None) -> None:
         self._procfs = procfs
+        self._supervisor = supervisor
+        # The members but the supervisors, parents first.
+        self._workers: list[int] = []
         self._tally: ProcessTally | None = None
         self._refused: int | None = None
         # How many processes were last listed, which is what a reading costs.
@@ -178,15 +181,17 @@ class IoMeter:
         if self._refused is not None or not pids:
             return {}
         self._tally = self._tally or ProcessTally(self._procfs, self._bytes)
-        if self._tally.members.keys() == set(pids) and (usage := self.measure_known()):
-            return usage
-        tallied = self._tally.update(pids)
-        return {} if tallied is None else dict(zip(resources.FROM_PROCESSES["io"], tallied[1]))
+        tally = self._tally
+        totals = tally.recount(tally.members) if tally.members.keys() == set(pids) else None
+        if totals is None and (tallied := tally.update(pids)):
+            processes, totals = tallied
+            self._workers = [it.pid for it in processes if it.name != self._supervisor]
+        return dict(zip(resources.FROM_PROCESSES["io"], totals or ()))
 
-    def measure_known(self) -> Usage:
-        """Without looking for new processes. Empty where only `measure` can tell."""
-        totals = self._tally.recount() if self._tally and self._refused is None else None
-        return {} if totals is None else dict(zip(resources.FROM_PROCESSES["io"], totals))
+    def measure_workers(self) -> Usage:
+        """After `measure` gave figures. Empty if one has left, and only that can tell them."""
+        totals = self._tally and self._workers and self._tally.recount(self._workers)
+        return dict(zip(resources.FROM_PROCESSES["io"], totals or ()))
 
     def _is_refused(self, pid: int) -> bool:
         return self._procfs.storage_bytes(pid) is None and self._procfs.exists(pid)

@@ -7,6 +7,7 @@ import re
 import socket
 import sys
 import time
+from array import array
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -90,6 +91,17 @@ class Memory(NamedTuple):
     swap: int | None
 
 
+class Listing(NamedTuple):
+    """The entries of /proc, packed: two listings are then compared at once, and kept cheaply."""
+
+    names: str = ""
+    # An inode tells a process from an earlier holder of its pid.
+    inodes: bytes = b""
+
+    def entries(self) -> set[tuple[str, int]]:
+        return set(zip(self.names.split("/"), array("Q", self.inodes)))
+
+
 class Procfs:
     def __init__(self, root: str, source: Source) -> None:
         self.root = root
@@ -129,14 +141,15 @@ class Procfs:
             return False
         return self.mount_options().get("hidepid", "off") not in ("0", "off")
 
-    def inodes(self) -> dict[str, int]:
-        """Each entry's inode, which tells a process from an earlier holder of its pid."""
+    def listing(self) -> Listing:
         try:
             # By descriptor, so that no entry's path is put together.
-            with opened(self.root) as directory, os.scandir(directory) as entries:
-                return {entry.name: entry.inode() for entry in entries}
+            with opened(self.root) as directory, os.scandir(directory) as scan:
+                entries = list(scan)
+                inodes = array("Q", list(map(os.DirEntry.inode, entries)))
         except OSError as error:
             raise SourceError.from_os_error(error, self.root) from error
+        return Listing("/".join([entry.name for entry in entries]), inodes.tobytes())
 
     def exists(self, pid: int) -> bool:
         return os.path.isdir(f"{self.root}/{pid}")
@@ -169,7 +182,8 @@ class Procfs:
 
     def mapped_files(self, pid: int) -> int | None:
         """Their resident bytes, whichever cgroup those are charged to."""
-        return _kib_field(self._read(pid, "status") or b"", b"RssFile:")
+        raw = self._read(pid, "status") or b""
+        return _kib_field(raw, b"RssFile:")
 
     def arguments(self, pid: int) -> list[str]:
         raw = self._read(pid, "cmdline") or b""

@@ -8,7 +8,7 @@ from functools import cache
 
 from rusage_exporter.health import Reason
 from rusage_exporter.kernel.processes import IoMeter, ProcessMeter
-from rusage_exporter.kernel.procfs import Process, Procfs
+from rusage_exporter.kernel.procfs import Listing, Process, Procfs
 from rusage_exporter.node.jobs import Part
 from rusage_exporter.resources import CPU_USER, FROM_PROCESSES
 from rusage_exporter.schedulers.layout import JobLayout, JobLocation
@@ -27,11 +27,13 @@ class ProcessTable:
         self._procfs = procfs
         self._wanted = wanted
         self._launchers = launchers
-        self._entries: dict[str, int] = {}
+        self._listing = Listing()
         self._processes: dict[int, Process] = {}
         self._forks: set[int] = set()
         self._children: dict[int, list[Process]] | None = None
         self._turn: int | None = None
+        # Those to read again in this round of turns.
+        self._round: list[int] = []
         self._is_incomplete = False
         # Those that the last update found to have ended, or to have had a child.
         self.stirred: set[int] = set()
@@ -39,36 +41,34 @@ class ProcessTable:
 
     def update(self, now: float, in_cgroups: Callable[[], Set[int]]) -> bool:
         """Whether anything changed. What is in a job's cgroup cannot mislead, and is read once."""
-        entries, before = self._procfs.inodes(), self._entries
-        gone = new = []
-        if entries != before:
-            gone = _pids(name for name, inode in before.items() if entries.get(name) != inode)
-            new = _pids(name for name, inode in entries.items() if before.get(name) != inode)
+        listing, gone, new = self._procfs.listing(), [], []
+        if listing != self._listing:
+            before, entries = self._listing.entries(), listing.entries()
+            gone, new = _pids(before - entries), _pids(entries - before)
         self._forget(gone)
-        again, shortages = self._due_again(entries, now, in_cgroups), self._shortages()
-        known = self._processes
-        found = filter(None, map(self._procfs.process, {*again, *new}))
+        known, shortages, is_first = self._processes, self._shortages(), self._turn is None
+        again = self._due_again(now, in_cgroups)
+        if self._is_incomplete:
+            again = _pids(listing.entries())
+        found = filter(None, map(self._procfs.process, {*self._forks, *again, *new}))
         changed = [it for it in found if it != known.get(it.pid) or it.pid in self._forks]
-        self.stirred = {*gone, *(it.parent for it in changed if before and it.pid not in known)}
-        self._forks = set()
+        parents = () if is_first else (it.parent for it in changed if it.pid not in known)
+        self.stirred, self._forks = {*gone, *parents}, set()
         self._forget(process.pid for process in changed)
         self._take_in(changed)
+        self._round += set(new) - in_cgroups() if is_first else new
         # If some could not be read, they will not look new again.
-        self._entries, self._is_incomplete = entries, self._shortages() > shortages
+        self._listing, self._is_incomplete = listing, self._shortages() > shortages
         return bool(gone or changed)
 
-    def _due_again(
-        self, entries: Iterable[str], now: float, in_cgroups: Callable[[], Set[int]]
-    ) -> list[int]:
+    def _due_again(self, now: float, in_cgroups: Callable[[], Set[int]]) -> list[int]:
         turn = int(now * _TURNS // _REREAD_ALL_SECONDS)
         last, self._turn = turn if self._turn is None else self._turn, turn
-        if self._is_incomplete or turn - last >= _TURNS:
-            return _pids(entries)
-        turns = {it % _TURNS for it in range(last + 1, turn + 1)}
-        # Not the pid itself, since pids may come in strides.
-        others = self._processes.keys() - in_cgroups() if turns else ()
-        due = [pid for pid in others if pid % 1009 % _TURNS in turns]
-        return [*self._forks, *due]
+        if turn // _TURNS != last // _TURNS:
+            self._round = list(self._processes.keys() - in_cgroups())
+        turns = {it % _TURNS for it in range(max(last, turn - _TURNS) + 1, turn + 1)}
+        # Not by the pid itself, since pids may come in strides.
+        return [it for it in self._round if it % 1009 % _TURNS in turns and it in self._processes]
 
     def still_held(self, starts: Mapping[int, int]) -> set[int]:
         """Those of these pids whose process is the one that started then."""
@@ -113,8 +113,8 @@ class ProcessTable:
         return found
 
 
-def _pids(entries: Iterable[str]) -> list[int]:
-    return [int(entry) for entry in entries if entry.isdigit()]
+def _pids(entries: Iterable[tuple[str, int]]) -> list[int]:
+    return [int(name) for name, _ in entries if name.isdigit()]
 
 
 _Name = tuple[JobLayout, str]

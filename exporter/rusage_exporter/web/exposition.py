@@ -200,27 +200,30 @@ class SeriesTable:
         return page_format.headed(self.families(rows, hide_users=page_format.hide_users))
 
     def families(self, rows: Iterable[Row], *, hide_users: bool) -> list[Family]:
-        listed, keys = list(rows), [column.key for column in self.columns]
+        listed = list(rows)
         labels = [row.public_labels if hide_users else row.labels for row in listed]
-        by_row = [tuple(map(row.values.get, keys)) for row in listed]
+        getters = [row.values.get for row in listed]
         return [
             (column.metric, body)
-            for column, values in zip(self.columns, zip(*by_row))
+            for column in self.columns
             if not (hide_users and column.metric.is_private)
-            and (body := _lines(column, labels, values))
+            and (body := _lines(column, labels, getters))
         ]
 
 
-def _lines(column: Column, labels: list[bytes], values: tuple[float | None, ...]) -> bytes:
-    known = [value is not None for value in values]
-    if not all(known):
-        labels = list(itertools.compress(labels, known))
-        values = tuple(itertools.compress(values, known))
-    if not values:
+def _lines(
+    column: Column, labels: list[bytes], getters: Sequence[Callable[[str], float | None]]
+) -> bytes:
+    key = column.key
+    values = [get(key) for get in getters]
+    known = [value for value in values if value is not None]
+    if not known:
         return b""
+    if len(known) < len(values):
+        labels = [text for text, value in zip(labels, values) if value is not None]
     own_labels = b"," + _label_text(column.labels) if column.labels else b""
     head, tail = column.metric.name.encode() + b"{", own_labels.replace(b"%", b"%%") + b"} %r\n"
-    return (head + (tail + head).join(labels) + tail) % values
+    return (head + (tail + head).join(labels) + tail) % tuple(known)
 
 
 def write_samples(samples: Iterable[Sample], *, hide_users: bool) -> list[Family]:

@@ -63,7 +63,9 @@ log = logging.getLogger(__name__)
 # To send a whole request, with the handshake and idle time before it, and again to take the reply.
 TIMEOUT_SECONDS = 30.0
 MAX_CONNECTIONS = 256
-_GZIP_WINDOW = 16 + zlib.MAX_WBITS
+# Neighbouring lines are alike, so a window of 4 KiB packs as well as a larger one that is slower
+# to set up.
+_GZIP_WINDOW, _GZIP_MEMORY_LEVEL = 16 + 12, 4
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 _PAUSE_SECONDS = 0.1
 _NOT_TLS = b"HTTP/1.0 400 Bad Request\r\n\r\nThis server speaks HTTPS, and the request was HTTP.\n"
@@ -130,7 +132,7 @@ class _Handler(BaseHTTPRequestHandler):
             headers["WWW-Authenticate"] = 'Basic realm="rusage-exporter"'
         if gzip_accepted(self.headers.get("Accept-Encoding", "")):
             # The fastest level: the CPU belongs to the jobs.
-            packer = zlib.compressobj(1, zlib.DEFLATED, _GZIP_WINDOW)
+            packer = zlib.compressobj(1, zlib.DEFLATED, _GZIP_WINDOW, _GZIP_MEMORY_LEVEL)
             body = packer.compress(body) + packer.flush()
             headers["Content-Encoding"] = "gzip"
         # A body would be taken for the next request. New TLS settings need a new handshake.

@@ -1,7 +1,7 @@
 """What only a walk through a job's cgroups and processes can tell, and when that is due.
 
-A census costs several times what reading a job does. So a job has one each minute only while it
-is young or its processes come and go, and otherwise one in ten minutes.
+A census costs many times what reading a job does. So a job has one each minute only while it is
+young or its processes come and go, and otherwise one in ten minutes.
 """
 
 from __future__ import annotations
@@ -9,12 +9,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rusage_exporter import resources
+from rusage_exporter.kernel.cgroup_files import PAGE_TABLES
 from rusage_exporter.node.cgroups.cgroup import JobCgroup
 from rusage_exporter.node.jobs import REFRESH_SECONDS
 
 CENSUS_SECONDS = 10 * REFRESH_SECONDS
 _SAMPLED_PROCESSES = 16
-# Any run of its multiples lies evenly between two whole numbers.
+# The fractions of any run of its multiples lie evenly between 0 and 1.
 _GOLDEN_RATIO = 0.6180339887
 
 
@@ -31,9 +32,10 @@ class Timetable:
 
 
 class Census:
-    __slots__ = ("_mapper", "mapped", "pids", "tasks")
+    __slots__ = ("_mapper", "due", "is_valid", "mapped", "page_tables", "pids", "tasks")
 
     def __init__(self) -> None:
+        self.due = 0.0
         self.pids: Sequence[int] = ()
         self.tasks: int | None = None
         # The most of files that one process was seen to have mapped. It is added to the peak,
@@ -41,25 +43,42 @@ class Census:
         self.mapped: int | None = None
         # The process that had most at the last census.
         self._mapper: int | None = None
+        # Their size when `mapped` was last sampled.
+        self.page_tables: float | None = None
+        # Whether nothing has suggested since the last census that the processes have changed.
+        self.is_valid = False
+
+    def hasten(self) -> None:
+        self.due, self.is_valid = 0.0, False
 
     def take(self, cgroup: JobCgroup) -> bool:
-        """Whether the processes could all be listed."""
-        pids = cgroup.pids()
-        self.pids, self.tasks, self._mapper = sorted(pids or ()), None, None
-        if pids and resources.TASKS not in cgroup.reader.provides:
-            self.tasks = cgroup.count_tasks()
-        if resources.PEAK in cgroup.reading:
-            # The newest will do, since they mostly map the same files.
-            self._sample_mapped(cgroup, self.pids[-_SAMPLED_PROCESSES:])
-        return bool(pids)
+        """Whether the processes were listed anew."""
+        counts_tasks = resources.TASKS not in cgroup.reader.provides
+        # Neither a process nor a mapping can come without page tables. A thread can.
+        if self.is_valid and self._has_same_page_tables(cgroup):
+            self.tasks = cgroup.count_tasks() if counts_tasks else None
+            if self.tasks or not counts_tasks:
+                return False
+        self.pids, self._mapper = sorted(cgroup.pids() or ()), None
+        self.tasks = cgroup.count_tasks() if counts_tasks and self.pids else None
+        self.is_valid = bool(self.pids)
+        # The newest will do, since they mostly map the same files.
+        self._sample_mapped(cgroup, self.pids[-_SAMPLED_PROCESSES:])
+        return True
 
     def follow_up(self, cgroup: JobCgroup) -> None:
         """Between two censuses: the one read that may change the advice on memory."""
-        if self._mapper is not None:
-            self._sample_mapped(cgroup, [self._mapper])
+        if not self._has_same_page_tables(cgroup):
+            self.is_valid = False
+            self._sample_mapped(cgroup, () if self._mapper is None else (self._mapper,))
+
+    def _has_same_page_tables(self, cgroup: JobCgroup) -> bool:
+        return self.page_tables is not None and self.page_tables == cgroup.reading.get(PAGE_TABLES)
 
     def _sample_mapped(self, cgroup: JobCgroup, pids: Sequence[int]) -> None:
-        read = cgroup.context.procfs.mapped_files
-        if sizes := [(size, pid) for pid in pids if (size := read(pid)) is not None]:
-            size, self._mapper = max(sizes)
-            self.mapped = max(size, self.mapped or 0)
+        self.page_tables = cgroup.reading.get(PAGE_TABLES)
+        if resources.PEAK in cgroup.reading:
+            read = cgroup.context.procfs.mapped_files
+            if sizes := [(size, pid) for pid in pids if (size := read(pid)) is not None]:
+                size, self._mapper = max(sizes)
+                self.mapped = max(size, self.mapped or 0)

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from rusage_exporter import resources
 from rusage_exporter.health import Reason, Source, SourceError
-from rusage_exporter.kernel.cgroup_files import POPULATED, UNIFIED
+from rusage_exporter.kernel.cgroup_files import PAGE_TABLES, POPULATED, UNIFIED
 from rusage_exporter.kernel.cgroup_reader import CgroupGoneError, CgroupReader
 from rusage_exporter.kernel.cgroup_tree import LegacyOomKills, Subtree, children
 from rusage_exporter.kernel.files import DescriptorBudget
@@ -101,6 +101,7 @@ class JobCgroup:
         """The resources of the last reading, for the caller to add to."""
         usage = dict(self.reading)
         usage.pop(POPULATED, None)
+        usage.pop(PAGE_TABLES, None)
         if self.oom_kills is not None and "memory" in self.directories:
             kills = self._try("memory.oom_control", self.oom_kills.read)
             if kills is not None:
@@ -141,7 +142,7 @@ class JobCgroup:
         return members
 
     def count_tasks(self) -> int | None:
-        """After `pids` has listed them."""
+        """In the directories where `pids` last found any."""
         return self._try(self._threads_file, self._count_threads) or None
 
     def _count_threads(self) -> int:

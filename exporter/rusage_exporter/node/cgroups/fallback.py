@@ -19,9 +19,19 @@ _BURST_SECONDS = 5
 class Fallback:
     """For one job. `list_pids` gives its processes, or None if they cannot all be listed."""
 
-    __slots__ = ("_catch_due", "_cpu", "_io", "_io_meter", "_meter", "_procfs", "uses_io")
+    __slots__ = (
+        "_catch_due",
+        "_cpu",
+        "_io",
+        "_io_meter",
+        "_meter",
+        "_procfs",
+        "_supervisor",
+        "uses_io",
+    )
 
-    def __init__(self, procfs: Procfs) -> None:
+    def __init__(self, procfs: Procfs, supervisor: str | None) -> None:
+        self._supervisor = supervisor
         self._procfs = procfs
         self._meter: ProcessMeter | None = None
         self._io_meter: IoMeter | None = None
@@ -31,14 +41,13 @@ class Fallback:
         self._catch_due = 0.0
 
     def refresh_io(
-        self, list_pids: Callable[[], Iterable[int] | None], *, in_cgroup: bool, is_census: bool
+        self, list_pids: Callable[[], Iterable[int] | None], *, in_cgroup: bool, is_thorough: bool
     ) -> None:
-        """Between censuses only the known processes are read, unless one of them has gone."""
-        if not is_census and self._io and self._io_meter is not None:
-            self._io = self._io_meter.measure_known() or self._measure_io(
-                list_pids, in_cgroup=False
-            )
-        elif is_census or self.uses_io:
+        """Unless `is_thorough`, only the job's own known processes are read, while they last."""
+        known = None if is_thorough or not self._io else self._io_meter
+        if known is not None and (measured := known.measure_workers()):
+            self._io = measured
+        elif is_thorough or self.uses_io:
             self._io = self._measure_io(list_pids, in_cgroup=in_cgroup)
 
     @property
@@ -70,7 +79,7 @@ class Fallback:
             self.uses_io = False
         if self.uses_io is False:
             return _NOTHING
-        self._io_meter = self._io_meter or IoMeter(self._procfs)
+        self._io_meter = self._io_meter or IoMeter(self._procfs, self._supervisor)
         measured = self._io_meter.measure(lambda: list_pids() or ())
         if measured:
             self.uses_io = True

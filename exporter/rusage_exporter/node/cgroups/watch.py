@@ -7,7 +7,7 @@ from collections.abc import Collection, Set
 from enum import Enum, auto
 
 from rusage_exporter import resources
-from rusage_exporter.kernel.cgroup_files import POPULATED
+from rusage_exporter.kernel.cgroup_files import PAGE_TABLES, POPULATED
 from rusage_exporter.node.cgroups import fallback
 from rusage_exporter.node.cgroups.census import CENSUS_SECONDS, Census, Timetable
 from rusage_exporter.node.cgroups.cgroup import JobCgroup
@@ -48,9 +48,8 @@ class Occupant:
     """The job that is in a cgroup, and how its figures are made from the cgroup's."""
 
     __slots__ = (
-        *("part", "phase", "naming", "slot", "final", "census", "refresh_due", "census_due"),
-        *("_cgroup", "_fallback", "_timetable", "_cpu_at_refresh", "_cpu_at_census"),
-        "steady_until",
+        *("part", "phase", "naming", "slot", "final", "census", "refresh_due", "steady_until"),
+        *("_cgroup", "_fallback", "_timetable", "_cpu_at_refresh"),
     )
 
     def __init__(self, cgroup: JobCgroup, layout: JobLayout, now: float, previous: Usage) -> None:
@@ -61,18 +60,18 @@ class Occupant:
         self.naming = Naming(self.part, now)
         self.slot = SlotUse(self.part, cgroup, previous) if layout.reuses_cgroups else None
         self.final = FinalReading()
-        self._fallback = Fallback(cgroup.context.procfs)
+        self._fallback = Fallback(cgroup.context.procfs, layout.supervisor)
         self.census = Census()
         self._timetable: Timetable | None = None
         self.start_over()
 
     def start_over(self) -> None:
         """Have all the slow work done at the next scrape."""
-        self.refresh_due = self.census_due = 0.0
+        self.refresh_due = 0.0
+        self.census.hasten()
         # Until then `advance` will do, as long as nothing but the figures changes.
         self.steady_until = 0.0
         self._cpu_at_refresh: float | None = None
-        self._cpu_at_census: float | None = None
 
     @property
     def is_young(self) -> bool:
@@ -84,29 +83,30 @@ class Occupant:
             self.slot.note_supervisor(location)
 
     def refresh(self, now: float) -> None:
-        """The slow work, which is done once a minute."""
-        cgroup, part = self._cgroup, self.part
+        """The slow work, which is done at most once a minute."""
+        cgroup, part, census = self._cgroup, self.part, self.census
         if self.naming.is_due_at_refresh:
             self.name()
-            self.census_due = 0.0
-        elif part.layout.resizes_jobs or now >= self.census_due:
+            census.hasten()
+        elif part.layout.resizes_jobs or now >= census.due:
             part.resize(part.layout.cpus(cgroup.directories, part.identity.cpus))
         timetable = self._timetable or Timetable(next(cgroup.context.serials), now)
         self._timetable, self.refresh_due = timetable, timetable.next(REFRESH_SECONDS, now)
         # No thread starts, ends or does I/O without CPU time, which v2 counts in microseconds.
         cpu = resources.cpu_seconds(cgroup.reading) if POPULATED in cgroup.reading else None
         is_idle, self._cpu_at_refresh = cpu is not None and cpu == self._cpu_at_refresh, cpu
-        is_census = False
-        if now >= self.census_due:
-            is_census = cpu is None or cpu != self._cpu_at_census
-            is_whole = not is_census or self.census.take(cgroup)
-            self._cpu_at_census = cpu if is_whole else None
-            is_settled = is_whole and not self.is_young
-            self.census_due = timetable.next(CENSUS_SECONDS, now) if is_settled else now
-        if not is_census and not is_idle:
-            self.census.follow_up(cgroup)
-        if is_census or not (is_idle and self._fallback.has_io):
-            self._fallback.refresh_io(cgroup.pids, in_cgroup=cgroup.has_io, is_census=is_census)
+        io = self._fallback
+        if now >= census.due:
+            is_listed = census.take(cgroup)
+            if census.is_valid and not self.is_young:
+                census.due = timetable.next(CENSUS_SECONDS, now)
+            if is_listed or io.uses_io:
+                io.refresh_io(lambda: census.pids, in_cgroup=cgroup.has_io, is_thorough=True)
+            return
+        if not is_idle:
+            census.follow_up(cgroup)
+        if not (is_idle and io.has_io):
+            io.refresh_io(cgroup.pids, in_cgroup=cgroup.has_io, is_thorough=False)
 
     def catch_io(self, now: float, *, tasks_ended: bool) -> None:
         if self.phase is not Phase.TASKS_ENDED:
@@ -128,22 +128,30 @@ class Occupant:
         is_plain &= not (cgroup.has_io and self._fallback.uses_io)
         is_known = part.identity.is_complete and not part.misread
         is_running = self.phase is Phase.RUNNING and resources.CPU_USER in part.usage
-        self.steady_until = self.refresh_due if is_plain and is_known and is_running else 0.0
+        if is_plain and is_known and is_running:
+            has_routine = (
+                part.layout.resizes_jobs or self._fallback.uses_io or not self.census.page_tables
+            )
+            self.steady_until = max(self.refresh_due, 0 if has_routine else self.census.due)
 
-    def advance(self, previous: Usage, now: float) -> bool:
+    def hasten_census(self) -> None:
+        """It comes with the next refresh."""
+        self.census.hasten()
+        self.steady_until = min(self.steady_until, self.refresh_due)
+
+    def advance(self, now: float) -> bool:
         """What `record` would do, in a fraction of the time. False if more than figures changed."""
-        reading, part = self._cgroup.reading, self.part
-        limit = reading.get(resources.LIMIT)
-        if (
-            reading.get(POPULATED) != 1
-            or reading.keys() != previous.keys()
-            or not (reading.get(resources.RSS) and reading.get(resources.CPU_USER))
-            or not part.usage
-            or not limit == previous.get(resources.LIMIT) == part.usage.get(resources.LIMIT)
+        part, reading = self.part, self._cgroup.reading
+        get, usage = reading.get, {**part.usage, **reading}
+        if not (
+            self._cgroup.reader.is_as_before
+            and usage.pop(POPULATED, 0) == 1
+            and (usage.pop(PAGE_TABLES, None) == self.census.page_tables or now < self.refresh_due)
+            and get(resources.RSS)
+            and get(resources.CPU_USER)
+            and get(resources.LIMIT) == part.usage.get(resources.LIMIT)
         ):
             return False
-        usage = {**part.usage, **reading}
-        del usage[POPULATED]
         part.advance(usage, now)
         return True
 
@@ -210,10 +218,10 @@ class CgroupWatch:
         previous = cgroup.reading
         if job is not None and now < job.steady_until and not cgroup.reader.has_lost_files:
             is_there = cgroup.read()
-            if is_there and job.advance(previous, now):
+            if is_there and job.advance(now):
                 return job.part
         else:
-            is_due = job and now >= job.refresh_due and (now >= job.census_due or cgroup.lacks)
+            is_due = job and now >= job.refresh_due and (now >= job.census.due or cgroup.lacks)
             is_there = self._read(look_for_files=bool(is_due))
         job = self._follow(previous, now, is_there=is_there)
         if job is None:
@@ -242,7 +250,7 @@ class CgroupWatch:
         if job.naming.is_due_at_event:
             job.name(event_time=now)
         if job.refresh_due or is_new or tasks_ended or job.is_young:
-            job.census_due = 0.0
+            job.hasten_census()
             if self._layout.tasks_cgroup:
                 job.catch_io(now, tasks_ended=bool(tasks_ended))
         else:
@@ -258,7 +266,7 @@ class CgroupWatch:
     def note_stirred(self, pids: Set[int]) -> None:
         job = self._occupant
         if job is not None and not pids.isdisjoint(job.census.pids):
-            job.census_due = 0.0
+            job.hasten_census()
 
     def expect_more_work(self) -> None:
         if self._occupant is not None and self._occupant.phase is Phase.TASKS_ENDED:
@@ -269,6 +277,14 @@ class CgroupWatch:
         if job is not None and (rescued := reader.read_if_empty()):
             job.final.rescued, job.final.left_out = rescued, reader.keys_not_vital()
             job.steady_until = 0.0
+
+    def give_up(self) -> Part | None:
+        """After a fault: the job runs on, without figures."""
+        if self._occupant is not None:
+            self._occupant.steady_until = 0.0
+        if (part := self.running_part) is not None:
+            part.record({})
+        return part
 
     def missed_part(self, now: float) -> Part | None:
         """The job that used this cgroup and left before the first look, if the path names it."""

@@ -160,7 +160,4 @@ class CgroupWatches:
     def _give_up(self, path: str, error: Exception) -> Part | None:
         """A fault costs this job its figures. It still counts as running, and as unmeasured."""
         self._context.source.count_fault(error)
-        part = self._watches[path].running_part if path in self._watches else None
-        if part is not None:
-            part.record({})
-        return part
+        return self._watches[path].give_up() if path in self._watches else None
