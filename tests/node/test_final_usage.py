@@ -13,7 +13,7 @@ import pytest
 from rusage_exporter import protocol, resources
 from rusage_exporter.kernel import cgroup_reader, inotify
 from rusage_exporter.node import collector
-from rusage_exporter.node.cgroups import cgroup
+from rusage_exporter.node.cgroups import cgroup, events
 from rusage_exporter.node.cgroups.finder import CgroupFinder
 from rusage_exporter.node.cgroups.watch import CgroupWatch
 from tests.support.exporters import eventually, run
@@ -158,6 +158,29 @@ def test_counter_that_a_parser_gains_leaves_the_end_final(
     page = watcher.scrape()
     assert ended(page, "7") == (1.5, 30, 1)
     assert page.value("job_cpu_throttled_seconds_total") == expected
+
+
+def test_jobs_that_ran_before_the_exporter_show_at_once_and_are_counted_in_batches(
+    machine, watch, monkeypatch
+):
+    monkeypatch.setattr(events, "_BATCH", 2)
+    monkeypatch.setattr(events, "_BATCH_SECONDS", 3600)
+    paths = {str(jobid): start_slurm(machine, jobid) for jobid in range(1, 7)}
+    watcher = watch()
+    page = watcher.scrape()
+    assert page.users() == dict.fromkeys(paths, "alice")
+    assert page.by("jobid", "job_cpu_seconds_total", mode="user") == dict.fromkeys(paths, 10)
+    counted = page.by("jobid", "job_tasks")
+    assert list(counted.values()) == [2, 2]
+    short = min(paths.keys() - counted)
+    with watcher:
+        machine.usage(paths[short], cpu=12, populated=0)
+        machine.remove(paths[short])
+    assert ended(watcher.scrape(), short) == (12, 100, 1)
+    for count in (4, 5):
+        with watcher:
+            watcher.exporter._collector._events._batch_due = 0
+        assert list(watcher.scrape().by("jobid", "job_tasks").values()) == count * [2]
 
 
 def test_job_that_is_over_at_first_sight_counts_and_a_leftover_does_not(machine, watch):

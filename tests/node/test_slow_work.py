@@ -62,6 +62,12 @@ def test_process_that_starts_or_ends_counts_within_a_minute_of_being_seen(machin
     assert job(30).value("job_tasks") == 2
 
 
+def test_jobs_of_one_shape_with_other_names_are_all_counted(machine, node):
+    for jobid, task in enumerate(["task_1", "task_1", "other", "task_1"], 1):
+        machine.members(f"{machine.slurm_job(jobid)}/step_batch/user/{task}", *range(jobid))
+    assert node(machine).scrape().by("jobid", "job_tasks") == {"1": 3, "2": 4, "3": 5, "4": 6}
+
+
 def test_threads_of_a_threaded_cgroup_count(machine, job, monkeypatch):
     machine.cgroup(f"{job.task}/threaded", {"cgroup.threads": "12\n13\n"})
     real_open = os.open

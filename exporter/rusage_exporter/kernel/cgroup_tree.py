@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import errno
 import os
+import stat
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from rusage_exporter.health import Reason, SourceError
@@ -58,6 +59,28 @@ def children(directory: str, most: int | None = None) -> list[str]:
         return []
 
 
+# Jobs are much alike. By a path below a job and its link count: the children last listed there.
+_usual_children: dict[tuple[str, int], list[str]] = {}
+_MAX_GUESSES, _MAX_GUESSED_PARENTS = 8, 64
+
+
+def _with_links(root: int, paths: Iterable[str]) -> Iterator[tuple[str, int]]:
+    """Those that are directories, each with its link count."""
+    for path in paths:
+        try:
+            status = os.stat(f".{path}", dir_fd=root, follow_symlinks=False)
+        except FileNotFoundError:
+            continue
+        if stat.S_ISDIR(status.st_mode):
+            yield path, status.st_nlink
+
+
+def _guess(root: int, path: str, links: int, most: int) -> list[tuple[str, int]]:
+    """A directory's children without a listing, if its link count proves that they are all."""
+    found = list(_with_links(root, _usual_children.get((path, links), ())))
+    return found if len(found) == links - 2 <= most else []
+
+
 class Subtree:
     """Methods raise OSError or ValueError where they cannot know the answer."""
 
@@ -92,12 +115,14 @@ class Subtree:
 
     def _walk(self, root: int) -> dict[str, int]:
         """From the top down, so that what a job makes cannot crowd out the scheduler's own."""
-        found, paths = {}, [""]
-        for path in paths:
+        found, queue = {}, [("", os.fstat(root).st_nlink)]
+        for path, links in queue:
+            found[path] = links
+            if links == 2:
+                continue
             try:
-                links = found[path] = os.stat(f".{path}", dir_fd=root).st_nlink
-                if links != 2:
-                    paths += self._below(root, path, links, _MAX_DIRECTORIES - len(paths))
+                most = _MAX_DIRECTORIES - len(queue)
+                queue += _guess(root, path, links, most) or self._below(root, path, links, most)
             except OSError as error:
                 if not path and error.errno != errno.E2BIG:
                     raise
@@ -105,7 +130,7 @@ class Subtree:
                     self._gap = (error.errno, error.strerror)
         return dict(sorted(found.items()))
 
-    def _below(self, root: int, path: str, links: int, most: int) -> list[str]:
+    def _below(self, root: int, path: str, links: int, most: int) -> list[tuple[str, int]]:
         descriptor = os.open(f".{path}", os.O_RDONLY | os.O_DIRECTORY, dir_fd=root)
         try:
             names = _subdirectories(descriptor, links, most + 1)
@@ -113,8 +138,12 @@ class Subtree:
             os.close(descriptor)
         if len(names) > most:
             raise OSError(errno.E2BIG, f"more than {_MAX_DIRECTORIES} child cgroups")
-        # Most jobs have the same.
-        return [sys.intern(f"{path}/{name}") for name in names]
+        paths = [sys.intern(f"{path}/{name}") for name in names]
+        if len(paths) <= _MAX_GUESSES:
+            if len(_usual_children) >= _MAX_GUESSED_PARENTS:
+                _usual_children.clear()
+            _usual_children[path, links] = paths
+        return list(_with_links(root, paths))
 
     def read_everywhere(self, name: str, *, whole: bool = True) -> dict[str, bytes]:
         """One file of every directory. Steps come and go, so one that lacks it is passed over."""

@@ -8,7 +8,8 @@ import socket
 import sys
 import time
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import psutil
@@ -109,6 +110,7 @@ class Procfs:
         self._boot_time: int | None = None
         self._boot_time_read = -float("inf")
         self._clock = StepDetector()
+        self._remembered: dict[int, Process | None] | None = None
 
     def _read(self, pid: int, name: str) -> bytes | None:
         path = f"{self.root}/{pid}/{name}"
@@ -154,7 +156,22 @@ class Procfs:
     def exists(self, pid: int) -> bool:
         return os.path.isdir(f"{self.root}/{pid}")
 
+    @contextmanager
+    def remembering(self) -> Iterator[None]:
+        """Meanwhile, no process's stat is read twice."""
+        self._remembered = {}
+        try:
+            yield
+        finally:
+            self._remembered = None
+
     def process(self, pid: int) -> Process | None:
+        if self._remembered is None:
+            return self._read_process(pid)
+        process = self._remembered[pid] = self._remembered.get(pid) or self._read_process(pid)
+        return process
+
+    def _read_process(self, pid: int) -> Process | None:
         raw = self._read(pid, "stat")
         try:
             process = None if raw is None else parse_stat(raw)

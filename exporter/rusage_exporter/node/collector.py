@@ -7,6 +7,7 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 
 from rusage_exporter import schedulers
 from rusage_exporter.config.settings import Settings
@@ -71,6 +72,7 @@ class NodeCollector:
         self.machine = f"{procfs.machine_id()}:{os.path.realpath(settings.cgroup_mount)}"
         self._seen = state.keep(_Seen)
         self._process_parts: list[Part] = []
+        self._has_collected = False
         self._mount = settings.cgroup_mount
         # It only counts errors: on an idle node, the age of its last success would mean nothing.
         self._event_source = state.keep(Source, "inotify")
@@ -115,7 +117,10 @@ class NodeCollector:
             self._clock_source.count(SourceError(Reason.STEPPED, message))
         # Queued events come first: one may say that a reading was not the last after all.
         self._handle_events()
-        jobs = self._read_jobs()
+        # The first time, every process is read for its job's name, and for the table of all.
+        with nullcontext() if self._has_collected else self.procfs.remembering():
+            jobs = self._read_jobs()
+        self._has_collected = True
         self._seen.schedulers |= self._finder.schedulers_present
         if self._events is not None and self._event_thread is not None:
             self._events.reconcile()
@@ -163,7 +168,7 @@ class NodeCollector:
         now = self._clock()
         parts: list[Part] = []
         with self.cgroup_source.attempt():
-            parts += self._cgroups.sample(now)
+            parts += self._cgroups.sample(now, self._events.waiting if self._events else ())
         # Where there has never been a cgroup mount, the processes are all there is to know.
         if not self.cgroup_source.up and self._finder.hierarchies:
             return None

@@ -39,6 +39,10 @@ class ProcessTable:
         self.stirred: set[int] = set()
         self.wanted: dict[int, Process] = {}
 
+    @property
+    def is_new(self) -> bool:
+        return self._turn is None
+
     def update(self, now: float, in_cgroups: Callable[[], Set[int]]) -> bool:
         """Whether anything changed. What is in a job's cgroup cannot mislead, and is read once."""
         listing, gone, new = self._procfs.listing(), [], []
@@ -46,7 +50,7 @@ class ProcessTable:
             before, entries = self._listing.entries(), listing.entries()
             gone, new = _pids(before - entries), _pids(entries - before)
         self._forget(gone)
-        known, shortages, is_first = self._processes, self._shortages(), self._turn is None
+        known, shortages, is_first = self._processes, self._shortages(), self.is_new
         again = self._due_again(now, in_cgroups)
         if self._is_incomplete:
             again = _pids(listing.entries())
@@ -157,8 +161,12 @@ class ProcessJobs:
         return self._table.named(names)
 
     def sample(self, now: float, in_cgroups: Callable[[], Set[int]]) -> list[Part]:
+        is_first = self._table.is_new
         if self._table.update(now, in_cgroups):
             current = {(p.pid, p.start_ticks): p for p in self._table.wanted.values()}
+            if is_first:
+                inside = in_cgroups()
+                self._with_cgroup = {key for key in current if key[0] in inside}
             self._with_cgroup.intersection_update(current)
             self._candidates = [p for key, p in current.items() if key not in self._with_cgroup]
         earlier, self._families = self._families, {}

@@ -8,6 +8,7 @@ import select
 import threading
 import time
 from collections.abc import Callable
+from itertools import islice
 
 from rusage_exporter.health import Reason, Source, SourceError
 from rusage_exporter.kernel import inotify
@@ -21,6 +22,8 @@ from rusage_exporter.node.cgroups.watches import CgroupWatches
 # is not yet known is looked at again after these delays, which double.
 _FIRST_DELAY = 0.05
 _LAST_DELAY = 15
+# The jobs that are found running get their first look in batches, so that no scrape waits for all.
+_BATCH, _BATCH_SECONDS = 256, 5
 
 
 class _Followed:
@@ -52,23 +55,33 @@ class CgroupEvents:
         # For each job that is not yet known: when to look again, and the delay that led there.
         self._retries: dict[str, tuple[float, float]] = {}
         self._start_over()
+        # The jobs that have not had their first look. Only their ends are watched for.
+        self.waiting = dict.fromkeys(islice(self._touched, _BATCH, None))
+        self._batch_due = time.monotonic() + _BATCH_SECONDS
+        for path in self.waiting:
+            del self._touched[path]
+            self._subscriptions.add(Target(Kind.JOB, path))
 
     def seconds_to_wait(self) -> float | None:
         """None when only an event can bring work."""
         if self._touched:
             return 0
-        if not self._retries:
-            return None
-        return max(0, min(self._retries.values())[0] - time.monotonic())
+        dues = [due for due, _ in self._retries.values()]
+        if self.waiting:
+            dues.append(self._batch_due)
+        return max(0, min(dues) - time.monotonic()) if dues else None
 
     def handle(self, now: float) -> bool:
         """Deal with what is queued or due. Whether any job may have changed."""
         changed = False
         for event in self._notifier.read():
             changed |= self._note(event)
+        moment = time.monotonic()
+        if self.waiting and moment >= self._batch_due:
+            self._touched.update(dict.fromkeys(islice(self.waiting, _BATCH)))
+            self._batch_due = moment + _BATCH_SECONDS
         delays = dict.fromkeys(self._touched, _FIRST_DELAY)
         self._touched = {}
-        moment = time.monotonic()
         for path, (due, delay) in list(self._retries.items()):
             if due <= moment or path in delays:
                 del self._retries[path]
@@ -166,6 +179,7 @@ class CgroupEvents:
 
     def _look(self, path: str, now: float) -> bool:
         """Whether another look may tell more of who the job is."""
+        self.waiting.pop(path, None)
         followed = self._followed.get(path)
         if followed is None:
             self._jobs.end_if_gone(path)

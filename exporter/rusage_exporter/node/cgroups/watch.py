@@ -79,6 +79,7 @@ class Occupant:
 
     def name(self, *, event_time: float | None = None) -> None:
         location = self.naming.ask(self._cgroup, event_time=event_time)
+        self.census.pids = self.census.pids or list(location.pids)
         if self.slot is not None:
             self.slot.note_supervisor(location)
 
@@ -212,7 +213,7 @@ class CgroupWatch:
         job = self._occupant
         return job is None or (job.phase is not Phase.ENDED and job.naming.is_due_at_event)
 
-    def sample(self, now: float) -> Part | None:
+    def sample(self, now: float, *, is_waiting: bool) -> Part | None:
         """At a scrape: the job, freshly measured. None if no process is in the cgroup."""
         cgroup, job = self.cgroup, self._occupant
         previous = cgroup.reading
@@ -221,13 +222,21 @@ class CgroupWatch:
             if is_there and job.advance(now):
                 return job.part
         else:
-            is_due = job and now >= job.refresh_due and (now >= job.census.due or cgroup.lacks)
+            is_due = (
+                job
+                and not is_waiting
+                and now >= job.refresh_due
+                and (now >= job.census.due or cgroup.lacks)
+            )
             is_there = self._read(look_for_files=bool(is_due))
         job = self._follow(previous, now, is_there=is_there)
         if job is None:
             return None
         part, reading = job.part, cgroup.reading
-        if now >= job.refresh_due or job.naming.is_urgent(now):
+        if is_waiting:
+            if job.naming.is_due_at_refresh:
+                job.name()
+        elif now >= job.refresh_due or job.naming.is_urgent(now):
             job.refresh(now)
         job.record()
         if resources.CPU_USER in part.usage:

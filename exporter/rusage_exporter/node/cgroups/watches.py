@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import KeysView, Set
+from collections.abc import Container, KeysView, Set
 
 from rusage_exporter.health import Reason, SourceError
 from rusage_exporter.kernel.cgroup_files import UNIFIED, is_populated
@@ -27,8 +27,11 @@ class CgroupWatches:
     def paths(self) -> KeysView[str]:
         return self._watches.keys()
 
-    def sample(self, now: float) -> list[Part]:
-        """The parts that run now. Raises SourceError if the tree cannot be searched."""
+    def sample(self, now: float, waiting: Container[str]) -> list[Part]:
+        """The parts that run now. Raises SourceError if the tree cannot be searched.
+
+        Those that are `waiting` for their first look are read and named, and no more.
+        """
         stamps = self._scan(now)
         watches = self._watches
         # First, so that new cgroups can have these descriptors.
@@ -37,7 +40,7 @@ class CgroupWatches:
         parts = []
         for path, stamp in stamps.items():
             try:
-                part = self._watch(path, stamp).sample(now)
+                part = self._watch(path, stamp).sample(now, is_waiting=path in waiting)
             except Exception as error:
                 part = self._give_up(path, error)
             if part is not None:

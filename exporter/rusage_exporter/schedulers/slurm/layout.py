@@ -83,7 +83,12 @@ class SlurmLayout(JobLayout):
     def identify(self, location: JobLocation) -> Identity:
         match = _JOB.search(location.path)
         in_path = match.groupdict() if match else {}
-        tasks = [process for process in location.processes if not self._is_step_daemon(process)]
+        helpers = _pids_in(location, _STEP_DAEMON_CGROUP)
+        tasks = [
+            process
+            for process in location.processes
+            if process.pid not in helpers and not self._is_step_daemon(process)
+        ]
         uid = int(in_path["uid"]) if in_path.get("uid") else self._owner(location, tasks)
         return self._host.identity(
             jobid=in_path.get("jobid") or self._jobid_from_title(location),
@@ -101,8 +106,6 @@ class SlurmLayout(JobLayout):
         return next(filter(None, titles), None)
 
     def _owner(self, location: JobLocation, tasks: list[Process]) -> int | None:
-        helpers = _pids_in(location, _STEP_DAEMON_CGROUP)
-        tasks = [task for task in tasks if task.pid not in helpers]
         uid = self._host.first_ordinary_uid(tasks)
         if uid is not None:
             return uid
