@@ -70,10 +70,10 @@ def test_job_that_vanishes_between_search_and_read(machine, node, monkeypatch, d
     exporter.scrape()
     real_read, real_pread = cgroup_reader.CgroupReader.read, os.pread
 
-    def remove_then_read(reader):
+    def remove_then_read(reader, **options):
         if (machine.cgroups / doomed).exists():
             machine.remove(doomed)
-        return real_read(reader)
+        return real_read(reader, **options)
 
     def pread_as_the_kernel_does(descriptor, size, offset):
         if os.fstat(descriptor).st_nlink == 0:

@@ -183,6 +183,28 @@ def test_jobs_that_ran_before_the_exporter_show_at_once_and_are_counted_in_batch
         assert list(watcher.scrape().by("jobid", "job_tasks").values()) == count * [2]
 
 
+def test_followed_job_is_fresh_when_its_file_or_its_cgroup_is_replaced(machine, watch):
+    path, watcher = start_slurm(machine), watch()
+    watcher.scrape()
+
+    def cpu():
+        return watcher.scrape().total("job_cpu_seconds_total")
+
+    with watcher:
+        (machine.cgroups / path / "cpu.stat").unlink()
+        machine.cgroup(path, {"cpu.stat": "user_usec 20000000\nsystem_usec 0\n"})
+        os.utime(machine.cgroups / path, (1, 1))
+    assert cpu() == 20
+    for seconds in (2, 1):
+        with watcher:
+            machine.remove(path)
+            start_slurm(machine, cpu=seconds, started=900 - seconds)
+        assert cpu() == cpu() == seconds
+    with watcher:
+        machine.usage(path, cpu=3, populated=0)
+    assert ended(watcher.scrape(), "1") == (3, 100, 1)
+
+
 def test_job_that_is_over_at_first_sight_counts_and_a_leftover_does_not(machine, watch):
     machine.usage("system.slice/xcecd-worker-6.service", populated=0)
     watcher = watch()

@@ -55,7 +55,7 @@ def test_packed_reply(busy, node):
 
 
 def test_unexpected_exception(busy, node, caplog, format_log, monkeypatch):
-    def fail(finder):
+    def fail(finder, known):
         raise RuntimeError("alice: /slurm/uid_42001/job_1")
 
     monkeypatch.setattr(CgroupFinder, "scan", fail)

@@ -70,7 +70,7 @@ def test_ten_thousand_child_cgroups_on_v1(machine, node):
 @pytest.mark.parametrize("number", [errno.EACCES, errno.ENAMETOOLONG])
 def test_child_cgroup_that_is_out_of_reach(machine, node, monkeypatch, number):
     task = f"{machine.slurm_job(1, name=SLUID)}/step_batch/user/task_0"
-    machine.members(f"{task}/closed/inner", 99)
+    machine.members(f"{task}/closed/inner_{number}", 99)
     real_open = os.open
 
     def refuse(path, *arguments, **options):

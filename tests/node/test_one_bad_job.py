@@ -12,10 +12,10 @@ from tests.support.machine import MIB
 def fail_for_job_2(monkeypatch, owner, method, marks):
     real = getattr(owner, method)
 
-    def failing(self, *arguments):
+    def failing(self, *arguments, **options):
         if any(mark in repr((getattr(self, "_directories", ""), arguments)) for mark in marks):
             raise ZeroDivisionError
-        return real(self, *arguments)
+        return real(self, *arguments, **options)
 
     monkeypatch.setattr(owner, method, failing)
 

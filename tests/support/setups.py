@@ -186,9 +186,9 @@ def job_that_vanishes_while_it_is_read(bench):
     # A plain file that is held open could still be read.
     exporter, _ = bench.node(machine, descriptors=0)
 
-    def remove_then_read(reader):
+    def remove_then_read(reader, **options):
         shutil.rmtree(machine.cgroups / path, ignore_errors=True)
-        return real_read(reader)
+        return real_read(reader, **options)
 
     yield exporter.scrape()
     bench.patch.setattr(CgroupReader, "read", remove_then_read)

@@ -20,10 +20,15 @@ from rusage_exporter.kernel.cgroup_files import CgroupFile
 from rusage_exporter.kernel.files import CHUNK, DescriptorBudget, read_small
 from rusage_exporter.resources import LASTING, Usage
 
-# On a hybrid mount a v1 controller comes first, and the unified tree fills the gaps.
-FILES = sorted((*cgroup_files.V1_FILES, *cgroup_files.V2_FILES), key=lambda it: not it.is_vital)
+# cgroup.events is first: what is read after it says "empty" is final. On a hybrid mount a v1
+# controller comes before the unified tree, which fills the gaps.
+FILES = sorted(
+    (*cgroup_files.V1_FILES, *cgroup_files.V2_FILES),
+    key=lambda file: (not file.is_vital, file.provides != cgroup_files.POPULATED),
+)
 _T = TypeVar("_T")
 _SIZES, _OFFSETS = repeat(CHUNK), repeat(0)
+_POPULATED = b"populated 1\n"
 _Reading = Union[bytes, OSError]
 
 
@@ -140,10 +145,16 @@ class CgroupReader:
             return True
         return any(os.access(path, os.F_OK) for path in self._paths(self._lacking))
 
-    def read(self) -> dict[str, float]:
-        """The usage now. Raises CgroupGoneError."""
+    @property
+    def holds_files(self) -> bool:
+        return bool(self._descriptors)
+
+    def read(self, *, is_populated: bool = False) -> dict[str, float]:
+        """The usage now. Raises CgroupGoneError. `is_populated` spares a held cgroup.events."""
         try:
-            chunks = list(map(os.pread, self._descriptors, _SIZES, _OFFSETS))
+            descriptors = self._descriptors[1:] if is_populated else self._descriptors
+            chunks = [_POPULATED] if is_populated else []
+            chunks += map(os.pread, descriptors, _SIZES, _OFFSETS)
             is_whole = CHUNK not in map(len, chunks)
             if self._not_held:
                 chunks += map(read_small, self._not_held)
@@ -167,7 +178,6 @@ class CgroupReader:
         parses afterwards.
         """
         held = list(enumerate(self._files[: min(self._vital, len(self._descriptors))]))
-        # cgroup.events first: what is read after it says "empty" is final.
         wanted = [i for i, file in held if file.provides == cgroup_files.POPULATED]
         wanted += (i for i, file in held if not LASTING.isdisjoint((file.provides, *self._keys[i])))
         try:

@@ -69,8 +69,10 @@ def _with_links(root: int, paths: Iterable[str]) -> Iterator[tuple[str, int]]:
     for path in paths:
         try:
             status = os.stat(f".{path}", dir_fd=root, follow_symlinks=False)
-        except FileNotFoundError:
-            continue
+        except OSError as error:
+            if error.errno in _GONE:
+                continue
+            raise
         if stat.S_ISDIR(status.st_mode):
             yield path, status.st_nlink
 

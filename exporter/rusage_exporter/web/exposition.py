@@ -8,6 +8,7 @@ import platform
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from operator import itemgetter
 
 from prometheus_client import metrics_core
 from prometheus_client.exposition import choose_encoder
@@ -202,28 +203,28 @@ class SeriesTable:
     def families(self, rows: Iterable[Row], *, hide_users: bool) -> list[Family]:
         listed = list(rows)
         labels = [row.public_labels if hide_users else row.labels for row in listed]
-        getters = [row.values.get for row in listed]
+        records = [row.values for row in listed]
         return [
             (column.metric, body)
             for column in self.columns
             if not (hide_users and column.metric.is_private)
-            and (body := _lines(column, labels, getters))
+            and (body := _lines(column, labels, records))
         ]
 
 
-def _lines(
-    column: Column, labels: list[bytes], getters: Sequence[Callable[[str], float | None]]
-) -> bytes:
+def _lines(column: Column, labels: list[bytes], records: list[Mapping[str, float]]) -> bytes:
     key = column.key
-    values = [get(key) for get in getters]
-    known = [value for value in values if value is not None]
+    try:
+        known = tuple(map(itemgetter(key), records))
+    except KeyError:
+        has_it = [key in record for record in records]
+        labels = list(itertools.compress(labels, has_it))
+        known = tuple(map(itemgetter(key), itertools.compress(records, has_it)))
     if not known:
         return b""
-    if len(known) < len(values):
-        labels = [text for text, value in zip(labels, values) if value is not None]
     own_labels = b"," + _label_text(column.labels) if column.labels else b""
     head, tail = column.metric.name.encode() + b"{", own_labels.replace(b"%", b"%%") + b"} %r\n"
-    return (head + (tail + head).join(labels) + tail) % tuple(known)
+    return (head + (tail + head).join(labels) + tail) % known
 
 
 def write_samples(samples: Iterable[Sample], *, hide_users: bool) -> list[Family]:

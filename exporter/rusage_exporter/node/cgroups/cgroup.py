@@ -84,11 +84,11 @@ class JobCgroup:
     def has_io(self) -> bool:
         return resources.IO_READ in self.reader.provides
 
-    def read(self) -> bool:
+    def read(self, *, is_populated: bool = False) -> bool:
         """Renews `reading`. False if the cgroup has gone."""
         self._members = None
         try:
-            reading = self.reader.read()
+            reading = self.reader.read(is_populated=is_populated)
         except CgroupGoneError:
             return False
         # A reader that was opened while the cgroup was being removed has no files to fail on.

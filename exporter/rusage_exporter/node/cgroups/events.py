@@ -142,6 +142,9 @@ class CgroupEvents:
                 self._jobs.expect_more_work(target.path)
             else:
                 steps.forget(f"{target.below}/{event.name}")
+        elif not target.below:
+            # A file has come or gone, so those that are held open may not be the job's own.
+            self._jobs.set_followed(target.path, is_followed=False)
 
     def _start_over(self) -> None:
         """With events lost, any watch may be on a cgroup that has been removed or replaced."""
@@ -149,6 +152,7 @@ class CgroupEvents:
         self._followed, self._retries = {}, {}
         for path in self._jobs.paths:
             self._jobs.expect_more_work(path)
+            self._jobs.set_followed(path, is_followed=False)
             self._touched[path] = None
         self._search("", is_new=False)
 
@@ -173,6 +177,7 @@ class CgroupEvents:
     def _unfollow(self, path: str) -> None:
         followed = self._followed.pop(path, None)
         self._retries.pop(path, None)
+        self._jobs.set_followed(path, is_followed=False)
         self._subscriptions.remove(Target(Kind.JOB, path))
         if followed and followed.steps:
             followed.steps.close()
@@ -184,12 +189,15 @@ class CgroupEvents:
         if followed is None:
             self._jobs.end_if_gone(path)
             return False
-        self._subscriptions.add(Target(Kind.JOB, path))
+        is_watched = self._subscriptions.add(Target(Kind.JOB, path))
         steps = followed.steps
         if steps and steps.stale:
             steps.follow()
         tasks_ended = steps.have_ended() if steps else None
-        return self._jobs.look(path, now, is_new=followed.is_new, tasks_ended=tasks_ended)
+        wants_more = self._jobs.look(path, now, is_new=followed.is_new, tasks_ended=tasks_ended)
+        is_followed = is_watched and Target(Kind.STEPS, path) in self._subscriptions
+        self._jobs.set_followed(path, is_followed=is_followed and not wants_more)
+        return wants_more
 
 
 class EventThread:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from rusage_exporter.health import Source, SourceError
 from rusage_exporter.kernel.cgroup_files import UNIFIED
@@ -49,11 +49,16 @@ class CgroupFinder:
         self._layouts = layouts
         self._source = source
         self._roots: dict[str, _Directory] = {}
+        self._known: Mapping[str, Stamp] = {}
         self.hierarchies: dict[str, str] = {}
         self.schedulers_present: set[str] = set()
 
-    def scan(self) -> dict[str, Stamp]:
-        """Each job's cgroup by its path below the root. Raises rather than miss known jobs."""
+    def scan(self, known: Mapping[str, Stamp]) -> dict[str, Stamp]:
+        """Each job's cgroup by its path below the root. Raises rather than miss known jobs.
+
+        The stamps that are `known` are taken on trust, for the jobs that are still listed.
+        """
+        self._known = known
         self.hierarchies = find_hierarchies(self._mount)
         roots = (self.hierarchies[name] for name in SEARCHED if name in self.hierarchies)
         self._roots = {root: self._roots.get(root) or _Directory("") for root in roots}
@@ -102,7 +107,9 @@ class CgroupFinder:
             if os.listdir(descriptor) != directory.listing:
                 self._classify(descriptor, directory)
             for name, path in directory.jobs.items():
-                if path is not None:
+                if path is not None and path in self._known:
+                    stamps[path] = self._known[path]
+                elif path is not None:
                     try:
                         status = os.stat(name, dir_fd=descriptor)
                     except FileNotFoundError:

@@ -191,13 +191,15 @@ class Occupant:
 
 
 class CgroupWatch:
-    __slots__ = ("_layout", "_occupant", "cgroup")
+    __slots__ = ("_layout", "_occupant", "cgroup", "is_followed")
 
     def __init__(self, cgroup: JobCgroup, layout: JobLayout) -> None:
         self.cgroup = cgroup
         self._layout = layout
         # None until a process has been seen in the cgroup.
         self._occupant: Occupant | None = None
+        # Whether its files are held, and events tell when it empties or its directory changes.
+        self.is_followed = False
 
     @property
     def running_part(self) -> Part | None:
@@ -218,7 +220,7 @@ class CgroupWatch:
         cgroup, job = self.cgroup, self._occupant
         previous = cgroup.reading
         if job is not None and now < job.steady_until and not cgroup.reader.has_lost_files:
-            is_there = cgroup.read()
+            is_there = cgroup.read(is_populated=self.is_followed)
             if is_there and job.advance(now):
                 return job.part
         else:
@@ -319,14 +321,19 @@ class CgroupWatch:
 
     def reopen(self, stamp: Stamp) -> None:
         """The directory has changed, so the files that are held open may not be its own."""
-        self.cgroup.reader.close()
+        self.let_go()
         self.cgroup.open(stamp)
         if (job := self._occupant) is not None:
             job.part.directories = self.cgroup.directories
             job.start_over()
 
-    def close(self) -> None:
+    def let_go(self) -> None:
+        """Of the files that are held open."""
         self.cgroup.reader.close()
+        self.is_followed = False
+
+    def close(self) -> None:
+        self.let_go()
         if (job := self._occupant) is not None:
             rescued = job.final.rescued
             self.cgroup.reading = rescued or self.cgroup.reading

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, KeysView, Set
 
 from rusage_exporter.health import Reason, SourceError
-from rusage_exporter.kernel.cgroup_files import UNIFIED, is_populated
+from rusage_exporter.kernel.cgroup_files import POPULATED, UNIFIED, is_populated
 from rusage_exporter.node.cgroups.cgroup import JobCgroup, NodeContext
 from rusage_exporter.node.cgroups.finder import Stamp
 from rusage_exporter.node.cgroups.watch import CgroupWatch
@@ -74,6 +74,12 @@ class CgroupWatches:
             return False
         return watch.needs_naming
 
+    def set_followed(self, path: str, *, is_followed: bool) -> None:
+        """After a look: whether events would tell that it has emptied, or its directory changed."""
+        if watch := self._watches.get(path):
+            reader = watch.cgroup.reader
+            watch.is_followed = is_followed and reader.holds_files and POPULATED in reader.provides
+
     def end_if_gone(self, path: str) -> bool:
         """News of a removal can be late, and the path another job's by now."""
         watch = self._watches.get(path)
@@ -119,7 +125,7 @@ class CgroupWatches:
 
     def shed_descriptors(self, now: float) -> None:
         for watch in self._watches.values():
-            watch.cgroup.reader.close()
+            watch.let_go()
         budget = self._context.budget
         self._withheld += budget.available
         self._withheld_until = now + _THRIFT_SECONDS
@@ -133,14 +139,15 @@ class CgroupWatches:
         """Files that are held open only save time, and must not be why nothing else opens."""
         if now >= self._withheld_until:
             self._end_thrift()
+        known = {path: it.cgroup.stamp for path, it in self._watches.items() if it.is_followed}
         try:
-            return self._context.finder.scan()
+            return self._context.finder.scan(known)
         except SourceError as error:
             if error.reason != Reason.DESCRIPTORS:
                 raise
             self._context.source.count(error)
         self.shed_descriptors(now)
-        return self._context.finder.scan()
+        return self._context.finder.scan({})
 
     def _watch(self, path: str, stamp: Stamp) -> CgroupWatch:
         watch = self._watches.get(path)
