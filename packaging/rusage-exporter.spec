@@ -38,10 +38,10 @@ systemd-sysusers rusage-exporter.conf
 
 %preun
 if [ "$1" = 0 ]; then
-    systemctl --quiet --no-reload disable %{exporters} rusage-heap-scan.timer || :
     if [ -d /run/systemd/system ]; then
         systemctl stop %{exporters} rusage-heap-scan.timer rusage-heap-scan.service || :
     fi
+    systemctl --quiet --no-reload disable %{exporters} rusage-heap-scan.timer || :
     %{forget_bytecode}
 fi
 
