@@ -25,7 +25,7 @@ from tests.support.machine import GIB, MIB, SCOPE, Machine
 PLAIN, POLLED = "plain", "polled too"
 CASES = {
     "usual": "an unprivileged exporter",
-    "grows": "the same, and every job's page tables change between two scrapes",
+    "grows": "the same, and every job has new page tables and 1,000 page faults at each scrape",
     "io": "a privileged one, which reads /proc/PID/io",
     "forks": "the same, and every job starts and ends a process between two scrapes",
 }
@@ -34,7 +34,8 @@ PRESSURE = "".join(
     f"{it} avg10=0.00 avg60=0.00 avg300=0.00 total={{0}}\n" for it in ("some", "full")
 )
 # A real memory.stat has some 60 lines, and a real cgroup some 50 files, which a walk must pass.
-OTHER_LINES = "".join(f"other_counter_{n} 1234567\n" for n in range(53))
+OTHER_LINES = "".join(f"other_counter_{n} 1234567\n" for n in range(40))
+LAST_LINES = "".join(f"later_counter_{n} 1234567\n" for n in range(12))
 FILES_IN_A_CGROUP = 50
 
 
@@ -81,12 +82,14 @@ class BusyNode:
         self.turn += 1
         turn, anon = self.turn, 900 * MIB + 4096 * self.turn
         page_tables = 2 * MIB + (4096 * turn if self._case in ("grows", "forks") else 0)
+        faults = turn * (1000 if self._case in ("grows", "forks") else 1)
         for jobid, pids in self._pids.items():
             files = {
                 "cpu.stat": f"usage_usec 1\nuser_usec {turn}123456\nsystem_usec {jobid}{turn}789\n"
                 "nr_periods 0\nnr_throttled 0\nthrottled_usec 0\n",
                 "memory.stat": f"anon {anon + jobid}\nfile {4096 * turn}\nkernel 8192\n"
-                f"pagetables {page_tables}\nsock 0\nshmem 0\n{OTHER_LINES}",
+                f"pagetables {page_tables}\nsock 0\nshmem 0\n{OTHER_LINES}"
+                f"pgfault {faults}\n{LAST_LINES}",
                 "memory.current": f"{anon + jobid}\n",
                 "memory.peak": f"{anon + jobid}\n",
                 **{

@@ -82,40 +82,84 @@ def test_threads_of_a_threaded_cgroup_count(machine, job, monkeypatch):
 
 
 def test_file_that_is_mapped_for_a_minute_between_two_censuses_is_seen(machine, job):
-    def map_files(pid, mib):
-        machine.write({f"proc/{pid}/status": f"Uid:\t{pid - 10}\nRssFile:\t{mib * 1024} kB\n"})
-
-    map_files(10, 5)
-    map_files(11, 20)
+    map_files(machine, 10, 5)
+    map_files(machine, 11, 20)
     job(0)
-    map_files(11, 4000)
+    map_files(machine, 11, 4000)
     job(60)
-    map_files(11, 20)
+    map_files(machine, 11, 20)
     job(60)
     (part,) = protocol.decode(job.exporter.exporter.serve_jobs().body).parts
     assert part.usage[resources.MAPPED] == 4000 * MIB
 
 
-def test_job_whose_page_tables_stay_has_only_its_threads_counted(machine, node, monkeypatch):
+@pytest.fixture
+def steady(machine, node):
+    """The same on a recent kernel, which tells the job's page tables and page faults."""
     path, exporter = machine.slurm_job(1), node(machine)
-    task = f"{path}/step_batch/user/task_0"
 
-    def later(seconds, page_tables):
+    def later(seconds, *, page_tables=4096, faults=0):
         memory = f"anon 9\nfile 0\nkernel 5\npagetables {page_tables}\nsock 0\nshmem 0\n"
         cpu = f"user_usec {int(exporter.now) + seconds}\nsystem_usec 0\n"
-        machine.cgroup(path, {"memory.stat": memory, "cpu.stat": cpu})
-        page = exporter.scrape(after=seconds)
-        (part,) = protocol.decode(exporter.exporter.serve_jobs().body).parts
-        return page.value("job_tasks"), part.usage[resources.MAPPED] / MIB
+        machine.cgroup(path, {"memory.stat": f"{memory}pgfault {faults}\n", "cpu.stat": cpu})
+        return exporter.scrape(after=seconds)
 
-    machine.write({"proc/11/status": "Uid:\t42001\nRssFile:\t1024 kB\n"})
-    assert later(0, 4096) == (2, 1)
-    machine.write({"proc/11/status": "Uid:\t42001\nRssFile:\t2048 kB\n"})
-    machine.cgroup(task, {"cgroup.threads": "11\n12\n"})
-    assert later(600, 4096) == (3, 1)
-    machine.members(f"{path}/step_batch/user/adopted", 13)
-    assert later(60, 8192) == (3, 2)
-    assert later(540, 8192) == (4, 2)
+    def mapped_mib():
+        (part,) = protocol.decode(exporter.exporter.serve_jobs().body).parts
+        return part.usage[resources.MAPPED] / MIB
+
+    later.path, later.task, later.mapped_mib = path, f"{path}/step_batch/user/task_0", mapped_mib
+    return later
+
+
+def map_files(machine, pid, mib):
+    name, uid = ("slurmstepd", 0) if pid == 10 else ("work", 42001)
+    status = f"Name:\t{name}\nUid:\t{uid}\nRssFile:\t{mib * 1024} kB\n"
+    machine.write({f"proc/{pid}/status": status})
+
+
+def test_job_whose_page_tables_stay_has_only_its_threads_counted(machine, steady):
+    map_files(machine, 11, 1)
+    assert (steady(0).value("job_tasks"), steady.mapped_mib()) == (2, 1)
+    map_files(machine, 11, 2)
+    machine.cgroup(steady.task, {"cgroup.threads": "11\n12\n"})
+    assert (steady(600).value("job_tasks"), steady.mapped_mib()) == (3, 1)
+    machine.members(f"{steady.path}/step_batch/user/adopted", 13)
+    page = steady(60, page_tables=8192, faults=100)
+    assert (page.value("job_tasks"), steady.mapped_mib()) == (3, 2)
+    assert steady(540, page_tables=8192, faults=100).value("job_tasks") == 4
+
+
+@pytest.mark.parametrize("is_young", [False, True])
+@pytest.mark.parametrize("pid", [11, 12], ids=["had least", "had most"])
+def test_file_that_is_read_at_random_is_seen_each_minute(machine, steady, pid, is_young):
+    """All its page tables are made early on, while most of its pages are yet to be mapped."""
+    started = time.time() - BOOT_TIME if is_young else 50
+    machine.members(steady.task, 11, 12)
+    for each, name, mib in [(10, "slurmstepd", 5), (11, "work", 2), (12, "work", 20)]:
+        machine.process(each, name, started=started)
+        map_files(machine, each, mib)
+    steady(0)
+    for minute in range(1, 13):
+        map_files(machine, pid, 300 * minute)
+        steady(60, faults=5000 * minute)
+        assert steady.mapped_mib() == 300 * minute
+
+
+def test_mapped_files_are_read_only_of_the_jobs_own_processes_and_after_faults(
+    machine, steady, monkeypatch
+):
+    map_files(machine, 10, 5)
+    map_files(machine, 11, 2)
+    steady(0)
+    reads, read = [], procfs.Procfs.mapped_files
+    monkeypatch.setattr(
+        procfs.Procfs, "mapped_files", lambda it, pid: reads.append(pid) or read(it, pid)
+    )
+    steady(60, faults=20)
+    assert reads == []
+    steady(60, faults=40)
+    assert reads == [11]
 
 
 def test_jobs_that_were_found_together_have_their_censuses_apart(machine, node, monkeypatch):

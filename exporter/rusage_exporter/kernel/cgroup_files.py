@@ -174,9 +174,9 @@ V1_FILES = (
 UNIFIED = "unified"
 # Not a resource: whether any process is in or below the cgroup. It is read with the resources.
 POPULATED = "populated"
-# Nor is this: the bytes of its page tables. They change when a process maps a file and reads it,
-# whichever cgroup the file's own pages are charged to.
-PAGE_TABLES = "page_tables"
+# Nor are these: the bytes of its page tables, which every process has, and its page faults. No
+# page of a file is mapped without a fault, whichever cgroup the page is charged to.
+PAGE_TABLES, PAGE_FAULTS = "page_tables", "page_faults"
 
 
 # The lines as a recent kernel orders them, which one search then finds in half the time.
@@ -212,6 +212,8 @@ def parse_v2_memory_stat(raw: bytes) -> Usage:
     else:
         anon, values = field(raw, b"anon "), {}
         cache, shmem = optional_field(raw, b"file "), optional_field(raw, b"shmem ")
+    if (faults := optional_field(raw, b"pgfault ")) is not None:
+        values[PAGE_FAULTS] = faults
     values[resources.RSS] = anon + (optional_field(raw, b"hugetlb ") or 0)
     return _with_cache(values, shmem, cache)
 

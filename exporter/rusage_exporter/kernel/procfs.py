@@ -197,10 +197,12 @@ class Procfs:
         raw = self._read(pid, "status") or b""
         return Memory(*(_kib_field(raw, key) for key in (b"RssAnon:", b"RssShmem:", b"VmSwap:")))
 
-    def mapped_files(self, pid: int) -> int | None:
-        """Their resident bytes, whichever cgroup those are charged to."""
+    def mapped_files(self, pid: int) -> tuple[str, int] | None:
+        """The process's name, and their resident bytes, whichever cgroup those are charged to."""
         raw = self._read(pid, "status") or b""
-        return _kib_field(raw, b"RssFile:")
+        size = _kib_field(raw, b"RssFile:")
+        name = raw.partition(b"\n")[0].removeprefix(b"Name:\t")
+        return None if size is None else (name.decode(errors="replace"), size)
 
     def arguments(self, pid: int) -> list[str]:
         raw = self._read(pid, "cmdline") or b""

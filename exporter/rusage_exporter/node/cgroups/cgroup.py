@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from rusage_exporter import resources
 from rusage_exporter.health import Reason, Source, SourceError
-from rusage_exporter.kernel.cgroup_files import PAGE_TABLES, POPULATED, UNIFIED
+from rusage_exporter.kernel.cgroup_files import PAGE_FAULTS, PAGE_TABLES, POPULATED, UNIFIED
 from rusage_exporter.kernel.cgroup_reader import CgroupGoneError, CgroupReader
 from rusage_exporter.kernel.cgroup_tree import LegacyOomKills, Subtree, children
 from rusage_exporter.kernel.files import DescriptorBudget
@@ -102,6 +102,7 @@ class JobCgroup:
         usage = dict(self.reading)
         usage.pop(POPULATED, None)
         usage.pop(PAGE_TABLES, None)
+        usage.pop(PAGE_FAULTS, None)
         if self.oom_kills is not None and "memory" in self.directories:
             kills = self._try("memory.oom_control", self.oom_kills.read)
             if kills is not None:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Set
 from enum import Enum, auto
 
 from rusage_exporter import resources
-from rusage_exporter.kernel.cgroup_files import PAGE_TABLES, POPULATED
+from rusage_exporter.kernel.cgroup_files import PAGE_FAULTS, PAGE_TABLES, POPULATED
 from rusage_exporter.node.cgroups import fallback
 from rusage_exporter.node.cgroups.census import CENSUS_SECONDS, Census, Timetable
 from rusage_exporter.node.cgroups.cgroup import JobCgroup
@@ -61,7 +61,7 @@ class Occupant:
         self.slot = SlotUse(self.part, cgroup, previous) if layout.reuses_cgroups else None
         self.final = FinalReading()
         self._fallback = Fallback(cgroup.context.procfs, layout.supervisor)
-        self.census = Census()
+        self.census = Census(layout.supervisor)
         self._timetable: Timetable | None = None
         self.start_over()
 
@@ -130,9 +130,7 @@ class Occupant:
         is_known = part.identity.is_complete and not part.misread
         is_running = self.phase is Phase.RUNNING and resources.CPU_USER in part.usage
         if is_plain and is_known and is_running:
-            has_routine = (
-                part.layout.resizes_jobs or self._fallback.uses_io or not self.census.page_tables
-            )
+            has_routine = part.layout.resizes_jobs or self._fallback.uses_io
             self.steady_until = max(self.refresh_due, 0 if has_routine else self.census.due)
 
     def hasten_census(self) -> None:
@@ -147,12 +145,14 @@ class Occupant:
         if not (
             self._cgroup.reader.is_as_before
             and usage.pop(POPULATED, 0) == 1
-            and (usage.pop(PAGE_TABLES, None) == self.census.page_tables or now < self.refresh_due)
+            and (now < self.refresh_due or not self.census.may_map_more(reading))
             and get(resources.RSS)
             and get(resources.CPU_USER)
             and get(resources.LIMIT) == part.usage.get(resources.LIMIT)
         ):
             return False
+        usage.pop(PAGE_TABLES, None)
+        usage.pop(PAGE_FAULTS, None)
         part.advance(usage, now)
         return True
 
