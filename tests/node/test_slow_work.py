@@ -4,10 +4,12 @@ import errno
 import os
 import time
 from collections import Counter
+from contextlib import ExitStack
 
 import pytest
 
 from rusage_exporter import protocol, resources
+from rusage_exporter.health import Source
 from rusage_exporter.kernel import procfs
 from rusage_exporter.node.cgroups.census import Census
 from tests.support.machine import BOOT_TIME, MIB
@@ -191,6 +193,16 @@ def test_other_processes_are_read_again_in_turns(machine, job, monkeypatch):
         job(30)
         assert len(reads) - before <= len(others) / 2
     assert sorted(reads) == list(others)
+
+
+def test_process_that_another_thread_reads_as_the_first_scrape_ends(machine, monkeypatch):
+    """As the thread that runs condor_who does."""
+    machine.process(11, "condor_starter")
+    it, read = procfs.Procfs(f"{machine.root}/proc", Source("procfs")), procfs.read_small
+    with ExitStack() as scrape:
+        scrape.enter_context(it.remembering())
+        monkeypatch.setattr(procfs, "read_small", lambda path: scrape.close() or read(path))
+        assert it.process(11).name == "condor_starter"
 
 
 def test_pressure_files_that_refuse_are_not_asked_again(machine, job, monkeypatch):

@@ -166,9 +166,10 @@ class Procfs:
             self._remembered = None
 
     def process(self, pid: int) -> Process | None:
-        if self._remembered is None:
+        # Taken once, since another thread may end `remembering` meanwhile.
+        if (remembered := self._remembered) is None:
             return self._read_process(pid)
-        process = self._remembered[pid] = self._remembered.get(pid) or self._read_process(pid)
+        process = remembered[pid] = remembered.get(pid) or self._read_process(pid)
         return process
 
     def _read_process(self, pid: int) -> Process | None:
