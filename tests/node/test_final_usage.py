@@ -183,6 +183,17 @@ def test_jobs_that_ran_before_the_exporter_show_at_once_and_are_counted_in_batch
         assert list(watcher.scrape().by("jobid", "job_tasks").values()) == count * [2]
 
 
+def test_job_that_ends_while_it_waits_for_its_first_look_has_its_final_usage(
+    machine, watch, monkeypatch
+):
+    monkeypatch.setattr(events, "_BATCH", 0)
+    start_unit(machine, cpu=100)
+    watcher = watch()
+    with watcher:
+        machine.usage(UNIT, cpu=112, peak=500 * MIB, populated=0)
+    assert ended(watcher.scrape(), "7") == (112, 500, 1)
+
+
 def test_followed_job_is_fresh_when_its_file_or_its_cgroup_is_replaced(machine, watch):
     path, watcher = start_slurm(machine), watch()
     watcher.scrape()

@@ -31,7 +31,7 @@ class _Followed:
 
     def __init__(self, steps: StepFollower | None, *, is_new: bool) -> None:
         self.steps = steps
-        # Whether it was seen to appear. An empty cgroup that was not may be years old.
+        # Whether it was seen to appear or end. An empty cgroup that was not may be years old.
         self.is_new = is_new
 
 
@@ -133,6 +133,8 @@ class CgroupEvents:
             if target.kind is Kind.JOB and target.path not in self._touched:
                 self._jobs.rescue(target.path)
             self._touched[target.path] = None
+            if followed and target.path in self.waiting:
+                followed.is_new = True
             if steps and target.kind is Kind.TASKS:
                 steps.note_activity(target.below)
         elif steps and event.mask & inotify.IS_DIRECTORY:
