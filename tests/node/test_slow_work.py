@@ -64,6 +64,13 @@ def test_process_that_starts_or_ends_counts_within_a_minute_of_being_seen(machin
     assert job(30).value("job_tasks") == 2
 
 
+def test_process_that_moves_within_its_job_still_counts(machine, steady):
+    assert steady(0).value("job_tasks") == 2
+    machine.members(steady.task)
+    machine.members(f"{steady.task}/own", 11)
+    assert steady(600).value("job_tasks") == 2
+
+
 def test_jobs_of_one_shape_with_other_names_are_all_counted(machine, node):
     for jobid, task in enumerate(["task_1", "task_1", "other", "task_1"], 1):
         machine.members(f"{machine.slurm_job(jobid)}/step_batch/user/{task}", *range(jobid))

@@ -65,8 +65,9 @@ class Census:
         page_tables = cgroup.reading.get(PAGE_TABLES)
         # No process can come without page tables. A thread can.
         if self.is_valid and page_tables is not None and page_tables == self._page_tables:
-            self.tasks = cgroup.count_tasks() if counts_tasks else None
-            if self.tasks or not counts_tasks:
+            before, self.tasks = self.tasks, cgroup.count_tasks() if counts_tasks else None
+            # With fewer, a process may have moved to a cgroup that is not counted in.
+            if not counts_tasks or (self.tasks and self.tasks >= (before or 0)):
                 self.follow_up(cgroup)
                 return False
         self.pids, self._page_tables = sorted(cgroup.pids() or ()), page_tables
