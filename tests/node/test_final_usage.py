@@ -194,6 +194,21 @@ def test_job_that_ends_while_it_waits_for_its_first_look_has_its_final_usage(
     assert ended(watcher.scrape(), "7") == (112, 500, 1)
 
 
+@pytest.mark.parametrize(("pids", "tasks"), [((11, 12, 13), 4), ((11,), 2)])
+def test_process_that_starts_or_ends_before_the_first_scrape_counts(machine, watch, pids, tasks):
+    task = f"{start_slurm(machine)}/step_batch/user/task_0"
+    machine.process(12, "child", parent=11, cgroup=task)
+    machine.members(task, 11, 12)
+    watcher = watch()
+    if 13 in pids:
+        machine.process(13, "child", parent=11, cgroup=task)
+    else:
+        machine.kill(12)
+    machine.members(task, *pids)
+    watcher.scrape()
+    assert watcher.scrape(after=60).value("job_tasks") == tasks
+
+
 def test_followed_job_is_fresh_when_its_file_or_its_cgroup_is_replaced(machine, watch):
     path, watcher = start_slurm(machine), watch()
     watcher.scrape()

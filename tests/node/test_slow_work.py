@@ -64,6 +64,22 @@ def test_process_that_starts_or_ends_counts_within_a_minute_of_being_seen(machin
     assert job(30).value("job_tasks") == 2
 
 
+@pytest.mark.parametrize("parent", [1, 5], ids=["an orphan", "a step that slurmd starts"])
+def test_process_whose_parent_is_outside_the_job_counts_as_soon(machine, job, parent):
+    machine.process(5, "slurmd")
+    machine.io(10, 1, 1)
+    machine.io(11, 10, 10)
+    # Beforehand, since a new cgroup changes its parent's time on a tmpfs, unlike on cgroupfs.
+    machine.members(place := f"{job.path}/step_0/user/task_0")
+    job(0)
+    machine.process(12, "work", parent=parent, started=99, cgroup=place)
+    machine.io(12, 100, 100)
+    machine.members(place, 12)
+    job(30)
+    page = job(30)
+    assert (page.value("job_tasks"), page.value("job_io_read_bytes_total")) == (3, 111)
+
+
 def test_process_that_moves_within_its_job_still_counts(machine, steady):
     assert steady(0).value("job_tasks") == 2
     machine.members(steady.task)

@@ -174,7 +174,7 @@ class NodeCollector:
             return None
         with self._procfs_source.attempt():
             self._process_parts = self._processes.sample(now, self._cgroups.pids)
-            self._cgroups.note_stirred(self._processes.stirred)
+            self._cgroups.note_stirred(*self._processes.stirred)
         if not self._procfs_source.up and self._processes.has_any:
             # A part that the table never had would end without an entry.
             self._update_table(parts, now)

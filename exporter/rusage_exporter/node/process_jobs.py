@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from functools import cache
+from typing import NamedTuple
 
 from rusage_exporter.health import Reason
 from rusage_exporter.kernel.processes import IoMeter, ProcessMeter
@@ -17,6 +18,17 @@ from rusage_exporter.schedulers.layout import JobLayout, JobLocation
 _REREAD_ALL_SECONDS = 600
 # They are read again in turns, so that no one scrape has them all.
 _TURNS = 20
+# The parent of the kernel's own threads.
+_KTHREADD = 2
+
+
+class Stirred(NamedTuple):
+    """Where the last update found that processes had come or gone."""
+
+    # Those that have ended, or have had a child.
+    pids: set[int]
+    # The names in the cgroups' paths of those that came from no known job's process.
+    cgroups: set[str]
 
 
 class ProcessTable:
@@ -35,8 +47,7 @@ class ProcessTable:
         # Those to read again in this round of turns.
         self._round: list[int] = []
         self._is_incomplete = False
-        # Those that the last update found to have ended, or to have had a child.
-        self.stirred: set[int] = set()
+        self.stirred = Stirred(set(), set())
         self.wanted: dict[int, Process] = {}
 
     @property
@@ -56,14 +67,29 @@ class ProcessTable:
             again = _pids(listing.entries())
         found = filter(None, map(self._procfs.process, {*self._forks, *again, *new}))
         changed = [it for it in found if it != known.get(it.pid) or it.pid in self._forks]
-        parents = () if is_first else (it.parent for it in changed if it.pid not in known)
-        self.stirred, self._forks = {*gone, *parents}, set()
+        born = [it for it in changed if it.pid not in known]
+        inside = in_cgroups() if born else frozenset()
+        if is_first:  # the jobs may have been listed long before
+            gone = list(inside - set(new))
+        self.stirred, self._forks = self._stirred_by(born, gone, inside), set()
         self._forget(process.pid for process in changed)
         self._take_in(changed)
-        self._round += set(new) - in_cgroups() if is_first else new
+        self._round += set(new) - inside if is_first else new
         # If some could not be read, they will not look new again.
         self._listing, self._is_incomplete = listing, self._shortages() > shortages
         return bool(gone or changed)
+
+    def _stirred_by(self, born: list[Process], gone: list[int], inside: Set[int]) -> Stirred:
+        stirred = Stirred(set(gone), set())
+        for process in born if inside else ():
+            if process.pid in inside or process.parent == _KTHREADD:
+                continue
+            if process.parent in inside:
+                stirred.pids.add(process.parent)
+            else:  # an orphan, a new step or an adopted login, if it is a job's at all
+                for path in set(self._procfs.cgroups(process.pid).values()):
+                    stirred.cgroups.update(path.split("/"))
+        return stirred
 
     def _due_again(self, now: float, in_cgroups: Callable[[], Set[int]]) -> list[int]:
         turn = int(now * _TURNS // _REREAD_ALL_SECONDS)
@@ -153,7 +179,7 @@ class ProcessJobs:
         return bool(self._families)
 
     @property
-    def stirred(self) -> set[int]:
+    def stirred(self) -> Stirred:
         return self._table.stirred
 
     def pids_named(self, names: Collection[str]) -> list[int]:

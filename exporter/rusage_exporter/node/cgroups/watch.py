@@ -274,9 +274,9 @@ class CgroupWatch:
         if tasks_ended:
             job.phase = Phase.TASKS_ENDED
 
-    def note_stirred(self, pids: Set[int]) -> None:
-        job = self._occupant
-        if job is not None and not pids.isdisjoint(job.census.pids):
+    def note_stirred(self, pids: Set[int], names: Set[str]) -> None:
+        job, name = self._occupant, self.cgroup.path.rpartition("/")[2]
+        if job is not None and (name in names or not pids.isdisjoint(job.census.pids)):
             job.hasten_census()
 
     def expect_more_work(self) -> None:

@@ -92,10 +92,10 @@ class CgroupWatches:
         if path in self._watches:
             self._watches[path].expect_more_work()
 
-    def note_stirred(self, pids: Set[int]) -> None:
-        """These processes have ended or have had children, so their jobs are due a census."""
-        for watch in self._watches.values() if pids else ():
-            watch.note_stirred(pids)
+    def note_stirred(self, pids: Set[int], names: Set[str]) -> None:
+        """Processes have come or gone in the jobs with these, which are so due a census."""
+        for watch in self._watches.values() if pids or names else ():
+            watch.note_stirred(pids, names)
 
     def pids(self) -> set[int]:
         """The jobs' processes, as of each one's last census."""
