@@ -446,7 +446,7 @@ def build() -> dashboard.Dashboard:
     kills = _part("oom_kills_total")
     # On cgroup v1 the series may begin with the first kill.
     before = f"{kills} offset $__interval"
-    new_kills = f"{kills} > {before} or ({kills} > 0 unless {before})"
+    new_kills = f"{kills} > 0 unless {before} >= {kills}"
     dash.annotation(board.marks("OOM kills", named(new_kills), "OOM kill on {{host}}", "red"))
     board.lay_out(dash, 5, (24, _identity()))
     _headlines(dash)
