@@ -1,14 +1,15 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+PAGE = tests/browser/page
 # One more than there are cores, since the tests with real servers mostly wait.
 WORKERS ?= $(shell expr $$(nproc) + 1)
 # A file stays on one worker, which then builds its servers once. tests/conftest.py sets the order.
 PYTEST = $(BIN)/pytest -n $(WORKERS) --maxprocesses=8 --dist=loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-fast test-py39 test-this-python test-cluster lint bench
-.PHONY: packages packages-check
-.PHONY: expected reference dashboards servers test-tools clean
+.PHONY: packages packages-check dashboards-check pictures
+.PHONY: expected reference dashboards servers test-tools browser-tools clean
 
 demo: $(VENV)/.product servers
 	$(BIN)/rusage-exporter demo
@@ -69,6 +70,21 @@ packages: $(BIN)/pip
 packages-check: packages $(VENV)/.development
 	$(BIN)/pytest tests/packages
 
+dashboards-check: $(VENV)/.browser $(PAGE)/dist/index.html servers browser-tools
+	$(BIN)/pytest --verbose tests/browser
+
+pictures: $(VENV)/.browser $(PAGE)/dist/index.html servers browser-tools
+	REWRITE_PICTURES=1 $(BIN)/pytest tests/browser -k test_picture
+
+$(PAGE)/node_modules/.package-lock.json: $(PAGE)/package-lock.json | browser-tools
+	cd $(PAGE) && npm ci --ignore-scripts --loglevel=error
+
+$(PAGE)/dist/index.html: $(PAGE)/node_modules/.package-lock.json $(wildcard $(PAGE)/*.*)
+	cd $(PAGE) && node build.mjs
+
+browser-tools:
+	@scripts/install-browser-tools
+
 servers:
 	@scripts/install-servers
 
@@ -86,5 +102,10 @@ $(VENV)/.development: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	@touch $@
 
+$(VENV)/.browser: $(VENV)/.development
+	$(BIN)/pip install --quiet --editable '.[dev,browser]'
+	@touch $@
+
 clean:
+	rm -rf $(PAGE)/node_modules $(PAGE)/dist tests/browser/pictures
 	rm -rf .venv .venv-3.9 dist .hypothesis .mypy_cache .pytest_cache .ruff_cache

@@ -1,15 +1,15 @@
 """condor_status, condor_q and condor_history, for jobs that run once in one slot."""
 
 from tests.simulation.clock import EPOCH
+from tests.simulation.jobs import SCHEDD
 from tests.simulation.nodes import ComputeNode
 from tests.support import htcondor
 
-SCHEDD = "submit.example.org"
 _IDLE, _RUNNING, _COMPLETED, _SUSPENDED = 1, 2, 4, 7
 
 
 def _global_id(run):
-    return f"{SCHEDD}#{run.jobid}.0#{EPOCH + run.submitted}"
+    return f"{run.schedd}#{run.jobid}.0#{EPOCH + run.submitted}"
 
 
 class ExecutePoint(ComputeNode):
@@ -44,15 +44,15 @@ class HTCondor:
     def condor_q(self, arguments):
         now = int(self._world.clock.now)
         running = (run for run in self._world.runs if run.start <= now < run.end)
-        return [htcondor.queue([_ad(run, now) for run in running], arguments)]
+        return [htcondor.queue([job_ad(run, now) for run in running], arguments)]
 
     def condor_history(self, arguments):
         now = int(self._world.clock.now)
         ended = sorted((run for run in self._world.runs if run.end <= now), key=lambda it: it.end)
-        return [htcondor.history([_ad(run, now) for run in ended], arguments)]
+        return [htcondor.history([job_ad(run, now) for run in ended], arguments)]
 
 
-def _ad(run, now):
+def job_ad(run, now):
     begun = [(since, until) for since, until in run.suspensions if since <= now]
     # A suspension is added when it is over. Until then LastSuspensionTime has its beginning.
     paused = sum(until - since for since, until in begun if until <= now)

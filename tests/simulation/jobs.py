@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
+SCHEDD = "submit.example.org"
 UIDS = {"alice": 42001, "bob": 42002, "carol": 42003, "dave": 42004}
 
 
@@ -20,6 +21,9 @@ class Run:
     user: str = "alice"
     account: str = "physics"
     partition: str = "batch"
+    schedd: str = SCHEDD
+    # Between its submission and its start.
+    wait: int = 5
     limit: int = 7 * 86400
     outcome: str = "COMPLETED"
     # Each from when, and until when.
@@ -39,7 +43,7 @@ class Run:
 
     @property
     def submitted(self):
-        return self.after.end if self.after else self.start - 5
+        return self.after.end if self.after else self.start - self.wait
 
     def is_suspended(self, now):
         return any(since <= now < until for since, until in self.suspensions)

@@ -134,12 +134,12 @@ class ComputeNode(Host):
                 self._known.append(part)
             part.held = part.used(now)
             if part.written != part.held:
-                self._write_cpu(part)
+                self.write_usage(part)
         for part in self._known:
             if part.seen_ended is None and part not in self._running:
                 part.seen_ended = now
 
-    def _write_cpu(self, part):
+    def write_usage(self, part):
         part.written = part.held
         name = f"{part.path}/cpu.stat"
         text = f"usage_usec 1\nuser_usec {round(part.held * 1e6)}\nsystem_usec 0\n"

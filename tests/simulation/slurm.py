@@ -43,13 +43,13 @@ def _option(arguments, *names):
     return None
 
 
-def _line(row, fields):
+def line(row, fields):
     """A field that the model lacks is a KeyError, and fails the test."""
     cells = {name.lower(): value for name, value in row.items()}
     return "".join(f"{cells[field.lower()]}|" for field in fields)
 
 
-def _columns(arguments):
+def columns(arguments):
     return [field.removesuffix(":|") for field in _option(arguments, "-O").split(",")]
 
 
@@ -64,19 +64,23 @@ class Slurm:
         # More records than this make sacct time out.
         self.most_records = math.inf
 
+    @property
+    def runs(self):
+        return self._world.runs
+
     def sinfo(self, arguments):
         for node in self._world.nodes.values():
             row = {"NodeList": node.name, "NodeAddr": node.address, "StateLong": "mixed"}
             row.update(PartitionName="batch", CPUsState="1/63/0/64", Reason="none")
-            yield _line(row, _columns(arguments))
+            yield line(row, columns(arguments))
 
     def squeue(self, arguments):
         assert "--states=all" in arguments
-        now, fields = int(self._world.clock.now), _columns(arguments)
-        begun = sorted((r for r in self._world.runs if r.start <= now), key=lambda r: r.start)
+        now, fields = int(self._world.clock.now), columns(arguments)
+        begun = sorted((r for r in self.runs if r.start <= now), key=lambda r: r.start)
         for run in {run.jobid: run for run in begun}.values():
             if run.outcome == "REQUEUED" or now < run.end + max(run.completing, self.min_job_age):
-                yield _line(self._queued(run, now), fields)
+                yield line(self._queued(run, now), fields)
 
     def _queued(self, run, now):
         nodes = run.nodes_at(now)
@@ -129,7 +133,7 @@ class Slurm:
         jobids = jobids and set(jobids.split(","))
         found = [
             (run, size)
-            for run in sorted(self._world.runs, key=lambda run: (run.jobid, run.start))
+            for run in sorted(self.runs, key=lambda run: (run.jobid, run.start))
             if jobids is None or str(run.jobid) in jobids
             for size in run.sizes()
             if since <= size[1] <= min(until, now - run.lag) and _state(run, size) in states
@@ -148,7 +152,7 @@ class Slurm:
                     *(it for it in steps if it["End"] == "Unknown" or it["End"] >= EPOCH + since),
                 ]
                 is_brief = "-X" in arguments or "--allocations" in arguments
-                yield from (_line(row, fields) for row in (rows[:1] if is_brief else rows))
+                yield from (line(row, fields) for row in (rows[:1] if is_brief else rows))
 
     def _recorded(self, run, size, now):
         """A resize closes a record and opens another. The step stays with the first."""

@@ -228,7 +228,9 @@ class World:
         return self.runs[-1]
 
     def add_run(self, *arguments, **options):
-        run = Run(*arguments, **options)
+        return self.add(Run(*arguments, **options))
+
+    def add(self, run):
         if any(other.jobid == run.jobid for other in self.runs):
             self.reused.add(str(run.jobid))
         self.runs.append(run)
