@@ -137,12 +137,17 @@ def start():
         stack.enter_context(server)
         threading.Thread(target=server.serve_forever, daemon=True).start()
         stack.callback(server.shutdown)
-        # With scroll bars, which take room from a table's columns.
         chromium = stack.enter_context(sync_playwright()).chromium.launch(
-            executable_path=shutil.which("chromium"), ignore_default_args=["--hide-scrollbars"]
+            executable_path=shutil.which("chromium"),
+            # Imitating one costs more than all the rest.
+            args=["--disable-gpu"],
+            # They take room from a table's columns.
+            ignore_default_args=["--hide-scrollbars"],
         )
         stack.callback(chromium.close)
         size = {"width": WIDTH, "height": HEIGHT}
-        window = chromium.new_context(viewport=size, timezone_id="UTC", locale="en-US")
+        window = chromium.new_context(
+            viewport=size, timezone_id="UTC", locale="en-US", reduced_motion="reduce"
+        )
         window.set_default_timeout(1000 * _PATIENCE_SECONDS)
         yield Browser(window, Address(*server.server_address))

@@ -166,7 +166,7 @@ def test_usage_gives_the_hours_of_each_group(draw, title, group):
             seen_until = story.SILENT_SINCE if job is UNSEEN else NOW
             held[getattr(job, group)] += job.allocated(NOW) / HOUR
             used[getattr(job, group)] += job.allocated(seen_until) * job.busy / HOUR
-    rows = draw(USAGE)[title].column(group.capitalize(), "CPU h held", "CPU h used")
+    rows = draw(USAGE)[title].column(group.capitalize(), "CPU h allocated", "CPU h used")
     assert {name: (number(a), number(b)) for name, a, b in rows} == {
         name: (near(held[name]), near(used[name])) for name in held
     }
@@ -178,7 +178,7 @@ def test_usage_gives_the_totals_waits_and_outcomes(draw):
     cpu_seconds = sum(job.allocated(NOW) for job in JOBS)
     shows(
         page,
-        {"CPU hours held": near(cpu_seconds / HOUR), "GPU hours held": near(gpu_seconds / HOUR)},
+        {"CPU hours allocated": near(cpu_seconds / HOUR), "GPU hours allocated": near(gpu_seconds / HOUR)},
     )
     waits = page["Waiting times"].row(Partition="batch")
     assert int(waits["Started"]) == len(batch)

@@ -77,15 +77,10 @@ function Table(props) {
     return <Empty {...props} />;
   }
   cacheFieldDisplayNames(frames);
-  // Grafana 12 migrates the older setting in this way.
-  const fields = frames[0].fields.map((field) => {
-    const custom = { hideFrom: { viz: field.config.custom?.hidden }, ...field.config.custom };
-    return { ...field, config: { ...field.config, custom } };
-  });
   return (
     <TableNG
       {...{ width, height }}
-      data={{ ...frames[0], fields }}
+      data={frames[0]}
       cellHeight={options.cellHeight}
       initialSortBy={options.sortBy}
       noHeader={options.showHeader === false}
