@@ -178,7 +178,10 @@ def test_usage_gives_the_totals_waits_and_outcomes(draw):
     cpu_seconds = sum(job.allocated(NOW) for job in JOBS)
     shows(
         page,
-        {"CPU hours allocated": near(cpu_seconds / HOUR), "GPU hours allocated": near(gpu_seconds / HOUR)},
+        {
+            "CPU hours allocated": near(cpu_seconds / HOUR),
+            "GPU hours allocated": near(gpu_seconds / HOUR),
+        },
     )
     waits = page["Waiting times"].row(Partition="batch")
     assert int(waits["Started"]) == len(batch)
@@ -225,7 +228,9 @@ def test_controller_shows_the_leak_and_a_healthy_daemon_does_not_flatten_it(draw
     assert list(left.latest()) == ["slurmctld head:10118"]
     assert max(left.lines[0][1]) < 10 * left.latest()["slurmctld head:10118"]
     assert ["slurmctld started on head:10118", BEGINNING + story.RESTART] in page["Memory"].marks
-    assert page["RPCs by type"].latest()["REQUEST_UPDATE_JOB"] == near(12)
+    rpcs = page["RPCs by type"].latest()
+    assert rpcs["REQUEST_UPDATE_JOB"] == near(12)
+    assert rpcs["QUERY_JOB_ADS submit1.example.org"] == near(0.5)
 
 
 def test_data_quality_shows_the_zero_books_and_only_the_node_that_should_be_up(draw):

@@ -25,7 +25,7 @@ def panel(kind, expr, width=8, options=None, target=None, **defaults):
 
 def stat(expr, width=8, **defaults):
     options = {"reduceOptions": {"calcs": ["last"]}, "text": {"valueSize": 28}}
-    options.update(colorMode="value", graphMode="none")
+    options.update(colorMode="value", graphMode="none", textMode="auto")
     looks = {"unit": "none", "noValue": "Unknown", **defaults}
     return panel("stat", expr, width, options, {"instant": True, "legendFormat": "x"}, **looks)
 

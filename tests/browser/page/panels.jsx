@@ -126,13 +126,9 @@ function Graph(props) {
   if (!frames.length) {
     return <Empty {...props} />;
   }
+  cacheFieldDisplayNames(frames);
   return (
-    // The key has it drawn anew if the marks arrive later.
-    <TimeSeries
-      key={events(data.annotations).length}
-      {...{ frames, width, height, timeRange, timeZone }}
-      legend={options.legend}
-    >
+    <TimeSeries {...{ frames, width, height, timeRange, timeZone }} legend={options.legend}>
       {(config) => <Marks config={config} annotations={data.annotations} />}
     </TimeSeries>
   );
@@ -160,6 +156,7 @@ function plugin(id, component, colours, customSettings) {
     useCustomConfig: (builder) =>
       customSettings.forEach((it) => builder.addCustomEditor(setting(it))),
   });
+  made.setDataSupport({ annotations: true });
   made.meta = { id, name: id, info: { version: "" } };
   return made;
 }
