@@ -33,7 +33,8 @@ _HELD = _each(f"{_daemon('anon_bytes')} + {_daemon('swap_bytes')} or {_daemon('a
 _RATE = _of_daemons("daemon:rusage_growth_bytes_per_second:rate")
 _GROWTH = f"3600 * {_each(_RATE)}"
 # As in the leak alert. A daemon on a timer spends much of its life warming up, with no estimate.
-_LATEST_GROWTH = f"3600 * {_each(last(_RATE, '8h'))}"
+# One that is no longer measured has none either, or silence would read as "Not growing".
+_LATEST_GROWTH = f"3600 * {_each(last(_RATE, '8h'))} and {_HELD}"
 _LEFT = _each(_of_daemons("daemon:rusage_memory_left_seconds:estimate"))
 _RESTARTS = _each(f"changes({_daemon('start_time_seconds')}[$__range])")
 
