@@ -9,6 +9,7 @@ import {
   displayNameOverrideProcessor,
   getDisplayValueAlignmentFactors,
   getFieldDisplayValues,
+  getFieldSeriesColor,
   identityOverrideProcessor,
   standardFieldConfigEditorRegistry,
   standardTransformers,
@@ -119,6 +120,7 @@ export function events(annotations = []) {
 }
 
 function Graph(props) {
+  const theme = useTheme2();
   const { data, options, width, height, timeRange, timeZone } = props;
   const frames = data.series
     .filter((frame) => frame.length)
@@ -127,6 +129,11 @@ function Graph(props) {
     return <Empty {...props} />;
   }
   cacheFieldDisplayNames(frames);
+  // Joining the frames loses a name, and with it a colour that goes by name.
+  for (const field of frames.map((frame) => frame.fields[1])) {
+    const color = { mode: "fixed", fixedColor: getFieldSeriesColor(field, theme).color };
+    field.config = { ...field.config, color };
+  }
   return (
     <TimeSeries {...{ frames, width, height, timeRange, timeZone }} legend={options.legend}>
       {(config) => <Marks config={config} annotations={data.annotations} />}
