@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import os
 import stat
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
@@ -140,7 +139,7 @@ class Subtree:
             os.close(descriptor)
         if len(names) > most:
             raise OSError(errno.E2BIG, f"more than {_MAX_DIRECTORIES} child cgroups")
-        paths = [sys.intern(f"{path}/{name}") for name in names]
+        paths = [f"{path}/{name}" for name in names]
         if len(paths) <= _MAX_GUESSES:
             if len(_usual_children) >= _MAX_GUESSED_PARENTS:
                 _usual_children.clear()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import socket
-import sys
 import time
 from array import array
 from collections.abc import Iterable, Iterator
@@ -56,7 +55,7 @@ def parse_stat(raw: bytes) -> Process:
     # By position, which takes half the time.
     return Process(
         int(pid),
-        sys.intern(name.decode(errors="replace")),
+        name.decode(errors="replace"),
         int(fields[1]),
         int(fields[3]),
         number(fields[19]),

@@ -45,7 +45,7 @@ class ProcessTable:
         self._children: dict[int, list[Process]] | None = None
         self._turn: int | None = None
         # Those to read again in this round of turns.
-        self._round: list[int] = []
+        self._round: set[int] = set()
         self._is_incomplete = False
         self.stirred = Stirred(set(), set())
         self.wanted: dict[int, Process] = {}
@@ -61,6 +61,7 @@ class ProcessTable:
             before, entries = self._listing.entries(), listing.entries()
             gone, new = _pids(before - entries), _pids(entries - before)
         self._forget(gone)
+        self._round.difference_update(gone)
         known, shortages, is_first = self._processes, self._shortages(), self.is_new
         again = self._due_again(now, in_cgroups)
         if self._is_incomplete:
@@ -74,7 +75,7 @@ class ProcessTable:
         self.stirred, self._forks = self._stirred_by(born, gone, inside), set()
         self._forget(process.pid for process in changed)
         self._take_in(changed)
-        self._round += set(new) - inside if is_first else new
+        self._round.update(set(new) - inside if is_first else new)
         # If some could not be read, they will not look new again.
         self._listing, self._is_incomplete = listing, self._shortages() > shortages
         return bool(gone or changed)
@@ -95,10 +96,10 @@ class ProcessTable:
         turn = int(now * _TURNS // _REREAD_ALL_SECONDS)
         last, self._turn = turn if self._turn is None else self._turn, turn
         if turn // _TURNS != last // _TURNS:
-            self._round = list(self._processes.keys() - in_cgroups())
+            self._round = self._processes.keys() - in_cgroups()
         turns = {it % _TURNS for it in range(max(last, turn - _TURNS) + 1, turn + 1)}
         # Not by the pid itself, since pids may come in strides.
-        return [it for it in self._round if it % 1009 % _TURNS in turns and it in self._processes]
+        return [it for it in self._round if it % 1009 % _TURNS in turns]
 
     def still_held(self, starts: Mapping[int, int]) -> set[int]:
         """Those of these pids whose process is the one that started then."""
