@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import gc
 import logging
 import sys
 
@@ -21,9 +20,6 @@ def run(arguments: argparse.Namespace) -> None:
     if (configuration := service.prepare(arguments)) is None:
         return
     settings = configuration.settings
-    # Nearly all that a node makes lasts as long as a job, and forms no cycle. Searching it for
-    # garbage as often as Python does would take a tenth of the first scrape.
-    gc.set_threshold(10_000)
     node = NodeExporter(settings, DescriptorBudget.from_process_limit())
     if settings.once:
         # No warning: cron mails whatever a command writes to stderr.

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 import logging
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 
 from rusage_exporter import schedulers
 from rusage_exporter.config.settings import Settings
@@ -117,8 +118,7 @@ class NodeCollector:
             self._clock_source.count(SourceError(Reason.STEPPED, message))
         # Queued events come first: one may say that a reading was not the last after all.
         self._handle_events()
-        # The first time, every process is read for its job's name, and for the table of all.
-        with nullcontext() if self._has_collected else self.procfs.remembering():
+        with nullcontext() if self._has_collected else self._first_collection():
             jobs = self._read_jobs()
         self._has_collected = True
         self._seen.schedulers |= self._finder.schedulers_present
@@ -148,6 +148,20 @@ class NodeCollector:
         thread, self._event_thread = self._event_thread, None
         if thread is not None:
             thread.stop()
+
+    @contextmanager
+    def _first_collection(self) -> Iterator[None]:
+        # What it makes lasts as long as the jobs. Looking there for garbage would add a fifth.
+        gc.disable()
+        try:
+            # Every process is read for its job's name, and again for the table of all.
+            with self.procfs.remembering():
+                yield
+        finally:
+            # This moves it all to the oldest generation, without a look.
+            gc.freeze()
+            gc.unfreeze()
+            gc.enable()
 
     def _between_scrapes(self) -> float | None:
         with self._lock:
