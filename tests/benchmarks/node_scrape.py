@@ -42,7 +42,7 @@ FILES_IN_A_CGROUP = 50
 class BusyNode:
     """Each job has an extern and a batch step, and every fourth has an srun of two tasks."""
 
-    def __init__(self, root, jobs, case):
+    def __init__(self, root, jobs, case, files_in_a_cgroup=FILES_IN_A_CGROUP):
         self.machine, self.jobs, self._case = Machine.empty(root), jobs, case
         self.machine.process(5, "slurmd", cgroup="system.slice/slurmd.service")
         self._pids = {jobid: self._start(jobid) for jobid in range(1, jobs + 1)}
@@ -51,7 +51,7 @@ class BusyNode:
         for directory, _, files in os.walk(self.machine.cgroups / SCOPE):
             if "cgroup.procs" not in files:
                 self.machine.members(Path(directory).relative_to(self.machine.cgroups))
-            for number in range(len(files), FILES_IN_A_CGROUP):
+            for number in range(len(files), files_in_a_cgroup):
                 os.mknod(f"{directory}/other.{number}")
 
     def _start(self, jobid):
@@ -193,7 +193,8 @@ def report(case, exporters, arguments):
 def measure_first(directory, releases, jobs, flags):
     print(f"\n{jobs} jobs: from the start of the process to its first reply")
     with Children(directory) as children:
-        node = BusyNode(directory / "first", jobs, "io")
+        # Without the other files, which at this size are more than a tmpfs may have inodes for.
+        node = BusyNode(directory / "first", jobs, "usual", files_in_a_cgroup=0)
         for name, it in start(children, node, releases, flags).items():
             print(f"{name:22}{it.first / 1000:6.2f} s of CPU{it.footprint}")
 
