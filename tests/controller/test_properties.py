@@ -1,7 +1,7 @@
 """What holds of the totals, whatever the nodes and the scheduler say."""
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.support.cluster import FAILED, LISTED, T0, Cluster, part
@@ -85,6 +85,7 @@ def test_counters_never_fall_and_means_never_pass_peaks(asked, polls):
 @either
 @settings(max_examples=40)
 @given(POLLS, st.sets(st.sampled_from("abc")), POLLS)
+@example(first=[(ENDED, {}), (LISTED, {})], answering={"a", "b"}, then=[(ENDED, {}), (LISTED, {})])
 def test_skipping_what_is_said_again_changes_nothing(asked, first, answering, then):
     def wake(cluster):
         cluster.ledger._said.clear()

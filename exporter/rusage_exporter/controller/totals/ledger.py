@@ -145,9 +145,10 @@ class Ledger:
                 jobs = listing.jobs.items()
                 starting += [key for key, it in jobs if it.running and key not in self.jobs]
                 keys = [key for key, it in jobs if not it.running and tells_its_end(it, poll)]
+                # Also with none, so that only what the listing before this one said is a repeat.
+                news = self._news(name, ((key, listing.jobs[key]) for key in keys))
+                self._add_jobs(key for key, _ in news)
                 if keys:
-                    news = self._news(name, ((key, listing.jobs[key]) for key in keys))
-                    self._add_jobs(key for key, _ in news)
                     to_prune.append(listing)
         self._add_jobs(filterfalse(set(starting).__contains__, sightings))
         ending = self._take(self.jobs.values(), sightings, poll)
