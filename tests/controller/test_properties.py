@@ -86,6 +86,7 @@ def test_counters_never_fall_and_means_never_pass_peaks(asked, polls):
 @settings(max_examples=40)
 @given(POLLS, st.sets(st.sampled_from("abc")), POLLS)
 @example(first=[(ENDED, {}), (LISTED, {})], answering={"a", "b"}, then=[(ENDED, {}), (LISTED, {})])
+@example(first=[(ENDED, {"a": [part(0, 11, end=150)]}), (ENDED, {})], answering=set(), then=[])
 def test_skipping_what_is_said_again_changes_nothing(asked, first, answering, then):
     def wake(cluster):
         cluster.ledger._said.clear()

@@ -389,7 +389,8 @@ class Ledger:
             # A record that was final comes again as a lower bound, once the window has moved on.
             is_final = whole in before or (it.accounted is not None and it.accounted.final)
             said.append(form := whole if is_final else hash(pair))
-            if form not in before:
+            # What ended before the first poll is taken only once a node has shown its usage.
+            if form not in before or (it.end_time or math.inf) < (self.began_at or 0):
                 yield pair
         self._said[speaker] = said
 
