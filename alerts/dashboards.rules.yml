@@ -44,3 +44,22 @@ groups:
           )
         labels:
           resource: gpu
+
+  # A share over days reads two counters of every user. These copies have a quarter of the samples.
+  - name: rusage-dashboards-sparse
+    interval: 2m
+    rules:
+      - record: sparse:rusage_user_allocated_cpu_seconds_total
+        expr: rusage_user_allocated_cpu_seconds_total
+      - record: sparse:rusage_user_measured_allocated_cpu_seconds_total
+        expr: rusage_user_measured_allocated_cpu_seconds_total
+      - record: sparse:rusage_user_cpu_seconds_total
+        expr: rusage_user_cpu_seconds_total
+      - record: sparse:rusage_user_allocated_memory_byte_seconds_total
+        expr: rusage_user_allocated_memory_byte_seconds_total
+      - record: sparse:rusage_user_memory_used_byte_seconds_total
+        expr: rusage_user_memory_used_byte_seconds_total
+      - record: sparse:rusage_user_measured_allocated_gpu_seconds_total
+        expr: rusage_user_measured_allocated_gpu_seconds_total
+      - record: sparse:rusage_user_busy_gpu_seconds_total
+        expr: rusage_user_busy_gpu_seconds_total

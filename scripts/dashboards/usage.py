@@ -22,20 +22,21 @@ class _Period:
         self._group, self._by = group or "user", f"by ({group}) " if group else ""
 
     def hours(self, title: str, suffix: str, unit: str = _HOUR) -> Value:
-        return Value(title, COUNT, f"sum {self._by}({self._gain(suffix)}) / {unit}", decimals=1)
+        gained = gain(f"rusage_{self._group}_{suffix}", self._group)
+        return Value(title, COUNT, f"sum {self._by}({gained}) / {unit}", decimals=1)
 
     def share(self, title: str, part: str, whole: str, steps: Steps = EFFICIENCY) -> Value:
         """A group with use and no allocation counts on neither side."""
+        # Users are many, so a rule keeps copies of their counters with fewer samples.
+        prefix = "sparse:rusage_user" if self._group == "user" else f"rusage_{self._group}"
+        used, held = (gain(f"{prefix}_{suffix}", self._group) for suffix in (part, whole))
         # Asking at the range's two ends saves reading all of it once more.
-        counter = select(f"rusage_{self._group}_{whole}")
+        counter = select(f"{prefix}_{whole}")
         known = (
             f"on (cluster, scheduler, {self._group}) ({counter} or {counter} offset $__range) > 0"
         )
-        above, below = f"{self._gain(part)} and {known}", f"{self._gain(whole)} > 0"
+        above, below = f"{used} and {known}", f"{held} > 0"
         return Value(title, RATIO, f"sum {self._by}({above}) / sum {self._by}({below})", steps)
-
-    def _gain(self, suffix: str) -> str:
-        return gain(f"rusage_{self._group}_{suffix}", self._group)
 
 
 def _headlines(dash: dashboard.Dashboard) -> None:

@@ -17,7 +17,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+import yaml
 
+from rusage_exporter import bundle
+from rusage_exporter.config.values import duration
 from rusage_exporter.controller.metrics import WAIT
 from rusage_exporter.demo.children import Children, local_session
 from rusage_exporter.outcomes import OUTCOMES
@@ -44,6 +47,14 @@ NAMES = sorted(
     | {"up", "ALERTS", "rusage_node_daemon_anon_bytes", "rusage_node_daemon_swap_bytes"}
     | {"rusage_exporter_build_info"}
 )
+_RULES = yaml.safe_load((bundle.root() / "alerts/dashboards.rules.yml").read_text())
+# What a rule records is as far apart as its group says.
+INTERVALS = dict.fromkeys(NAMES, SCRAPE) | {
+    rule["record"]: int(duration(group["interval"]))
+    for group in _RULES["groups"]
+    if "interval" in group
+    for rule in group["rules"]
+}
 _CONTROLLER = {"cluster": "main", "job": "rusage-controller", "instance": "head:10118"}
 
 
@@ -62,7 +73,7 @@ def _cross(*lists):
 _PARTITIONS = _numbered("partition", PARTITIONS)
 # The labels that a metric has beside its target's and its job's, by a pattern for its name.
 LABELS = {
-    "rusage_user_.+": _numbered("user", USERS),
+    "(sparse:)?rusage_user_.+": _numbered("user", USERS),
     "rusage_account_.+": _numbered("account", ACCOUNTS),
     "rusage_partition_.+|.+_wait_seconds_(sum|count)": _PARTITIONS,
     ".+_wait_seconds_bucket": _cross(_PARTITIONS, _each("le", (*WAIT.buckets, "+Inf"))),
@@ -159,12 +170,12 @@ def course(name, first, last, start=BEGINNING, end=END + HOUR):
         return dice.randrange(GIB, 2 * GIB) if "_bytes" in name else 1
 
     begin = max(first, end if "_end_time" in name else start)
-    return begin, tuple(map(value, range(begin, min(last, end + LINGER + 1), SCRAPE)))
+    return begin, tuple(map(value, range(begin, min(last, end + LINGER + 1), INTERVALS[name])))
 
 
-def series_between(first, last, of_all_jobs):
+def series_between(first, last, of_all_jobs, interval):
     nodes, jobs = list(map(node_target, range(NODES))), list(jobs_between(first, last))
-    for name in NAMES:
+    for name in (it for it in NAMES if INTERVALS[it] == interval):
         if not re.fullmatch(OF_JOBS, name):
             targets = nodes if re.fullmatch(f"{ON_NODES}|{ON_BOTH}", name) else []
             targets = targets if re.fullmatch(ON_NODES, name) else [_CONTROLLER, *targets]
@@ -205,8 +216,9 @@ def load(directory):
         for first in range(BEGINNING, END, SLICE):
             # No other query looks back for more than an hour.
             of_all_jobs = NAMES if first >= END - HOUR - SLICE else all_day
-            series = series_between(first, first + SLICE, of_all_jobs)
-            write_courses(session, address, series, SCRAPE)
+            for interval in set(INTERVALS.values()):
+                series = series_between(first, first + SLICE, of_all_jobs, interval)
+                write_courses(session, address, series, interval)
             course.cache_clear()
         reply = session.post(f"http://{address}/api/v1/admin/tsdb/snapshot", timeout=3600)
         reply.raise_for_status()

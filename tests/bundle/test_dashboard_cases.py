@@ -33,6 +33,12 @@ def rising(rate, base=0):
     return lambda seconds: base + rate * seconds
 
 
+def counter(name, value, **labels):
+    """A day of it, and of the copy that a rule keeps of a user's."""
+    for each in (name, f"sparse:{name}") if "user" in labels else (name,):
+        yield of_slurm(each, value, DAY, **labels)
+
+
 def past_jobs():
     for jobid, since, until in (
         ("1", 30 * HOUR, 28 * HOUR),
@@ -121,9 +127,9 @@ def ten_hours():
             for name, each in rates.items():
                 for suffix, rate in zip(suffixes, each):
                     metric, labels = f"rusage_{group}_{suffix}_seconds_total", {group: name}
-                    yield of_slurm(metric, rising(rate, 10**7), DAY, instance=instance, **labels)
+                    yield from counter(metric, rising(rate, 10**7), instance=instance, **labels)
         unallocated = {"instance": instance, "scheduler": "xce", "user": "carol"}
-        yield of_slurm("rusage_user_cpu_seconds_total", rising(50), DAY, **unallocated)
+        yield from counter("rusage_user_cpu_seconds_total", rising(50), **unallocated)
         for outcome, hourly in (("completed", 9), ("timeout", 1), ("failed", 0)):
             labels = {"instance": instance, "partition": "batch", "outcome": outcome}
             yield of_slurm("rusage_cluster_jobs_ended_total", rising(hourly / HOUR), DAY, **labels)

@@ -14,6 +14,7 @@ from tests.support.grafana import DASHBOARDS, panels
 MINUTES = 40
 RULES = bundle.root() / "alerts/dashboards.rules.yml"
 OVERVIEW, DATA_QUALITY = DASHBOARDS["rusage-overview"], DASHBOARDS["rusage-data-quality"]
+USAGE = DASHBOARDS["rusage-usage"]
 # Each job has 8 CPUs, 1,000 bytes and 2 GPUs. A measured one uses a half, a tenth and a quarter.
 JOB = LISTED._replace(nodes=("a",), gpus=2)
 
@@ -84,6 +85,10 @@ def test_jobs_on_a_node_that_is_not_measured_lower_no_efficiency(check, jobs, sh
         query(OVERVIEW, "Memory in use"): 0.1,
         query(OVERVIEW, "Unused memory"): 900,
         query(OVERVIEW, "GPUs in use"): 0.25,
+        query(USAGE, "CPU use"): 0.5,
+        query(USAGE, "Memory use"): 0.1,
+        query(USAGE, "GPU use"): 0.25,
+        query(USAGE, "Users", 3): 1 - share,
         query(DATA_QUALITY, "Unmeasured CPUs"): share,
         unmeasured("cpu"): share,
         unmeasured("gpu"): share,
