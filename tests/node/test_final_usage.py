@@ -83,7 +83,9 @@ def start_slurm(machine, jobid=1, **details):
 
 def test_job_between_two_scrapes_lingers_in_both_routes(machine, watch):
     watcher = watch("--linger=90s")
-    start_unit(machine, cpu=0.1, anon=MIB)
+    # Under the lock, since the kernel makes a cgroup whole. Only the thread takes its event.
+    with watcher.exporter._lock:
+        start_unit(machine, cpu=0.1, anon=MIB)
     eventually(lambda: watcher.knows("7"))
     with watcher:
         machine.usage(UNIT, cpu=1.5, peak=30 * MIB, populated=0)
@@ -94,6 +96,29 @@ def test_job_between_two_scrapes_lingers_in_both_routes(machine, watch):
     (part,) = watcher.parts()
     assert (part.jobid, part.final, part.usage["cpu_user"]) == ("7", True, 1.5)
     assert watcher.scrape(after=90).jobids() == set()
+
+
+def test_cgroup_that_is_completed_just_after_its_watch_failed_is_still_followed(
+    machine, watch, monkeypatch
+):
+    watcher, add = watch(), inotify.Inotify.add
+
+    def add_too_early(notifier, path, mask):
+        try:
+            return add(notifier, path, mask)
+        except FileNotFoundError:
+            start_unit(machine, cpu=0.1)
+            raise
+
+    monkeypatch.setattr(inotify.Inotify, "add", add_too_early)
+    with watcher:
+        (machine.cgroups / UNIT).mkdir()
+    eventually(lambda: watcher.knows("7"))
+    with watcher:
+        machine.usage(UNIT, cpu=1.5, peak=30 * MIB, populated=0)
+    with watcher:
+        machine.remove(UNIT)
+    assert ended(watcher.scrape(), "7") == (1.5, 30, 1)
 
 
 def test_last_seconds_of_a_job_that_ran_before_the_exporter(machine, watch):

@@ -192,6 +192,10 @@ class CgroupEvents:
             self._jobs.end_if_gone(path)
             return False
         is_watched = self._subscriptions.add(Target(Kind.JOB, path))
+        if is_watched is None:
+            # It may be whole a moment later, and must not be taken in without a watch for its end.
+            self._jobs.end_if_gone(path)
+            return True
         steps = followed.steps
         if steps and steps.stale:
             steps.follow()

@@ -51,8 +51,8 @@ class Subscriptions:
     def __contains__(self, target: Target) -> bool:
         return target in self._watches
 
-    def add(self, target: Target) -> bool:
-        """Whether it is watched now."""
+    def add(self, target: Target) -> bool | None:
+        """Whether it is watched now. None if it is not there."""
         if target in self._watches:
             return True
         is_parent = target.kind is Kind.PARENT
@@ -67,9 +67,11 @@ class Subscriptions:
         try:
             watch = self._notifier.add(path, mask)
         except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ENODEV):
+                return None
             if error.errno == errno.ENOSPC:
                 self._count_limit("the kernel allows no more watches")
-            elif error.errno not in (errno.ENOENT, errno.ENODEV):
+            else:
                 self._source.count(SourceError.from_os_error(error, path))
             return False
         self._watches[target], self.targets[watch] = watch, target
@@ -122,7 +124,7 @@ class StepFollower:
     def follow(self) -> None:
         """Watch first and list second, so that nothing appears unnoticed in between."""
         add = self._subscriptions.add
-        watched = add(Target(Kind.STEPS, self._job))
+        watched = bool(add(Target(Kind.STEPS, self._job)))
         names = children(self._subscriptions.root + self._job, _MAX_STEPS + 1)
         steps = [f"/{name}" for name in names[:_MAX_STEPS]]
         for step in set(self._steps).difference(steps):
