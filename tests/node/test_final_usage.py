@@ -225,11 +225,12 @@ def test_process_that_starts_or_ends_before_the_first_scrape_counts(machine, wat
     machine.process(12, "child", parent=11, cgroup=task)
     machine.members(task, 11, 12)
     watcher = watch()
-    if 13 in pids:
-        machine.process(13, "child", parent=11, cgroup=task)
-    else:
-        machine.kill(12)
-    machine.members(task, *pids)
+    with watcher:
+        if 13 in pids:
+            machine.process(13, "child", parent=11, cgroup=task)
+        else:
+            machine.kill(12)
+        machine.members(task, *pids)
     watcher.scrape()
     assert watcher.scrape(after=60).value("job_tasks") == tasks
 
@@ -333,9 +334,10 @@ def test_step_daemon_that_outlives_the_cgroup_is_no_new_run(machine, watch):
         path = start_slurm(machine)
     with watcher:
         set_tasks(machine, path, 0)
-    machine.remove(path)
-    machine.process(10, "slurmstepd", title="slurmstepd: [1.batch]", cgroup=f"{SCOPE}/system")
-    machine.process(11, "epilog", parent=10, cgroup=f"{SCOPE}/system", started=60)
+    with watcher:
+        machine.remove(path)
+        machine.process(10, "slurmstepd", title="slurmstepd: [1.batch]", cgroup=f"{SCOPE}/system")
+        machine.process(11, "epilog", parent=10, cgroup=f"{SCOPE}/system", started=60)
     assert ended(watcher.scrape(), "1") == (10, 100, 1)
 
 
