@@ -35,8 +35,10 @@ class Watcher:
 
     def __exit__(self, *exception):
         self.exporter._lock.release()
-        # Either the thread has taken the events by now, or this does.
-        self.exporter._collector._between_scrapes()
+        # Either the thread has taken the events by now, or this does. Then the thread must be
+        # told of the looks that are due later, as after a scrape.
+        if self.exporter._collector._between_scrapes() is not None:
+            self.exporter._collector._event_thread.wake()
 
     def knows(self, jobid):
         with self.exporter._lock:
