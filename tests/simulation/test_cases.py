@@ -241,6 +241,24 @@ def test_t7_earlier_step_of_the_exporters_clock_takes_nothing_from_a_later_job(m
     assert_totals(exporter, used=320, allocated=320)
 
 
+@pytest.mark.parametrize("before", [0, -3600], ids=["set wrong", "set right"])
+def test_t7_step_takes_nothing_from_a_job_that_ended_before_it_unheard(make_world, before):
+    world = make_world()
+    exporter = world.add_exporter()
+    world.run_until(60)
+    exporter.ahead = before
+    world.run_until(180)
+    world.failing.update(("squeue", "sacct"))
+    # About as long as the step, so that it could pass for a short job that the step stretched.
+    world.add_run(1, 200, 200 + 3607)
+    world.run_until(4200)
+    exporter.ahead = before + 3600
+    world.run_until(4400)
+    world.failing.clear()
+    world.run_until(4400 + SETTLING)
+    assert_totals(exporter, used=4 * 3607, allocated=4 * 3607)
+
+
 def test_t8_unmeasured_job_is_left_out_of_efficiency(make_world):
     world = make_world(nodes=2)
     exporter = world.add_exporter()

@@ -42,7 +42,7 @@ def _of_tallies(tallies: Tallies) -> list[object]:
 # own, so that the exporter before it cannot take the file for its own.
 _READERS: dict[str, Callable[[Any], object]] = {
     **dict.fromkeys(("began_at", "forgotten_until", "polled_at"), number),
-    **dict.fromkeys(("clock_drift", "stepped_at"), number),
+    **dict.fromkeys(("clock_drift", "stepped_after", "stepped_at"), number),
     "accounted_until": numbers_by_name,
     "caught_up_at": numbers_by_name,
     "cursors": lambda found: {node: text(cursor) for node, cursor in found.items()},

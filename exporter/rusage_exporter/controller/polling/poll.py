@@ -33,7 +33,8 @@ class Poll(NamedTuple):
     # By how much `time`'s clock was set forward: since the last poll, and in all.
     clock_step: float = 0.0
     clock_drift: float = 0.0
-    # When the clock was last set.
+    # The two polls between which the clock was last set, by the clock as it is now.
+    stepped_after: float = 0.0
     stepped_at: float = 0.0
     # When the poll before this one began.
     previous_time: float | None = None

@@ -42,7 +42,7 @@ class Allocation:
         elapsed = self._elapsed(listed, asked_at) if listed.elapsed is None else listed.elapsed
         if elapsed is not None:
             if poll.clock_drift or self.steps or self.shift:
-                self._find_shift(elapsed, listed.start_time or 0, poll)
+                self._find_shift(elapsed, listed, poll)
             if self.elapsed and (listed.cpus != self.cpus or listed.gpus != self.gpus):
                 self._resize(listed, elapsed - self.shift)
         # What the nodes' limits suggested is no fallback: without a request, that is all the RAM.
@@ -80,8 +80,13 @@ class Allocation:
             self.paused = until - listed.start_time - self.shift - self.elapsed
         return until - listed.start_time - self.paused
 
-    def _find_shift(self, elapsed: float, start: float, poll: Poll) -> None:
+    def _find_shift(self, elapsed: float, listed: ListedJob, poll: Poll) -> None:
         """The scheduler's clock may or may not have been set along with the controller's."""
+        start, end = listed.start_time or 0, None if listed.running else listed.end_time
+        # By either clock it was over before the step, however like the step its length looks.
+        was_over = end and end + max(0.0, poll.clock_drift) < poll.stepped_after - START_SLACK
+        if was_over and self.confirmed_at is None:
+            return
         since = poll.previous_time if self.confirmed_at is None else self.confirmed_at
         room = math.inf if since is None else poll.time - since
         # Steps from before the run was first heard of, unless they were before it began too.

@@ -112,7 +112,7 @@ class Ledger:
         self.forgotten_until = 0.0
         self.polled_at: float | None = None
         # By how much the clock has been set in all, and when it last was.
-        self.clock_drift = self.stepped_at = 0.0
+        self.clock_drift = self.stepped_after = self.stepped_at = 0.0
 
         # For the store to take: settled runs, and the rows of those that are open again.
         self.unsaved: dict[JobKey, list[Run]] = {}
@@ -299,7 +299,7 @@ class Ledger:
     def _complete(self, poll: Poll) -> Poll:
         if step := self._clock.step_at(poll.time, poll.uptime):
             self._follow_clock(step)
-            self.stepped_at = poll.time
+            self.stepped_after, self.stepped_at = self.polled_at or 0.0, poll.time
         for scheduler, nodes in list(self._nameless.items()):
             nodes.difference_update(poll.replies)
             if not nodes:
@@ -310,6 +310,7 @@ class Ledger:
             with_nameless_jobs=self._nameless,
             clock_step=step,
             clock_drift=self.clock_drift,
+            stepped_after=self.stepped_after,
             stepped_at=self.stepped_at,
             previous_time=previous,
         )
